@@ -1,0 +1,3 @@
+from ctxsnip.cli.main import main
+
+main(prog_name="ctxsnip")

@@ -1,0 +1,1 @@
+"""One thin module a framework, each over the same Session."""

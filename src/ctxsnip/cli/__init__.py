@@ -1,0 +1,1 @@
+"""The ctxsnip command: thin calls into the library."""

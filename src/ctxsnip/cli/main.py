@@ -1,0 +1,36 @@
+"""The command group. A command's module is imported only when it runs, so that start-up stays quick."""
+
+from importlib import import_module
+
+import click
+
+from ctxsnip.core.errors import CtxsnipError
+
+# Each is the function of that name in the module of that name.
+COMMANDS = (
+    "replay", "run", "serve", "demo", "enable", "disable", "doctor",
+    "sessions", "show", "snip", "undo", "pin", "recall", "status", "stats", "forget", "ui",
+)  # fmt: skip
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"ctxsnip.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except CtxsnipError as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ctxsnip")
+def main() -> None:
+    """Cut the noise out of the middle of a long agent conversation, with no summary."""

@@ -1,0 +1,1 @@
+"""Values in, values out: no files, clock, randomness or network."""

@@ -1,0 +1,17 @@
+"""Errors that a user can act on. The command prints their text, with no traceback."""
+
+
+class CtxsnipError(Exception):
+    """The text says what is wrong and what to do next."""
+
+
+class DamagedLog(CtxsnipError):
+    """A line of a log or transcript cannot be read. The file is left as it is."""
+
+
+class NotUnderstood(CtxsnipError, ValueError):
+    """A request is not in the shape that its dialect describes."""
+
+
+class StoreUnavailable(CtxsnipError):
+    """The store cannot be read or written just now."""

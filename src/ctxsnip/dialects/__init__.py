@@ -1,0 +1,1 @@
+"""One module a message shape: describe it, patch a copy, read usage."""

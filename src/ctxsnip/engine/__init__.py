@@ -1,0 +1,1 @@
+"""Pure decisions: state, new messages and the time give edits and log entries."""

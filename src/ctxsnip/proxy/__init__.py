@@ -1,0 +1,1 @@
+"""HTTP: relaying, streaming and the MCP endpoint."""
