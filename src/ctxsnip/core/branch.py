@@ -1,0 +1,165 @@
+"""One path through a conversation, grouped into rounds. It grows and shrinks at its end only."""
+
+from dataclasses import dataclass, field
+
+from ctxsnip.core.codec import Payload
+from ctxsnip.core.entries import Response
+from ctxsnip.core.facts import Call, Facts
+from ctxsnip.core.view import View
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    """One message, as the client sent it this time."""
+
+    uuid: str
+    source: Payload
+    facts: Facts
+    tagged: bool = False
+    response: Response | None = None
+    index: int = 0
+    # More than one where it answers calls of several rounds; none for typed and system messages.
+    rounds: tuple["Round", ...] = ()
+    # Removed messages stood just before it, and a headless session has freed them.
+    after_gap: bool = False
+    # The last form in which it was sent, under the key that made it, so that nothing is encoded twice.
+    shown: tuple[object, Payload | None, int] | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Round:
+    """One model response and the results of its calls: the unit that is cut."""
+
+    steps: list[Step] = field(default_factory=list)
+
+    @property
+    def start(self) -> int:
+        return self.steps[0].index
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for step in self.steps for call in step.facts.calls]
+
+    @property
+    def tokens(self) -> int:
+        return sum(step.facts.tokens for step in self.steps)
+
+    @property
+    def named_by(self) -> Step:
+        """The message whose id a model knows the round by."""
+        return self.steps[-1]
+
+    def unanswered(self, *, running: bool = False) -> list[Call]:
+        """Return the calls with no result, and on request those with more to come."""
+        results = (result for step in self.steps for result in step.facts.results)
+        answered = {result.call_id for result in results if not (running and result.running)}
+        return [call for call in self.calls if call.id not in answered]
+
+    def why_fixed(self) -> str:
+        """Say why the provider's rules forbid cutting it; empty if they do not."""
+        for step in self.steps:
+            if step.facts.fixed:
+                return step.facts.fixed
+            if len(step.rounds) > 1:
+                return "its results share a message with another step"
+        if any(call.answered != "next" for call in self.unanswered(running=True)):
+            return "a call in it is still running"
+        return "a call in it is still running" if self.unanswered(running=True) != self.unanswered() else ""
+
+    def is_hidden(self, view: View) -> bool:
+        """Calls and results never part: a round goes whole, or comes back whole when a further result arrives."""
+        if not view.hides(self.steps[0].uuid):
+            return False
+        if all(view.hides(step.uuid) for step in self.steps):
+            return all(len(step.rounds) == 1 for step in self.steps)
+        # The client has regrouped its results into other messages.
+        answered = [result.call_id for step in self.steps for result in step.facts.results]
+        regrouped = all(view.hides(step.uuid) for step in self.steps if step.facts.side == "assistant")
+        return regrouped and len(answered) == len(set(answered)) and not self.why_fixed()
+
+
+def is_hidden(step: Step, view: View) -> bool:
+    return step.rounds[0].is_hidden(view) if step.rounds else view.hides(step.uuid)
+
+
+class Branch:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.sources: list[Payload] = []
+        self.rounds: list[Round] = []
+        self.by_uuid: dict[str, Step] = {}
+        self.by_call: dict[str, Step] = {}
+        # The few messages that declare tools, and the size of everything as the client sent it.
+        self.declaring: list[Step] = []
+        self.tokens = 0
+        # The first position that has changed since a layout last looked.
+        self.changed_from = 0
+
+    @property
+    def tip(self) -> str | None:
+        return self.steps[-1].uuid if self.steps else None
+
+    def append(self, step: Step) -> None:
+        facts = step.facts
+        step.index = len(self.steps)
+        rounds = [self._round_for(step)] if facts.side == "assistant" else []
+        for result in facts.results:
+            caller = self.by_call.get(result.call_id)
+            if caller and caller.rounds[0] not in rounds:
+                rounds.append(caller.rounds[0])
+        step.rounds = tuple(rounds)
+        for each in rounds:
+            each.steps.append(step)
+        self.steps.append(step)
+        self.sources.append(step.source)
+        self.by_uuid[step.uuid] = step
+        if facts.side == "assistant":
+            self.by_call.update((call.id, step) for call in facts.calls)
+        if facts.tools:
+            self.declaring.append(step)
+        self.tokens += facts.tokens + facts.thinking_tokens
+        self._touch(step)
+
+    def _round_for(self, step: Step) -> Round:
+        if self.rounds:
+            follows = self.steps[-1].facts.side == "assistant" and not step.after_gap
+            if follows or (step.response is not None and step.response is self.rounds[-1].steps[0].response):
+                return self.rounds[-1]
+        self.rounds.append(Round())
+        return self.rounds[-1]
+
+    def truncate(self, length: int) -> None:
+        while len(self.steps) > length:
+            step = self.steps.pop()
+            self.sources.pop()
+            self._touch(step)
+            for each in step.rounds:
+                each.steps.pop()
+            if self.rounds and not self.rounds[-1].steps:
+                self.rounds.pop()
+            del self.by_uuid[step.uuid]
+            for call in step.facts.calls:
+                self.by_call.pop(call.id, None)
+            if step.facts.tools:
+                self.declaring.pop()
+            self.tokens -= step.facts.tokens + step.facts.thinking_tokens
+
+    def _touch(self, step: Step) -> None:
+        self.changed_from = min(self.changed_from, step.index, *(each.start for each in step.rounds))
+
+    def open_turn(self) -> int:
+        """Return where the tool loop under way began: the end of the branch if none is."""
+        start = len(self.steps)
+        for each in reversed(self.rounds):
+            # Typed text beside or right after results does not close the loop: they are one turn to the provider.
+            if not each.calls:
+                break
+            start = each.start
+        return start
+
+    def in_progress(self) -> Round | None:
+        """Return the last round, unless the user has spoken since."""
+        if not self.rounds:
+            return None
+        last = self.rounds[-1]
+        return None if any(step.facts.typed and not step.rounds for step in self.steps[last.start :]) else last

@@ -1,0 +1,202 @@
+"""The lines of a log. docs/log-format.md describes them for readers."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from ctxsnip.core.codec import Json, dumps, loads, without_surrogates
+from ctxsnip.core.facts import Head, Lifetime, Side, Usage
+
+FORMAT_VERSION = 1
+
+
+def timestamp(now: float) -> str:
+    return datetime.fromtimestamp(now, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def seconds(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp()
+
+
+class Message(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False):
+    """A message. A second entry with the same uuid says that the client rewrote or moved it."""
+
+    type: Side
+    uuid: str
+    parent_uuid: str | None
+    timestamp: str
+    digest: str
+    tokens: int = 0
+    # The key by which the message is found again after the client has rewritten it or its ancestors.
+    alias: str = ""
+    # The first message of its round.
+    round_uuid: str = ""
+    typed: bool = False
+    tagged: bool = False
+    # On a client's own summary: the last message of the history that it replaced.
+    continues: str | None = None
+    # Absent where an earlier entry holds the same content.
+    message: Raw = Raw()
+
+
+class Event(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=True, tag_field="subtype"):
+    """Any line that is not a message."""
+
+    uuid: str
+    parent_uuid: str | None
+    timestamp: str
+
+
+class Header(Event, frozen=True, kw_only=True, tag="header"):
+    version: int
+    conversation: str
+    dialect: str
+    client: str = ""
+    project: str = ""
+
+
+class HeadChange(Event, frozen=True, kw_only=True, tag="head"):
+    head: Head
+
+
+class Response(Event, frozen=True, kw_only=True, tag="response"):
+    """A model's response to the request that ended at `parent_uuid`, and the view that it was made under."""
+
+    message_uuids: tuple[str, ...]
+    view: str | None = None
+    # What its thinking is bound to: a hash of all that was sent, and the last thinking among it.
+    binding: str = ""
+    thinking: str = ""
+    previous_thinking: str = ""
+    model: str = ""
+    started_at: float = 0.0
+    usage: Usage | None = None
+    # Our uncorrected estimates of the prompt as sent, and as it would have been without ctxsnip.
+    estimate: int = 0
+    whole_estimate: int = 0
+    # The cache lifetime that the client asked for, if it marked anything.
+    lifetime: Lifetime | None = None
+    # What the policy carries from one request to the next, and the conversation's running totals.
+    memo: Json = {}
+    tally: Json = {}
+    # Copied from the conversation that this one was forked from, which paid for it.
+    inherited: bool = False
+
+
+class OwnCall(Event, frozen=True, kw_only=True, tag="tool_call"):
+    """A call to `snip` or `recall`, seen in the response to the request that ended at `parent_uuid`."""
+
+    call_id: str
+    tool: str
+    arguments: Any
+    view: str | None = None
+
+
+class Recalled(Event, frozen=True, kw_only=True, tag="recall"):
+    call_id: str
+    recalled_uuids: tuple[str, ...] = ()
+
+
+class Change(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=True):
+    """How one view differs from the one before. All wording is stored, so that an upgrade sends the same bytes."""
+
+    removed_uuids: tuple[str, ...]
+    tokens_freed: int
+    # "model", "user", "auto", "microcompact", "collapse", "autocompact" or "rejected".
+    trigger: str
+    reason: str = ""
+    thinking_dropped: int = 0
+    # By message, then by call: the text that stands for a result.
+    cleared: dict[str, dict[str, str]] = {}
+    # Text to stand before, or after, a message. An empty one withdraws what stood there.
+    notes: dict[str, str] = {}
+    nudges: dict[str, str] = {}
+    tagged_uuids: tuple[str, ...] = ()
+    fired_calls: tuple[str, ...] = ()
+    undoes: tuple[str, ...] = ()
+    pinned_uuids: tuple[str, ...] = ()
+    unpinned_uuids: tuple[str, ...] = ()
+    stripped_thinking: tuple[str, ...] = ()
+    # What the upstream has refused, and we no longer do: "markers", "auto" or "everything".
+    refused: tuple[str, ...] = ()
+
+
+class Marker(Event, frozen=True, kw_only=True, tag="snip_marker"):
+    """What a `snip` call chose. It becomes a boundary in a history that holds the call and its result."""
+
+    call_id: str
+    answer: str
+    removed_uuids: tuple[str, ...] = ()
+    cleared: dict[str, dict[str, str]] = {}
+    tokens: int = 0
+    force: bool = False
+
+
+class Edit(Event, frozen=True, kw_only=True, tag="view_change"):
+    """One step from the view `previous` to the view named by this entry's uuid, made at `parent_uuid`."""
+
+    snip_metadata: Change
+    previous: str | None = None
+
+
+class Boundary(Edit, frozen=True, kw_only=True, tag="snip_boundary"):
+    """An edit that takes something out of the model's view."""
+
+
+class Segment(Struct, frozen=True, rename="camel"):
+    head_uuid: str
+    tail_uuid: str
+
+
+class Compaction(Struct, frozen=True, rename="camel"):
+    preserved_segment: Segment
+    pre_tokens: int
+    trigger: Literal["auto"]
+
+
+class CompactBoundary(Boundary, frozen=True, kw_only=True, tag="compact_boundary"):
+    """A summary stands for all that came before the preserved segment."""
+
+    compact_metadata: Compaction
+
+
+class HiddenRound(Event, frozen=True, kw_only=True, tag="hidden_round"):
+    """Calls that the proxy answered itself. The client never saw them, so they are spliced back into its history."""
+
+    # Names the message that the client got, and holds what the model really said in its place.
+    key: str
+    before: list[Json]
+    message: list[Json]
+    results: list[Json] = []
+
+
+Entry = Message | Event
+
+_EVENTS = Header | HeadChange | Response | OwnCall | Recalled | Marker | Edit | Boundary | CompactBoundary | HiddenRound
+_EVENT_START = b'{"type":"system","subtype":'
+_read_message = msgspec.json.Decoder(Message).decode
+_read_event = msgspec.json.Decoder(_EVENTS).decode
+
+
+def encode(entry: Entry) -> bytes:
+    if isinstance(entry, Event):
+        return b'{"type":"system",' + dumps(entry)[1:] + b"\n"
+    # In JSON a raw line break can only be white space, so a blank serves as well.
+    return dumps(entry).replace(b"\n", b" ").replace(b"\r", b" ") + b"\n"
+
+
+def decode(line: bytes) -> Entry:
+    """Read one line, or raise ValueError. A message's own JSON is passed over, not parsed."""
+    entry: Entry
+    try:
+        entry = _read_event(line) if line.startswith(_EVENT_START) else _read_message(line)
+    except msgspec.DecodeError:
+        value = loads(line)
+        if isinstance(value, dict) and "subtype" in value:
+            entry = msgspec.convert(value, _EVENTS)
+        else:
+            masked = _read_message(without_surrogates(line))
+            entry = msgspec.structs.replace(masked, message=Raw(dumps(value["message"])))
+    return entry

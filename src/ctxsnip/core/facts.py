@@ -1,0 +1,125 @@
+"""What a dialect tells the core about a request, a message and a reply. The messages themselves stay opaque."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ctxsnip.core.codec import Json
+
+Side = Literal["user", "assistant", "system"]
+Lifetime = Literal["5m", "1h"]
+
+BYTES_PER_TOKEN = 3
+# What a provider's own framing adds to a call or a result.
+FRAME_TOKENS = 20
+
+
+def estimate_tokens(text: str) -> int:
+    """A first guess from the size. Reported usage corrects it later."""
+    size = len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
+    return -(-size // BYTES_PER_TOKEN)
+
+
+class Call(Struct, frozen=True, gc=False):
+    id: str
+    name: str
+    # "next": the very next turn must answer. "late": a later one may. "server": the provider answers, and until
+    # it has, user turns hold results only.
+    answered: Literal["next", "late", "server"] = "next"
+
+
+class Result(Struct, frozen=True, gc=False):
+    call_id: str
+    tokens: int = 0
+    failed: bool = False
+    # More results for the same call are to come.
+    running: bool = False
+    # The part that is instructions, which no cut may take.
+    instruction_tokens: int = 0
+
+
+class Facts(Struct, frozen=True, gc=False):
+    """One message, described."""
+
+    side: Side
+    # Of the content, less cache markers, thinking, and string-versus-block form.
+    digest: str
+    # Less any thinking that can be stripped.
+    tokens: int
+    calls: tuple[Call, ...] = ()
+    results: tuple[Result, ...] = ()
+    # It holds something that a person wrote or attached.
+    typed: bool = False
+    # Why no cut may take it, in words for the model; empty if one may.
+    fixed: str = ""
+    # Names the signed thinking in it, where signatures bind the earlier content.
+    thinking: str = ""
+    thinking_tokens: int = 0
+    # It holds reasoning and nothing else.
+    silent: bool = False
+    # It is the summary that a client's own compaction left.
+    summary: bool = False
+    # A system message that may stand anywhere.
+    floats: bool = False
+    # The lifetimes of the client's cache markers in it.
+    marks: tuple[Lifetime, ...] = ()
+    # The names of tools that it declares.
+    tools: tuple[str, ...] = ()
+
+
+class Head(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """Everything in a request but its messages, described."""
+
+    model: str = ""
+    # Of the system prompt and the tools, as a thinking signature binds them.
+    digest: str = ""
+    tokens: int = 0
+    # The declared names that may be ours, and what those definitions weigh.
+    tools: tuple[str, ...] = ()
+    own_tokens: int = 0
+    has_tools: bool = False
+    max_output: int = 0
+    # The open tool loop must keep its thinking, so cuts wait for the turn's end.
+    manual_thinking: bool = False
+    # The lifetimes of the client's cache markers on tools and system prompt, and of its automatic one at the end.
+    marks: tuple[Lifetime, ...] = ()
+    tail_mark: Lifetime | None = None
+    # The field by which the request leans on history that only the server holds.
+    server_state: str = ""
+    # It must repeat the request before it exactly.
+    repeats: bool = False
+
+
+class Part(Struct, frozen=True):
+    """A piece of a message's content, for people, for recall, and for judging what is stale."""
+
+    kind: Literal["text", "instructions", "thinking", "call", "result", "media", "other"]
+    # For a call, its arguments as JSON or as free text; for media, the base64 data.
+    text: str
+    # For a call, the tool; for media, the media type.
+    name: str = ""
+    call_id: str = ""
+    arguments: Json | None = None
+    failed: bool = False
+
+
+class Usage(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """Tokens as the provider reported them. `fresh` were neither read from the cache nor written to it."""
+
+    fresh: int = 0
+    read: int = 0
+    written: int = 0
+    # The share of `written` that has the one-hour lifetime, where the provider says.
+    written_hour: int | None = None
+    output: int = 0
+
+    @property
+    def prompt(self) -> int:
+        return self.fresh + self.read + self.written
+
+
+class Reply(Struct, frozen=True):
+    """A model's response, as the messages that a client would send back."""
+
+    messages: list[Json]
+    usage: Usage | None = None

@@ -1,0 +1,179 @@
+"""What a log says, folded into lookups. It holds where each message lies, never the message.
+
+Invariants:
+- A response remembers the view that it was made under, and its descendants start from that view.
+- An edit applies only on top of the view that it was made on, in a history that holds the message it was made at.
+- Folding an entry twice changes nothing, so two writers may record the same message.
+"""
+
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+
+from ctxsnip.core.entries import (
+    Edit,
+    Entry,
+    HeadChange,
+    Header,
+    HiddenRound,
+    Marker,
+    Message,
+    OwnCall,
+    Recalled,
+    Response,
+)
+from ctxsnip.core.facts import Head, Side
+from ctxsnip.core.view import View
+
+# A line's start and end in the log, or the line itself while the store cannot take it.
+Place = tuple[int, int] | bytes
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    uuid: str
+    parent: str | None
+    side: Side
+    timestamp: str
+    order: int
+    digest: str
+    # By digest, oldest first: each form in which the client has sent it.
+    versions: dict[str, Place]
+    tokens: int
+    round: str
+    typed: bool
+    tagged: bool
+    continues: str | None
+    response: Response | None = None
+
+
+class Tree:
+    def __init__(self) -> None:
+        self.header: Header | None = None
+        self.head = Head()
+        self.nodes: dict[str, Node] = {}
+        self.aliases: dict[str, str] = {}
+        self.tip: str | None = None
+        self.responses: list[Response] = []
+        self.signed: dict[str, Response] = {}
+        self.edits: dict[str, Edit] = {}
+        self.calls: dict[str, OwnCall] = {}
+        self.answers: dict[str, Marker | Recalled] = {}
+        self.hidden_rounds: dict[str, HiddenRound] = {}
+        # False once `keep_only` has let go of something.
+        self.whole = True
+        self._next: dict[tuple[str | None, str | None], Edit] = {}
+        self._view = View()
+        self._count = 0
+
+    def fold(self, entry: Entry, place: Place) -> None:
+        match entry:
+            case Message():
+                self._fold_message(entry, place)
+            case Response():
+                self._fold_response(entry)
+            case Edit():
+                self.edits.setdefault(entry.uuid, entry)
+                self._next.setdefault((entry.parent_uuid, entry.previous), entry)
+            case OwnCall():
+                self.calls[entry.call_id] = entry
+                self.answers.pop(entry.call_id, None)  # some servers use a call id again
+            case Marker() | Recalled():
+                self.answers.setdefault(entry.call_id, entry)
+            case HeadChange():
+                self.head = entry.head
+            case Header():
+                self.header = self.header or entry
+            case HiddenRound():
+                self.hidden_rounds[entry.key] = entry
+
+    def _fold_message(self, entry: Message, place: Place) -> None:
+        node = self.nodes.get(entry.uuid)
+        if node is None:
+            self._count += 1
+            node = self.nodes[entry.uuid] = Node(
+                entry.uuid, entry.parent_uuid, entry.type, entry.timestamp, self._count, entry.digest, {},
+                entry.tokens, entry.round_uuid, entry.typed, entry.tagged, entry.continues,
+            )  # fmt: skip
+        node.parent, node.digest, node.tokens, node.typed = entry.parent_uuid, entry.digest, entry.tokens, entry.typed
+        if entry.message:
+            node.versions.setdefault(entry.digest, place)
+        if entry.alias:
+            self.aliases[entry.alias] = entry.uuid
+        self.tip = entry.uuid
+
+    def _fold_response(self, response: Response) -> None:
+        self.responses.append(response)
+        if response.thinking:
+            self.signed[response.thinking] = response
+        for uuid in response.message_uuids:
+            if uuid in self.nodes:
+                self.nodes[uuid].response = response
+                self.tip = uuid
+        # What the user changed while this response was under way takes effect right after it.
+        view = response.view
+        while (edit := self._next.get((response.parent_uuid, view))) and edit.snip_metadata.trigger == "user":
+            self._next.setdefault((self.tip, view), edit)
+            view = edit.uuid
+
+    def response_of(self, uuid: str, thinking: str = "") -> Response | None:
+        """A signature tells two responses apart that have the same text."""
+        node = self.nodes.get(uuid)
+        return self.signed.get(thinking) or (node.response if node else None)
+
+    def follow(self, view: str | None, uuids: Iterable[str], *, by_hand: bool = True) -> str | None:
+        """Return the view that the edits made at these messages lead to."""
+        for uuid in uuids:
+            while (edit := self._next.get((uuid, view))) and (by_hand or edit.snip_metadata.trigger != "user"):
+                view = edit.uuid
+        return view
+
+    def chain(self, view: str | None, since: str | None = None) -> list[Edit]:
+        """Return the edits that make a view, oldest first."""
+        edits: dict[str, Edit] = {}
+        while view is not None and view != since and view in self.edits and view not in edits:
+            edits[view] = self.edits[view]
+            view = edits[view].previous
+        return list(reversed(edits.values()))
+
+    def view(self, view: str | None) -> View:
+        if view != self._view.id:
+            edits = self.chain(view, since=self._view.id)
+            extends = edits and edits[0].previous == self._view.id
+            if extends and not any(edit.snip_metadata.undoes for edit in edits):
+                self._view = self._view.after(edits)
+            else:
+                self._view = View().after(self.chain(view))
+        return self._view
+
+    def path(self, tip: str | None) -> list[Node]:
+        """Return the messages from the root to this one."""
+        nodes: dict[str, Node] = {}
+        while tip is not None and tip in self.nodes and tip not in nodes:
+            nodes[tip] = self.nodes[tip]
+            tip = nodes[tip].parent
+        return list(reversed(nodes.values()))
+
+    def ancestors(self, tip: str | None) -> tuple[list[Node], list[Node]]:
+        """Return what the client's own compactions have replaced, and the path."""
+        path = self.path(tip)
+        seen = {node.uuid for node in path}
+        earlier: list[Node] = []
+        links = [node.continues for node in path if node.continues]
+        while links:
+            older = [node for node in self.path(links.pop()) if node.uuid not in seen]
+            seen.update(node.uuid for node in older)
+            links += [node.continues for node in older if node.continues]
+            earlier += older
+        return sorted(earlier, key=lambda node: node.order), path
+
+    def keep_only(self, path: list[str], live: Container[str], view: str | None) -> None:
+        """Let go of all but one branch under one view. `live` names its messages, calls and signatures."""
+        self._view = self.view(view).only(live)
+        self.nodes = {uuid: self.nodes[uuid] for uuid in path}
+        for parent, uuid in zip([None, *path], path, strict=False):
+            self.nodes[uuid].parent = parent
+        self.signed = {key: response for key, response in self.signed.items() if key in live}
+        self.calls = {key: call for key, call in self.calls.items() if key in live}
+        self.answers = {key: answer for key, answer in self.answers.items() if key in live}
+        self.responses = self.responses[-1:]
+        self.aliases, self.edits, self._next, self.whole = {}, {}, {}, False

@@ -1,0 +1,109 @@
+"""A view: which messages the model sees, and what stands in for the rest. It is a fold over a chain of edits."""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+
+from ctxsnip.core.entries import Boundary, CompactBoundary, Edit
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """Never changed once built: `after` returns a new one."""
+
+    id: str | None = None
+    # Message uuid to the uuid of the boundary that took it. A summary also takes typed text; a snip leaves it.
+    removed: dict[str, str] = field(default_factory=dict)
+    summarised: dict[str, str] = field(default_factory=dict)
+    cleared: dict[str, dict[str, str]] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    nudges: dict[str, str] = field(default_factory=dict)
+    # Messages first sent without a tag, which gained one at a cut.
+    tagged: set[str] = field(default_factory=set)
+    # A pin holds against everyone but the user. What was restored holds against automatic cuts.
+    pinned: set[str] = field(default_factory=set)
+    restored: set[str] = field(default_factory=set)
+    fired: set[str] = field(default_factory=set)
+    stripped: set[str] = field(default_factory=set)
+    refused: set[str] = field(default_factory=set)
+    last_cut: Boundary | None = None
+
+    def after(self, edits: Sequence[Edit]) -> "View":
+        """Apply edits in order. An undo must come in the same call as the boundary that it undoes."""
+        if not edits:
+            return self
+        undone = {uuid for edit in edits for uuid in edit.snip_metadata.undoes}
+        cuts = [edit for edit in edits if isinstance(edit, Boundary) and edit.uuid not in undone]
+        copies = {name: getattr(self, name).copy() for name in _COLLECTIONS}
+        view = replace(self, id=edits[-1].uuid, last_cut=cuts[-1] if cuts else self.last_cut, **copies)
+        for edit in edits:
+            view._apply(edit, edit.uuid in undone)
+        return view
+
+    def _apply(self, edit: Edit, undone: bool) -> None:
+        change = edit.snip_metadata
+        self.tagged.update(change.tagged_uuids)
+        self.fired.update(change.fired_calls)
+        if undone:
+            self.restored.update(change.removed_uuids, change.cleared)
+            return
+        taken = self.summarised if isinstance(edit, CompactBoundary) else self.removed
+        taken.update(dict.fromkeys(change.removed_uuids, edit.uuid))
+        for uuid, texts in change.cleared.items():
+            self.cleared[uuid] = self.cleared.get(uuid, {}) | texts
+        for standing, texts in ((self.notes, change.notes), (self.nudges, change.nudges)):
+            standing.update(texts)
+            for uuid in [uuid for uuid, text in texts.items() if not text]:
+                del standing[uuid]
+        for uuid in change.pinned_uuids:
+            for cut in (self.removed, self.summarised, self.cleared):
+                cut.pop(uuid, None)
+        self.pinned.update(change.pinned_uuids)
+        self.pinned.difference_update(change.unpinned_uuids)
+        self.stripped.update(change.stripped_thinking)
+        self.refused.update(change.refused)
+
+    def hides(self, uuid: str) -> bool:
+        return uuid in self.removed or uuid in self.summarised
+
+    def differences(self, other: "View") -> set[str]:
+        """Return the messages at which the two views differ."""
+        changed = self.tagged ^ other.tagged
+        changed |= self.removed.keys() ^ other.removed.keys()
+        changed |= self.summarised.keys() ^ other.summarised.keys()
+        for ours, theirs in ((self.cleared, other.cleared), (self.notes, other.notes), (self.nudges, other.nudges)):
+            changed.update(uuid for uuid in ours.keys() | theirs.keys() if ours.get(uuid) != theirs.get(uuid))
+        return changed
+
+    def only(self, live: Container[str]) -> "View":
+        """Forget every message, call and signature that is not live."""
+        kept = {}
+        for name in _COLLECTIONS:
+            if name != "refused":
+                held = getattr(self, name)
+                keys = [key for key in held if key in live]
+                kept[name] = {key: held[key] for key in keys} if isinstance(held, dict) else set(keys)
+        return replace(self, **kept)  # type: ignore[arg-type]
+
+
+_COLLECTIONS = [each.name for each in fields(View) if each.name not in ("id", "last_cut")]
+
+
+def relink(
+    parents: Mapping[str, str | None], removed: Container[str], survivors: Iterable[str]
+) -> dict[str, str | None]:
+    """Return the nearest surviving ancestor of each survivor whose parent was removed, in linear time."""
+    nearest: dict[str, str | None] = {}
+    relinked: dict[str, str | None] = {}
+    for uuid in survivors:
+        ancestor = parents.get(uuid)
+        walked = []
+        while ancestor is not None and ancestor in removed and ancestor not in nearest:
+            nearest[ancestor] = None  # also ends a cycle
+            walked.append(ancestor)
+            ancestor = parents.get(ancestor)
+        if ancestor is not None:
+            ancestor = nearest.get(ancestor, ancestor)
+        nearest.update(dict.fromkeys(walked, ancestor))
+        if ancestor != parents.get(uuid):
+            relinked[uuid] = ancestor
+    return relinked

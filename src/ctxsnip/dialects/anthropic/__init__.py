@@ -1,0 +1,152 @@
+"""Anthropic Messages."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from ctxsnip.core.codec import Json, dumps
+from ctxsnip.core.facts import BYTES_PER_TOKEN, Call, Facts, Head, Lifetime, Part, Reply
+from ctxsnip.core.ids import digest
+from ctxsnip.core.tools import own_tool
+from ctxsnip.dialects import markers, riders
+from ctxsnip.dialects.anthropic import content, replies
+from ctxsnip.dialects.base import Dialect, Refusal, StreamReader
+from ctxsnip.dialects.markers import blocks
+
+# Claude Code's first system block changes from run to run, and the provider takes it off the prompt.
+_BILLING = "x-anthropic-billing-header:"
+_ERRANDS = ("CRITICAL: Respond with TEXT ONLY", "[SUGGESTION MODE:")
+_REPEAT_TOKENS = ("fallback_credit_token", "resumption_token")
+_REFUSALS: dict[Refusal, re.Pattern[str]] = {
+    "too_long": re.compile(r"prompt is too long|exceed context limit|context (window|length)", re.IGNORECASE),
+    "thinking": re.compile(r"different conversation|cannot be modified|invalid .?signature", re.IGNORECASE),
+    "markers": re.compile(r"cache_control|\bttl\b|breakpoint", re.IGNORECASE),
+}
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 413: "request_too_large"}
+
+
+class Anthropic(Dialect):
+    name = "anthropic"
+    provider = "https://api.anthropic.com"
+    turn_path = "/v1/messages"
+    count_path = "/v1/messages/count_tokens"
+    history_field = "messages"
+    head_fields = ("model", "system", "tools", "thinking", "max_tokens", "cache_control", "thread", *_REPEAT_TOKENS)
+    system_follows_user = True
+    marker_slots = 4
+
+    def read_head(self, fields: Json) -> Head:
+        tools, system = fields.get("tools") or [], blocks(fields.get("system"))
+        loaded = [markers.bare(tool) for tool in tools if not tool.get("defer_loading")]
+        bound = [loaded, [block["text"] for block in system if not block["text"].startswith(_BILLING)]]
+        ours = [tool for tool in tools if own_tool(tool.get("name", ""))]
+        return Head(
+            model=fields.get("model") or "",
+            digest=digest(bound),
+            tokens=len(dumps(bound)) // BYTES_PER_TOKEN,
+            tools=tuple(tool["name"] for tool in ours),
+            own_tokens=len(dumps(ours)) // BYTES_PER_TOKEN,
+            has_tools=bool(tools),
+            max_output=fields.get("max_tokens") or 0,
+            manual_thinking=(fields.get("thinking") or {}).get("type") == "enabled",
+            marks=markers.lifetimes([*tools, *system]),
+            tail_mark=markers.lifetime_of(fields),
+            server_state="thread" if fields.get("thread") else "",
+            repeats=any(fields.get(name) for name in _REPEAT_TOKENS),
+        )
+
+    def describe(self, message: Json) -> Facts:
+        return content.describe(message)
+
+    def parts(self, message: Json) -> list[Part]:
+        return content.parts(message["content"])
+
+    def is_aside(self, message: Json) -> bool:
+        said = blocks(message["content"]) if message["role"] == "user" else []
+        return bool(said) and said[-1].get("text", "").startswith(_ERRANDS)
+
+    def append_text(self, message: Json, text: str, *, results_only: bool = False) -> Json:
+        if isinstance(message["content"], str):
+            return message | {"content": message["content"] + text}
+        *before, last = message["content"]
+        if last["type"] == "tool_result":
+            # Inside the result where it can be: text after results teaches models to wait for the user.
+            if all(each["type"] in ("text", "image", "document") for each in blocks(last.get("content"))):
+                inner = self.append_text(last | {"content": last.get("content") or ""}, text)
+                return message | {"content": [*before, inner]}
+            if results_only:
+                return message
+        if last["type"] == "text":
+            return message | {"content": [*before, last | {"text": last["text"] + text}]}
+        return message | {"content": [*before, last, {"type": "text", "text": text}]}
+
+    def residue(self, message: Json, *, keep_typed: bool) -> Json | None:
+        kept = [
+            block
+            for block in blocks(message["content"])
+            if block["type"] != "tool_result"
+            and (keep_typed if content.is_typed(block) else not riders.is_passing(block.get("text", "")))
+        ]
+        return message | {"content": kept} if kept else None
+
+    def clear(self, message: Json, texts: Mapping[str, str]) -> Json:
+        def cleared(block: Json) -> Json:
+            if block["type"] != "tool_result" or block["tool_use_id"] not in texts:
+                return block
+            return block | {"content": riders.in_place_of(content.result_text(block), texts[block["tool_use_id"]])}
+
+        return message | {"content": [cleared(block) for block in blocks(message["content"])]}
+
+    def note(self, text: str) -> Json:
+        return {"role": "user", "content": [{"type": "text", "text": text}]}
+
+    def results(self, answers: Sequence[tuple[Call, Sequence[Part]]], *, failed: bool = False) -> list[Json]:
+        def block(part: Part) -> Json:
+            if part.kind != "media":
+                return {"type": "text", "text": part.text}
+            source = {"type": "base64", "media_type": part.name, "data": part.text}
+            return {"type": "image" if part.name.startswith("image/") else "document", "source": source}
+
+        def result(call: Call, parts: Sequence[Part]) -> Json:
+            said = parts[0].text if len(parts) == 1 else [block(part) for part in parts]
+            return {"type": "tool_result", "tool_use_id": call.id, "content": said} | (
+                {"is_error": True} if failed else {}
+            )
+
+        return [{"role": "user", "content": [result(*answer) for answer in answers]}]
+
+    def declare(self, fields: Json, tools: Sequence[Json]) -> Json:
+        return {"tools": [*(fields.get("tools") or ()), *tools]}
+
+    def without_thinking(self, message: Json) -> Json:
+        said = [block for block in message["content"] if block["type"] not in content.THINKING]
+        return message | {"content": said or [{"type": "text", "text": "(no reply)"}]}
+
+    def marked(self, message: Json, lifetime: Lifetime) -> Json:
+        return markers.marked(message, lifetime)
+
+    def unmarked(self, message: Json) -> Json:
+        return markers.unmarked(message)
+
+    def head_marked(self, fields: Json, head: Lifetime, tail: Lifetime) -> Json:
+        changed: Json = {}
+        for name in ("tools", "system"):
+            if head == "1h" and "5m" in markers.lifetimes(blocks(fields.get(name))):
+                changed[name] = [markers.for_an_hour(block) for block in fields[name]]
+        if tail == "1h" and markers.lifetime_of(fields) == "5m":
+            changed["cache_control"] = fields["cache_control"] | {"ttl": "1h"}
+        return changed
+
+    def read_reply(self, body: Json) -> Reply:
+        return replies.read_reply(body)
+
+    def stream(self) -> StreamReader:
+        return replies.Stream()
+
+    def refusal(self, status: int, text: str) -> Refusal | None:
+        if status not in (400, 422):
+            return None
+        return next((refusal for refusal, pattern in _REFUSALS.items() if pattern.search(text)), "other")
+
+    def error(self, status: int, message: str) -> Json:
+        kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+        return {"type": "error", "error": {"type": kind, "message": message}}
