@@ -16,11 +16,13 @@
     assert extends(fake.requests[1], fake.requests[0])
     assert fake.last.usage.read > 0
 
+`Responses` and `Chat` play the same scripts.
 `script.py` has the parts of a turn, `provider.py` the options and the record, `reading.py` the questions to ask.
 """
 
 from tests.fakes.anthropic import Anthropic
 from tests.fakes.cache import Clock, Usage
+from tests.fakes.chat import Chat
 from tests.fakes.provider import Rejected, Request
 from tests.fakes.reading import (
     cuts_in,
@@ -34,14 +36,17 @@ from tests.fakes.reading import (
     text_of,
     tool_names,
 )
+from tests.fakes.responses import Responses
 from tests.fakes.script import call, drop, fail, raw, report, say, stall, stop, think
 from tests.fakes.server import serve
 
 __all__ = [
     "Anthropic",
+    "Chat",
     "Clock",
     "Rejected",
     "Request",
+    "Responses",
     "Usage",
     "call",
     "cuts_in",
