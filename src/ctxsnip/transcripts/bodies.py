@@ -1,0 +1,46 @@
+"""Read a saved request body: Chat Completions, or Anthropic Messages. It holds no times and no usage."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from ctxsnip.core.codec import Json, dumps, loads
+from ctxsnip.core.errors import DamagedLog
+from ctxsnip.transcripts.lines import MAX_LINE_BYTES, NotATranscript, cause
+from ctxsnip.transcripts.model import Message, Response, Stretch, Transcript, place_uuid
+
+EXPECTED = "It is not a Claude Code transcript, a Codex rollout or a saved request body with `messages`"
+
+
+def read_body(path: Path, lines: Iterable[tuple[int, bytes]]) -> Transcript:
+    data = bytearray()
+    for _, line in lines:
+        if not data and not line.lstrip().startswith((b"{", b"[")):
+            hint = "; save it as UTF-8" if b"\0" in line[:4] else ""
+            raise NotATranscript(f"{path}: {EXPECTED}{hint}.")
+        data += line
+        if len(data) > MAX_LINE_BYTES:
+            raise NotATranscript(f"{path}: {EXPECTED} of at most {MAX_LINE_BYTES >> 20} MB.")
+    try:
+        body = loads(bytes(data)) if data else None
+    except (ValueError, RecursionError) as error:
+        kind = DamagedLog if b'"messages"' in data else NotATranscript
+        raise kind(f"{path}: {EXPECTED}: {cause(error)}.") from error
+    head = body if isinstance(body, dict) else {"messages": body}
+    values = head.pop("messages", None)
+    if not isinstance(values, list):
+        raise NotATranscript(f"{path}: {EXPECTED if data else 'It is empty'}.")
+    model = str(head.get("model") or "")
+    messages = []
+    for index, value in enumerate(values):
+        if not isinstance(value, dict) or not isinstance(value.get("role"), str):
+            raise (DamagedLog if index else NotATranscript)(f"{path}: message {index + 1} has no role.")
+        response = Response(None, model, None) if value["role"] == "assistant" else None
+        messages.append(Message(place_uuid("", index), dumps(value), [0], None, response))
+    dialect = "anthropic" if "system" in head or any(map(_has_anthropic_blocks, values)) else "chat"
+    return Transcript(path=path, format="body", dialect=dialect, stretches=[Stretch(messages)], head=head)
+
+
+def _has_anthropic_blocks(message: Json) -> bool:
+    content = message.get("content")
+    blocks = content if isinstance(content, list) else []
+    return any(isinstance(block, dict) and block.get("type") in ("tool_use", "tool_result") for block in blocks)

@@ -1,0 +1,189 @@
+"""Read a Codex rollout as the OpenAI Responses items that it stands for."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from ctxsnip.core.codec import Json, dumps, loads
+from ctxsnip.transcripts.lines import RowDecoder, read_rows
+from ctxsnip.transcripts.model import Message, Response, Stretch, Transcript, place_uuid, seconds
+
+# Rows that tell a resumed Codex its settings, and which instructions the model already has.
+_STATE = ("turn_context", "world_state")
+# Events that make up the scrollback of a resumed Codex: around a turn, before a reply, and after a prompt.
+TURN_EVENTS = ("task_started", "task_complete", "turn_aborted", "thread_settings_applied")
+_ANNOUNCEMENTS = ("agent_message", "AgentMessage")
+_ECHOES = ("user_message", "UserMessage")
+_INJECTED = ("<", "# AGENTS.md instructions")
+
+
+class _Row(Struct, gc=False):
+    type: Any = None
+    timestamp: Any = None
+    payload: Raw = Raw(b"{}")
+
+
+class _Tokens(Struct, gc=False):
+    input_tokens: int = 0
+    cached_input_tokens: int = 0
+    cache_write_input_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_output_tokens: int = 0
+
+
+class _Usage(Struct, gc=False):
+    total_token_usage: _Tokens | None = None
+    last_token_usage: _Tokens | None = None
+
+
+class _Item(Struct, gc=False):
+    type: str = "message"
+    role: str | None = None
+
+
+class _Event(Struct, gc=False):
+    type: str = ""
+    info: _Usage | None = None
+    num_turns: int = 0
+    item: _Item | None = None
+
+
+class _Text(Struct):
+    text: str = ""
+
+
+class _Meta(Struct):
+    id: str = ""
+    cwd: str = ""
+    source: Any = None
+    base_instructions: _Text | None = None
+
+
+class _Context(Struct):
+    model: str = ""
+
+
+class _Compacted(Struct):
+    message: str = ""
+    replacement_history: list[Json] | None = None
+
+
+_row, _event, _item = RowDecoder(_Row), RowDecoder(_Event), RowDecoder(_Item)
+_meta, _context, _compacted = RowDecoder(_Meta), RowDecoder(_Context), RowDecoder(_Compacted)
+
+
+def read_codex(path: Path, lines: Iterable[tuple[int, bytes]]) -> Transcript:
+    transcript = Transcript(path=path, format="codex", dialect="responses", stretches=[Stretch()])
+    for _ in read_rows(path, lines, _Rollout(transcript).take, transcript.problems):
+        pass
+    transcript.stretches = [stretch for stretch in transcript.stretches if stretch.messages]
+    return transcript
+
+
+class _Rollout:
+    def __init__(self, transcript: Transcript) -> None:
+        self._transcript = transcript
+        self._model = ""
+        self._response: Response | None = None
+        self._total: _Tokens | None = None
+        self._meta_lines: list[int] = []
+        self._announced: list[int] = []
+        self._count = 0
+
+    @property
+    def _messages(self) -> list[Message]:
+        return self._transcript.stretches[-1].messages
+
+    def take(self, number: int, line: bytes) -> None:
+        row = _row(line)
+        if row.type == "response_item":
+            self._add_item(bytes(row.payload), number, seconds(row.timestamp))
+        elif row.type == "event_msg":
+            self._note_event(_event(bytes(row.payload)), number)
+        elif row.type == "compacted":
+            self._compact(_compacted(bytes(row.payload)), seconds(row.timestamp))
+        elif row.type == "session_meta" and not self._meta_lines:  # a fork goes on with a copy of its parent's
+            self._note_meta(_meta(bytes(row.payload)), number)
+        elif row.type in _STATE:
+            if row.type == "turn_context":
+                self._model = _context(bytes(row.payload)).model or self._model
+            self._keep_line(number)
+
+    def _keep_line(self, number: int) -> None:
+        (self._messages[-1].lines if self._messages else self._transcript.stretches[-1].opening).append(number)
+
+    def _append(self, payload: bytes, line: int, at: float | None, response: Response | None = None) -> None:
+        self._count += 1
+        uuid = place_uuid(self._transcript.session_id, self._count)
+        self._messages.append(Message(uuid, payload, [*self._announced, line], at, response))
+        self._announced = []
+
+    def _note_meta(self, meta: _Meta, number: int) -> None:
+        transcript = self._transcript
+        transcript.session_id, transcript.cwd = meta.id, meta.cwd
+        transcript.subagent = isinstance(meta.source, dict) and "subagent" in meta.source
+        if meta.base_instructions:
+            transcript.head["instructions"] = meta.base_instructions.text
+        self._meta_lines = [number]
+        transcript.stretches[-1].opening.insert(0, number)
+
+    def _add_item(self, payload: bytes, number: int, at: float | None) -> None:
+        item = _item(payload)
+        if item.type == "ghost_snapshot":  # saved among the items, but never sent
+            return
+        if item.type == "additional_tools":  # then the instructions are items too
+            self._transcript.head.pop("instructions", None)
+        if item.role != "assistant" and item.type != "reasoning" and not item.type.endswith("_call"):
+            self._append(payload, number, at)
+            return
+        response = self._messages[-1].response if self._messages else None
+        if response is None or response.usage:
+            response = self._response = Response(at, self._model, None)
+        self._append(payload, number, at, response)
+
+    def _note_event(self, event: _Event, number: int) -> None:
+        if event.type == "token_count" and event.info and (last := event.info.last_token_usage):
+            # The same count is repeated whenever the rate limits change.
+            if event.info.total_token_usage != self._total and self._response and not self._response.usage:
+                self._response.usage = {
+                    "input_tokens": last.input_tokens,
+                    "input_tokens_details": {
+                        "cached_tokens": last.cached_input_tokens,
+                        "cache_write_tokens": last.cache_write_input_tokens,
+                    },
+                    "output_tokens": last.output_tokens,
+                    "output_tokens_details": {"reasoning_tokens": last.reasoning_output_tokens},
+                }
+            self._total = event.info.total_token_usage
+        elif event.type == "thread_rolled_back":
+            turns = event.num_turns
+            while turns > 0 and self._messages:
+                turns -= _is_typed(self._messages.pop())
+        elif (kind := event.item.type if event.item else event.type) in _ANNOUNCEMENTS:
+            self._announced.append(number)
+        elif kind in _ECHOES or kind in TURN_EVENTS:
+            self._keep_line(number)
+
+    def _compact(self, compacted: _Compacted, at: float | None) -> None:
+        if compacted.replacement_history is None:
+            summary = {
+                "type": "message",
+                "role": "user",
+                "content": [{"type": "input_text", "text": compacted.message}],
+            }
+            payloads = [message.payload for message in self._messages if _is_typed(message)] + [dumps(summary)]
+        else:
+            payloads = [dumps(item) for item in compacted.replacement_history]
+        self._transcript.stretches.append(Stretch(opening=list(self._meta_lines)))
+        for payload in payloads:
+            self._append(payload, 0, at)
+
+
+def _is_typed(message: Message) -> bool:
+    if _item(message.payload).role != "user":
+        return False
+    content = loads(message.payload).get("content")
+    texts = [part.get("text") for part in content if isinstance(part, dict)] if isinstance(content, list) else [content]
+    return any(not str(text).startswith(_INJECTED) for text in texts)
