@@ -70,3 +70,32 @@ def test_ids_stay_the_same_while_the_rollout_grows(tmp_path):
 
     assert after[: len(before)] == before
     assert len(set(after)) == len(before) + 3
+
+
+def fork_of(parent, folder, end):
+    for ordinal, row in enumerate(parent.rows):
+        row["ordinal"] = ordinal
+    parent.save(folder / "sessions/2027/01/01", f"rollout-2027-01-01T00-00-00-{parent.session_id}.jsonl")
+    fork = Codex()
+    fork.rows[0]["payload"]["history_base"] = {"thread_id": parent.session_id, "end_ordinal_exclusive": end}
+    fork.typed("Another way.")
+    return fork
+
+
+def test_a_fork_begins_with_the_history_of_the_rollout_that_it_names(tmp_path):
+    parent = worked(Codex(), [])
+    end = len(parent.rows)
+    parent.typed("After the fork.")
+
+    (stretch,) = read_transcript(fork_of(parent, tmp_path, end).save(tmp_path / "sessions/2027/01/02")).stretches
+
+    texts = [item["content"][0]["text"] for item in wire(stretch)]
+    assert texts == ["Why does the service fail?", "The port is wrong.", "Another way."]
+    assert not list(stretch.turns())
+
+
+def test_a_fork_says_so_when_the_rollout_that_it_names_is_missing(tmp_path):
+    transcript = read_transcript(fork_of(worked(Codex()), tmp_path, 9).save(tmp_path / "elsewhere"))
+
+    assert not transcript.complete
+    assert "was not found" in transcript.problems[0]

@@ -24,7 +24,8 @@ def read_body(path: Path, lines: Iterable[tuple[int, bytes]]) -> Transcript:
         body = loads(bytes(data)) if data else None
     except (ValueError, RecursionError) as error:
         kind = DamagedLog if b'"messages"' in data else NotATranscript
-        raise kind(f"{path}: {EXPECTED}: {cause(error)}.") from error
+        why = "its lines end in a bare carriage return" if b"}\r{" in data else cause(error)
+        raise kind(f"{path}: {EXPECTED}: {why}.") from error
     head = body if isinstance(body, dict) else {"messages": body}
     values = head.pop("messages", None)
     if not isinstance(values, list):
@@ -33,7 +34,9 @@ def read_body(path: Path, lines: Iterable[tuple[int, bytes]]) -> Transcript:
     messages = []
     for index, value in enumerate(values):
         if not isinstance(value, dict) or not isinstance(value.get("role"), str):
-            raise (DamagedLog if index else NotATranscript)(f"{path}: message {index + 1} has no role.")
+            if head is body or index:
+                raise DamagedLog(f"{path}: message {index + 1} has no role.")
+            raise NotATranscript(f"{path}: {EXPECTED}: it is one JSON array, where a transcript has a row a line.")
         response = Response(None, model, None) if value["role"] == "assistant" else None
         messages.append(Message(place_uuid("", index), dumps(value), [0], None, response))
     dialect = "anthropic" if "system" in head or any(map(_has_anthropic_blocks, values)) else "chat"

@@ -133,6 +133,8 @@ def to_row(number: int, fields: Fields) -> Row | None:
                 row.kept.tail_uuid = kept.preserved_segment.tail_uuid
     elif fields.snip_metadata:
         row.snips = fields.snip_metadata.removed_uuids
+    elif b'"role"' in bytes(fields.message):
+        raise msgspec.ValidationError(f"it holds a message, but its type is {fields.type!a}")
     return row
 
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from sys import maxsize
 from typing import Any
 
 from msgspec import Raw, Struct
 
 from ctxsnip.core.codec import Json, dumps, loads
-from ctxsnip.transcripts.lines import RowDecoder, read_rows
+from ctxsnip.core.errors import DamagedLog
+from ctxsnip.transcripts.lines import RowDecoder, read_lines, read_rows
 from ctxsnip.transcripts.model import Message, Response, Stretch, Transcript, place_uuid, seconds
+from ctxsnip.transcripts.places import codex_rollout
 
 # Rows that tell a resumed Codex its settings, and which instructions the model already has.
 _STATE = ("turn_context", "world_state")
@@ -16,12 +19,14 @@ _STATE = ("turn_context", "world_state")
 TURN_EVENTS = ("task_started", "task_complete", "turn_aborted", "thread_settings_applied")
 _ANNOUNCEMENTS = ("agent_message", "AgentMessage")
 _ECHOES = ("user_message", "UserMessage")
+_MAX_FORKS = 100
 _INJECTED = ("<", "# AGENTS.md instructions")
 
 
 class _Row(Struct, gc=False):
     type: Any = None
     timestamp: Any = None
+    ordinal: int = -1
     payload: Raw = Raw(b"{}")
 
 
@@ -54,11 +59,17 @@ class _Text(Struct):
     text: str = ""
 
 
+class _Base(Struct):
+    thread_id: str
+    end_ordinal_exclusive: int
+
+
 class _Meta(Struct):
     id: str = ""
     cwd: str = ""
     source: Any = None
     base_instructions: _Text | None = None
+    history_base: _Base | None = None
 
 
 class _Context(Struct):
@@ -75,16 +86,20 @@ _meta, _context, _compacted = RowDecoder(_Meta), RowDecoder(_Context), RowDecode
 
 
 def read_codex(path: Path, lines: Iterable[tuple[int, bytes]]) -> Transcript:
+    return _read(path, lines, maxsize, 0)
+
+
+def _read(path: Path, lines: Iterable[tuple[int, bytes]], end: int, forks: int) -> Transcript:
     transcript = Transcript(path=path, format="codex", dialect="responses", stretches=[Stretch()])
-    for _ in read_rows(path, lines, _Rollout(transcript).take, transcript.problems):
+    for _ in read_rows(path, lines, _Rollout(transcript, end, forks).take, transcript.problems):
         pass
     transcript.stretches = [stretch for stretch in transcript.stretches if stretch.messages]
     return transcript
 
 
 class _Rollout:
-    def __init__(self, transcript: Transcript) -> None:
-        self._transcript = transcript
+    def __init__(self, transcript: Transcript, end: int, forks: int) -> None:
+        self._transcript, self._end, self._forks = transcript, end, forks
         self._model = ""
         self._response: Response | None = None
         self._total: _Tokens | None = None
@@ -98,6 +113,8 @@ class _Rollout:
 
     def take(self, number: int, line: bytes) -> None:
         row = _row(line)
+        if row.ordinal >= self._end:
+            return
         if row.type == "response_item":
             self._add_item(bytes(row.payload), number, seconds(row.timestamp))
         elif row.type == "event_msg":
@@ -128,6 +145,25 @@ class _Rollout:
             transcript.head["instructions"] = meta.base_instructions.text
         self._meta_lines = [number]
         transcript.stretches[-1].opening.insert(0, number)
+        if meta.history_base:
+            self._inherit(meta.history_base, number)
+
+    def _inherit(self, base: _Base, number: int) -> None:
+        """A fork holds only what is new, and names the rollout that holds the rest."""
+        transcript = self._transcript
+        found = codex_rollout(base.thread_id, near=transcript.path)
+        if self._forks >= _MAX_FORKS:
+            raise DamagedLog(f"{transcript.path}: line {number} makes a cycle, or over {_MAX_FORKS} forks in a row.")
+        if found is None:
+            transcript.complete = False
+            transcript.problems.append(f"line {number} goes on from the thread {base.thread_id!a}, which was not found")
+            return
+        earlier = _read(found, read_lines(found), base.end_ordinal_exclusive, self._forks + 1)
+        transcript.complete = earlier.complete
+        transcript.problems += [f"{found.name}: {problem}" for problem in earlier.problems]
+        for stretch in earlier.stretches[-1:]:
+            for message in stretch.messages:
+                self._append(message.payload, 0, message.at)
 
     def _add_item(self, payload: bytes, number: int, at: float | None) -> None:
         item = _item(payload)

@@ -14,7 +14,10 @@ from ctxsnip.transcripts.model import Outgoing
 
 _META, _ITEM, _EVENT = (dumps(kind) for kind in ("session_meta", "response_item", "event_msg"))
 # These tie a thread to another one, whose history or agents the new one does not have.
-_TIES = ("forked_from_id", "parent_thread_id", "agent_nickname", "agent_role", "agent_path", "thread_source")
+_TIES = (
+    "history_base", "forked_from_id", "forked_from_ordinal_exclusive", "parent_thread_id", "thread_source",
+    "agent_nickname", "agent_role", "agent_path",
+)  # fmt: skip
 
 
 class CodexRows:

@@ -71,6 +71,7 @@ class Transcript(Struct, kw_only=True):
     session_id: str = ""
     cwd: str = ""
     subagent: bool = False
+    complete: bool = True  # False where it goes on from a file that was not found
     head: Json = field(default_factory=dict)  # the request's other fields (system prompt, tools), where saved
     problems: list[str] = field(default_factory=list)  # damage that was read past, each naming its line
 

@@ -1,11 +1,13 @@
 """Where each client keeps its transcripts, where a new one goes, and the command that resumes it."""
 
+import glob
 import os
 import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from uuid import uuid4
 
@@ -21,6 +23,14 @@ def claude_code_folder() -> Path:
 
 def codex_folder() -> Path:
     return Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex") / "sessions"
+
+
+def codex_rollout(thread_id: str, near: Path) -> Path | None:
+    """Find a thread's rollout in the same Codex home as another, or beside it."""
+    near = near.absolute()
+    home = next((each.parent for each in near.parents if each.name in ("sessions", "archived_sessions")), None)
+    name = f"rollout-*{glob.escape(Path(thread_id).name)}.jsonl*"
+    return next(chain(near.parent.glob(name), home.glob(f"*sessions/**/{name}") if home else ()), None)
 
 
 @dataclass(frozen=True)
