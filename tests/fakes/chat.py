@@ -4,7 +4,8 @@ import json
 from dataclasses import dataclass
 
 from tests.fakes.openai import OpenAIStyle, Prompt
-from tests.fakes.provider import Rejected, declared, pieces, sse
+from tests.fakes.provider import Rejected, declared, digest, pieces, sse
+from tests.fakes.reading import plain
 from tests.fakes.script import Call, Raw, Say, Stop, Think, first
 
 _ALTERNATE = "After the optional system message, conversation roles must alternate user/assistant/user/assistant/..."
@@ -15,6 +16,7 @@ class _State(Prompt):
     role: str = ""
     counted: str = "assistant"  # the latest role that alternation counts
     waiting: frozenset = frozenset()
+    binding: str = ""
     unsigned: str = ""  # a call without its thought signature, since the last user message
 
 
@@ -22,14 +24,15 @@ class Chat(OpenAIStyle):
     """deepseek: with tools, every assistant message needs its `reasoning_content`.
 
     gemini: after the last user message, each step's first call needs its thought signature.
+    claude: Claude behind a gateway, whose signed `reasoning_details` bind all that came before them.
     alternation: "gemma" counts every message, a run of results as one user turn; "mistral" skips calls and results.
     """
 
     path = "/v1/chat/completions"
 
-    def __init__(self, script=(), *, deepseek=False, gemini=False, alternation=None, **options):
+    def __init__(self, script=(), *, deepseek=False, gemini=False, claude=False, alternation=None, **options):
         super().__init__(script, **options)
-        self._deepseek, self._gemini, self._alternation = deepseek, gemini, alternation
+        self._deepseek, self._gemini, self._claude, self._alternation = deepseek, gemini, claude, alternation
 
     def _check(self, request):
         body = request.body
@@ -47,7 +50,7 @@ class Chat(OpenAIStyle):
         return state
 
     def _start(self, head):
-        return _State(end=self._first_end(head))
+        return _State(end=self._first_end(head), binding=digest(plain(head["tools"])))
 
     def _step(self, state, message, index):
         role, content, calls = message["role"], message.get("content"), message.get("tool_calls")
@@ -75,6 +78,10 @@ class Chat(OpenAIStyle):
             state.unsigned = calls[0]["function"]["name"]
         if self._alternation:
             self._alternate(state, role, calls, index)
+        if self._claude:
+            if any(each["signature"].split(".")[0] != state.binding for each in message.get("reasoning_details", ())):
+                raise Rejected("Invalid `signature` in `thinking` block. It is bound to a different conversation.")
+            state.binding = digest(state.binding, plain({**message, "reasoning_details": None}))
         state.role = role
         self._append(state, message, role in ("user", "tool"), self._tokens(message))
 
@@ -91,7 +98,7 @@ class Chat(OpenAIStyle):
             state.counted = side
 
     def _reply(self, request, state):
-        message, usage, stopped = self._message(request), request.usage, first(Stop, request.parts)
+        message, usage, stopped = self._message(request, state), request.usage, first(Stop, request.parts)
         usage.output = self._tokens(message)
         reason = stopped.reason if stopped else "tool_calls" if "tool_calls" in message else "stop"
         details = {"cached_tokens": usage.read, "cache_write_tokens": usage.written}
@@ -110,12 +117,15 @@ class Chat(OpenAIStyle):
             },
         }
 
-    def _message(self, request):
+    def _message(self, request, state):
         message = {"role": "assistant", "content": None, **({"reasoning_content": ""} if self._deepseek else {})}
         for part in request.parts:
             match part:
                 case Think(text) if self._deepseek:  # OpenAI and Gemini show no reasoning in this format
                     message["reasoning_content"] += text
+                case Think(text) if self._claude:
+                    detail = {"type": "reasoning.text", "format": "anthropic-claude-v1", "index": 0, "text": text}
+                    message["reasoning_details"] = [{**detail, "signature": self._id(state.binding + ".")}]
                 case Say(text):
                     message["content"] = (message["content"] or "") + text
                 case Call(name, arguments, call_id):

@@ -58,7 +58,7 @@ class OpenAIStyle(Provider):
         if is_input:
             state.latest = state.end
         parts = message.get("content") or message.get("output")
-        for part in [*(parts if isinstance(parts, list) else []), message]:
+        for part in [*(parts if isinstance(parts, list) else []), *(message.get("tool_calls") or ()), message]:
             if mark := part.get("prompt_cache_breakpoint"):
                 state.breakpoints += ((state.end, mark.get("ttl")),)
             if mark := part.get("cache_control"):

@@ -34,6 +34,7 @@ class Request:
     headers: dict  # names in lower case
     body: dict
     received: bytes | None = None  # after decompression; None in process
+    received_at: float = 0.0  # time.perf_counter(), once the last byte was in
     usage: Usage | None = None
     reply: dict | None = None
     parts: list = field(default_factory=list)

@@ -18,8 +18,7 @@ _PARTS = {"assistant": ("output_text", "refusal"), "other": ("input_text", "inpu
 
 @dataclass
 class _State(Prompt):
-    waiting: frozenset = frozenset()  # (kind, call id)
-    late: frozenset = frozenset()  # async calls, which need no answer yet
+    waiting: frozenset = frozenset()
     reasoning: str = ""  # the id of the reasoning item in this run of model output
     successor: str | None = None  # the id that must come next; "" for any model output
     triggered: bool = False
@@ -34,6 +33,7 @@ class Responses(OpenAIStyle):
     def __init__(self, script=(), **options):
         super().__init__(script, **options)
         self._stored = {}
+        self._interrupted = set()  # reasoning that ended a response, which real sessions go on sending
 
     def _count(self, request, state):
         counts = request.path.endswith("/input_tokens")
@@ -56,7 +56,7 @@ class Responses(OpenAIStyle):
         state = self._walk(request, self._head_of(body), items)
         if state.successor is not None:
             raise _alone(state)
-        for _, call_id in state.waiting:
+        for call_id in state.waiting:
             raise Rejected(f"No tool output found for function call {call_id}.")
         self._check_cache(state, body)
         return state
@@ -97,7 +97,8 @@ class Responses(OpenAIStyle):
                 raise Rejected("The encrypted content could not be verified.", code="invalid_encrypted_content")
         if kind == "reasoning":
             state.reasoning = item_id or (blob or "").rpartition(".")[2]  # some clients send no ids
-            state.successor = blob.split(".")[1] if blob and blob.startswith("fake.") else ""
+            if blob not in self._interrupted:
+                state.successor = blob.split(".")[1] if blob and blob.startswith("fake.") else ""
         elif from_model and (needed := item_id.partition("_with_")[2]) and state.reasoning != "rs_" + needed:
             raise Rejected(f"Item '{item_id}' was provided without its required 'reasoning' item: 'rs_{needed}'.")
 
@@ -107,15 +108,16 @@ class Responses(OpenAIStyle):
             raise Rejected(f"No program found for caller_id {caller}.")
         if kind in _CLIENT_CALLS or kind == "program":
             self._new_call(call_id, index)
-            if item.get("async") or kind == "program":
-                state.late |= {(kind, call_id)}
-            else:
-                state.waiting |= {(kind, call_id)}
+            if not item.get("async") and kind != "program":
+                state.waiting |= {call_id}
         elif (called := kind.removesuffix("_output")) in (*_CLIENT_CALLS, "program") and call_id:
-            if (called, call_id) not in state.waiting | state.late:
+            # A call may have further outputs, but none of another kind.
+            if call_id not in self._called or self._seen[self._called[call_id]]["type"] not in (
+                called,
+                "item_reference",
+            ):
                 raise Rejected(f"No tool call found for function call output with call_id {call_id}.")
-            state.waiting -= {(called, call_id)}
-            state.late -= {(called, call_id)}
+            state.waiting -= {call_id}
 
     def _reply(self, request, state):
         body, usage, stopped = request.body, request.usage, first(Stop, request.parts)
@@ -174,6 +176,8 @@ class Responses(OpenAIStyle):
             if item["type"] == "reasoning":
                 blob = f"fake.{successor.get('id', '')}.{digest(item['summary'])}.{item.get('id')}"
                 item.setdefault("encrypted_content", blob)
+                if not successor:
+                    self._interrupted.add(item["encrypted_content"])
         return output
 
     def _call(self, request, part, suffix):

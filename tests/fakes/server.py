@@ -6,6 +6,7 @@ import json
 import socket
 import sys
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -37,7 +38,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _serve(self):
         headers = {name.lower(): value for name, value in self.headers.items()}
-        received = self._receive(headers)
+        received, received_at = self._receive(headers), time.perf_counter()
         path = urlsplit(self.path).path
         route = path.removesuffix("/count_tokens").removesuffix("/compact").removesuffix("/input_tokens")
         fake = next((each for each in self.server.fakes if route.endswith(each.path.removeprefix("/v1"))), None)
@@ -50,7 +51,7 @@ class _Handler(BaseHTTPRequestHandler):
             body = json.loads(received)
         except (ValueError, RecursionError):
             body = None
-        request = Request(self.path, headers, body, received)
+        request = Request(self.path, headers, body, received, received_at)
         try:
             fake.handle(request)
         except Rejected as error:
