@@ -45,6 +45,11 @@ class Round:
         return sum(step.facts.tokens for step in self.steps)
 
     @property
+    def instructs(self) -> bool:
+        """Instructions ride inside its results, so they can be cleared around but not removed."""
+        return any(result.instruction_tokens for step in self.steps for result in step.facts.results)
+
+    @property
     def named_by(self) -> Step:
         """The message whose id a model knows the round by."""
         return self.steps[-1]

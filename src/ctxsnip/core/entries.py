@@ -99,6 +99,13 @@ class Recalled(Event, frozen=True, kw_only=True, tag="recall"):
     recalled_uuids: tuple[str, ...] = ()
 
 
+class Fault(Event, frozen=True, kw_only=True, tag="fault"):
+    """Something that the user was warned of. Only `detail` may quote the provider."""
+
+    text: str
+    detail: str = ""
+
+
 class Change(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=True):
     """How one view differs from the one before. All wording is stored, so that an upgrade sends the same bytes."""
 
@@ -121,6 +128,8 @@ class Change(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tr
     stripped_thinking: tuple[str, ...] = ()
     # What the upstream has refused, and we no longer do: "markers", "auto" or "everything".
     refused: tuple[str, ...] = ()
+    # The window that the upstream turned out to have, by model.
+    windows: dict[str, int] = {}
 
 
 class Marker(Event, frozen=True, kw_only=True, tag="snip_marker"):
@@ -174,7 +183,19 @@ class HiddenRound(Event, frozen=True, kw_only=True, tag="hidden_round"):
 
 Entry = Message | Event
 
-_EVENTS = Header | HeadChange | Response | OwnCall | Recalled | Marker | Edit | Boundary | CompactBoundary | HiddenRound
+_EVENTS = (
+    Header
+    | HeadChange
+    | Response
+    | OwnCall
+    | Recalled
+    | Marker
+    | Fault
+    | HiddenRound
+    | Edit
+    | Boundary
+    | CompactBoundary
+)
 _EVENT_START = b'{"type":"system","subtype":'
 _read_message = msgspec.json.Decoder(Message).decode
 _read_event = msgspec.json.Decoder(_EVENTS).decode

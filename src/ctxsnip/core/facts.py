@@ -12,6 +12,8 @@ Lifetime = Literal["5m", "1h"]
 BYTES_PER_TOKEN = 3
 # What a provider's own framing adds to a call or a result.
 FRAME_TOKENS = 20
+# Why a message that its dialect could not read is fixed.
+UNREAD = "ctxsnip cannot read it"
 
 
 def estimate_tokens(text: str) -> int:
@@ -26,6 +28,8 @@ class Call(Struct, frozen=True, gc=False):
     # "next": the very next turn must answer. "late": a later one may. "server": the provider answers, and until
     # it has, user turns hold results only.
     answered: Literal["next", "late", "server"] = "next"
+    # The dialect's own word for it, where the form of its result depends on that.
+    kind: str = ""
 
 
 class Result(Struct, frozen=True, gc=False):
@@ -65,6 +69,12 @@ class Facts(Struct, frozen=True, gc=False):
     marks: tuple[Lifetime, ...] = ()
     # The names of tools that it declares.
     tools: tuple[str, ...] = ()
+    # How it points at content that only the server holds.
+    server_state: str = ""
+
+    @property
+    def taggable(self) -> bool:
+        return self.side == "user" and (self.typed or bool(self.results))
 
 
 class Head(Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -78,6 +88,8 @@ class Head(Struct, frozen=True, omit_defaults=True, rename="camel"):
     tools: tuple[str, ...] = ()
     own_tokens: int = 0
     has_tools: bool = False
+    # ctxsnip itself added them, so the head is not the one that the client wrote.
+    added_tools: bool = False
     max_output: int = 0
     # The open tool loop must keep its thinking, so cuts wait for the turn's end.
     manual_thinking: bool = False

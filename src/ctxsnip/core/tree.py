@@ -10,8 +10,10 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
 from ctxsnip.core.entries import (
+    Boundary,
     Edit,
     Entry,
+    Fault,
     HeadChange,
     Header,
     HiddenRound,
@@ -45,6 +47,9 @@ class Node:
     continues: str | None
     response: Response | None = None
 
+    def fullest(self) -> Place:
+        return max(self.versions.values(), key=lambda at: len(at) if isinstance(at, bytes) else at[1] - at[0])
+
 
 class Tree:
     def __init__(self) -> None:
@@ -59,10 +64,11 @@ class Tree:
         self.calls: dict[str, OwnCall] = {}
         self.answers: dict[str, Marker | Recalled] = {}
         self.hidden_rounds: dict[str, HiddenRound] = {}
+        self.faults: list[Fault] = []
         # False once `keep_only` has let go of something.
         self.whole = True
         self._next: dict[tuple[str | None, str | None], Edit] = {}
-        self._view = View()
+        self._base = self._view = View()
         self._count = 0
 
     def fold(self, entry: Entry, place: Place) -> None:
@@ -83,6 +89,8 @@ class Tree:
                 self.head = entry.head
             case Header():
                 self.header = self.header or entry
+            case Fault():
+                self.faults.append(entry)
             case HiddenRound():
                 self.hidden_rounds[entry.key] = entry
 
@@ -120,12 +128,21 @@ class Tree:
         node = self.nodes.get(uuid)
         return self.signed.get(thinking) or (node.response if node else None)
 
-    def follow(self, view: str | None, uuids: Iterable[str], *, by_hand: bool = True) -> str | None:
-        """Return the view that the edits made at these messages lead to."""
-        for uuid in uuids:
+    def inherited(self, backwards: Iterable[tuple[str, str]], *, by_hand: bool = True) -> View:
+        """Return a history's view: that of its last known response, and the edits made since.
+
+        The history is given newest first, each message as its uuid and its thinking.
+        """
+        view, since = None, []
+        for uuid, thinking in backwards:
+            since.append(uuid)
+            if response := self.response_of(uuid, thinking):
+                view = response.view
+                break
+        for uuid in reversed(since):
             while (edit := self._next.get((uuid, view))) and (by_hand or edit.snip_metadata.trigger != "user"):
                 view = edit.uuid
-        return view
+        return self.view(view)
 
     def chain(self, view: str | None, since: str | None = None) -> list[Edit]:
         """Return the edits that make a view, oldest first."""
@@ -142,8 +159,18 @@ class Tree:
             if extends and not any(edit.snip_metadata.undoes for edit in edits):
                 self._view = self._view.after(edits)
             else:
-                self._view = View().after(self.chain(view))
+                self._view = self.rebuilt(view)
         return self._view
+
+    def rebuilt(self, view: str | None, *more: Edit) -> View:
+        """Fold a view from the start, as an undo needs."""
+        return self._base.after([*self.chain(view, since=self._base.id), *more])
+
+    def boundaries(self, view: str | None) -> list[Boundary]:
+        """Return the cuts that are in force in a view, oldest first."""
+        edits = self.chain(view)
+        undone = {uuid for edit in edits for uuid in edit.snip_metadata.undoes}
+        return [edit for edit in edits if isinstance(edit, Boundary) and edit.uuid not in undone]
 
     def path(self, tip: str | None) -> list[Node]:
         """Return the messages from the root to this one."""
@@ -166,9 +193,12 @@ class Tree:
             earlier += older
         return sorted(earlier, key=lambda node: node.order), path
 
-    def keep_only(self, path: list[str], live: Container[str], view: str | None) -> None:
-        """Let go of all but one branch under one view. `live` names its messages, calls and signatures."""
-        self._view = self.view(view).only(live)
+    def keep_only(self, path: list[str], live: Container[str], view: View) -> None:
+        """Let go of all but one branch, from this view on. `live` names its messages, calls and signatures."""
+        past = {edit.uuid for edit in self.chain(view.id)}
+        self._base = self._view = view.only(live)
+        self.edits = {uuid: edit for uuid, edit in self.edits.items() if uuid not in past}
+        self._next = {key: edit for key, edit in self._next.items() if edit.uuid not in past}
         self.nodes = {uuid: self.nodes[uuid] for uuid in path}
         for parent, uuid in zip([None, *path], path, strict=False):
             self.nodes[uuid].parent = parent
@@ -176,4 +206,4 @@ class Tree:
         self.calls = {key: call for key, call in self.calls.items() if key in live}
         self.answers = {key: answer for key, answer in self.answers.items() if key in live}
         self.responses = self.responses[-1:]
-        self.aliases, self.edits, self._next, self.whole = {}, {}, {}, False
+        self.aliases, self.whole = {}, False

@@ -25,6 +25,7 @@ class View:
     fired: set[str] = field(default_factory=set)
     stripped: set[str] = field(default_factory=set)
     refused: set[str] = field(default_factory=set)
+    windows: dict[str, int] = field(default_factory=dict)
     last_cut: Boundary | None = None
 
     def after(self, edits: Sequence[Edit]) -> "View":
@@ -61,9 +62,15 @@ class View:
         self.pinned.difference_update(change.unpinned_uuids)
         self.stripped.update(change.stripped_thinking)
         self.refused.update(change.refused)
+        self.windows.update(change.windows)
 
     def hides(self, uuid: str) -> bool:
         return uuid in self.removed or uuid in self.summarised
+
+    def without_snips(self) -> "View":
+        """Return the view that compactions alone would give."""
+        notes = {uuid: text for uuid, text in self.notes.items() if uuid in self.summarised}
+        return replace(self, removed={}, cleared={}, notes=notes)
 
     def differences(self, other: "View") -> set[str]:
         """Return the messages at which the two views differ."""
@@ -78,7 +85,7 @@ class View:
         """Forget every message, call and signature that is not live."""
         kept = {}
         for name in _COLLECTIONS:
-            if name != "refused":
+            if name not in ("refused", "windows"):
                 held = getattr(self, name)
                 keys = [key for key in held if key in live]
                 kept[name] = {key: held[key] for key in keys} if isinstance(held, dict) else set(keys)

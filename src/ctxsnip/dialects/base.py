@@ -29,10 +29,10 @@ class StreamReader(ABC):
 
 class Dialect(ABC):
     name: str
-    # The provider's own address, without /v1, and how the paths of a turn and of a token count end.
+    # The provider's own address, without /v1, the path of a turn, and those that take a history for an errand.
     provider: str
     turn_path: str
-    count_path: str = ""
+    aside_paths: tuple[str, ...] = ()
     # The field that holds the history, and those that `read_head` reads.
     history_field: str
     head_fields: tuple[str, ...]
@@ -85,6 +85,14 @@ class Dialect(ABC):
     @abstractmethod
     def results(self, answers: Sequence[tuple[Call, Sequence[Part]]], *, failed: bool = False) -> list[Json]:
         """Return the messages that answer these calls, each with text and media parts."""
+
+    def result(self, call: Call, parts: Sequence[Part]) -> Json:
+        """Return one call's result, in the form in which an agent loop collects them."""
+        return self.results([(call, parts)])[0]
+
+    def read_call(self, call: Json) -> Part:
+        """Read one call, in the form in which an agent loop meets it in a response."""
+        return self.parts(call)[0]
 
     @abstractmethod
     def declare(self, fields: Json, tools: Sequence[Json]) -> Json:

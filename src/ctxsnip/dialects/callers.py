@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+AGENTS = ("claude", "codex", "opencode")
 _CODEX_ERRAND = re.compile(r'"request_kind"\s*:\s*"(?!turn")')
 
 

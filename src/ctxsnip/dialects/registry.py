@@ -1,6 +1,15 @@
 """Every dialect, by the name that logs use."""
 
+from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.dialects.anthropic import Anthropic
 from ctxsnip.dialects.base import Dialect
+from ctxsnip.dialects.chat import Chat
+from ctxsnip.dialects.responses import Responses
 
-DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (Anthropic(),)}
+DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (Anthropic(), Responses(), Chat())}
+
+
+def dialect_named(name: str) -> Dialect:
+    if name not in DIALECTS:
+        raise CtxsnipError(f"There is no dialect {name!r}. Choose one of: {', '.join(DIALECTS)}.")
+    return DIALECTS[name]

@@ -15,12 +15,12 @@ from ctxsnip.dialects.markers import blocks
 # Claude Code's first system block changes from run to run, and the provider takes it off the prompt.
 _BILLING = "x-anthropic-billing-header:"
 _ERRANDS = ("CRITICAL: Respond with TEXT ONLY", "[SUGGESTION MODE:")
-_REPEAT_TOKENS = ("fallback_credit_token", "resumption_token")
 _REFUSALS: dict[Refusal, re.Pattern[str]] = {
     "too_long": re.compile(r"prompt is too long|exceed context limit|context (window|length)", re.IGNORECASE),
     "thinking": re.compile(r"different conversation|cannot be modified|invalid .?signature", re.IGNORECASE),
     "markers": re.compile(r"cache_control|\bttl\b|breakpoint", re.IGNORECASE),
 }
+_UNRELATED = re.compile(r"credit balance|usage limit|anthropic-beta|\bmax_tokens:|\bmodel:|thread_unsupported")
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 413: "request_too_large"}
 
 
@@ -28,9 +28,19 @@ class Anthropic(Dialect):
     name = "anthropic"
     provider = "https://api.anthropic.com"
     turn_path = "/v1/messages"
-    count_path = "/v1/messages/count_tokens"
+    aside_paths = ("/v1/messages/count_tokens",)
     history_field = "messages"
-    head_fields = ("model", "system", "tools", "thinking", "max_tokens", "cache_control", "thread", *_REPEAT_TOKENS)
+    head_fields = (
+        "model",
+        "system",
+        "tools",
+        "thinking",
+        "max_tokens",
+        "cache_control",
+        "thread",
+        "resumption",
+        "fallback_credit_token",
+    )
     system_follows_user = True
     marker_slots = 4
 
@@ -51,7 +61,7 @@ class Anthropic(Dialect):
             marks=markers.lifetimes([*tools, *system]),
             tail_mark=markers.lifetime_of(fields),
             server_state="thread" if fields.get("thread") else "",
-            repeats=any(fields.get(name) for name in _REPEAT_TOKENS),
+            repeats=bool(fields.get("fallback_credit_token") or (fields.get("resumption") or {}).get("token")),
         )
 
     def describe(self, message: Json) -> Facts:
@@ -114,6 +124,13 @@ class Anthropic(Dialect):
 
         return [{"role": "user", "content": [result(*answer) for answer in answers]}]
 
+    def result(self, call: Call, parts: Sequence[Part]) -> Json:
+        block: Json = self.results([(call, parts)])[0]["content"][0]
+        return block
+
+    def read_call(self, call: Json) -> Part:
+        return content.parts([call])[0]
+
     def declare(self, fields: Json, tools: Sequence[Json]) -> Json:
         return {"tools": [*(fields.get("tools") or ()), *tools]}
 
@@ -143,7 +160,7 @@ class Anthropic(Dialect):
         return replies.Stream()
 
     def refusal(self, status: int, text: str) -> Refusal | None:
-        if status not in (400, 422):
+        if status not in (400, 422) or _UNRELATED.search(text):
             return None
         return next((refusal for refusal, pattern in _REFUSALS.items() if pattern.search(text)), "other")
 

@@ -11,7 +11,7 @@ from ctxsnip.dialects.media import IMAGE_TOKENS, document_tokens
 
 THINKING = ("thinking", "redacted_thinking")
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
-_SUMMARY = "This session is being continued from a previous conversation"
+_SUMMARY = ("This session is being continued from a previous conversation", "What did we do so far?")
 _DEFINES_TOOLS = "it holds tool definitions"
 
 
@@ -86,6 +86,8 @@ def _essence(block: Json) -> Any:
 def _why_fixed(block: Json) -> str:
     if block["type"] == "compaction":
         return "it holds a compaction block"
+    if block["type"] == "tool_use" and (block.get("caller") or {}).get("type", "direct") != "direct":
+        return "code on the provider's side made the call"
     if block["type"] in ("tool_addition", "tool_removal", "tool_search_tool_result"):
         return _DEFINES_TOOLS
     inner = blocks(block.get("content")) if block["type"] == "tool_result" else []

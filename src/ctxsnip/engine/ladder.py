@@ -1,0 +1,107 @@
+"""The steps that keep a conversation inside its window with no model's help."""
+
+from collections.abc import Iterable
+
+from ctxsnip.core.branch import Round
+from ctxsnip.core.entries import Change
+from ctxsnip.core.facts import FRAME_TOKENS, estimate_tokens
+from ctxsnip.engine.edits import placeholders, proposal
+from ctxsnip.engine.situation import Situation
+from ctxsnip.engine.summaries import SUMMARY_HEADING
+
+# Shares of the window. Cutting starts at PRESSED, a little before the clients' own compaction would, and goes down
+# to RELAXED, so that the next cut is far off. A cut that frees less than STEP is not worth a rewrite.
+PRESSED, RELAXED, STEP = 0.8, 0.5, 0.04
+_PLACEHOLDER_TOKENS = FRAME_TOKENS + 25
+
+
+def is_pressed(situation: Situation) -> bool:
+    return situation.size > PRESSED * situation.window
+
+
+def is_full(situation: Situation) -> bool:
+    """There is no longer room for a good-sized reply."""
+    window = situation.window
+    return situation.size > window - min(max(situation.head.max_output, 0.08 * window), 0.16 * window)
+
+
+def overflows(situation: Situation) -> bool:
+    return situation.size > 0.97 * situation.window
+
+
+def excess(situation: Situation) -> float:
+    """Return the estimated tokens that stand between the prompt and a relaxed size."""
+    return (situation.size - RELAXED * situation.window) / situation.scale
+
+
+def clearable(situation: Situation, each: Round) -> int:
+    """Return the estimated tokens that clearing this round's results would free."""
+    return sum(
+        max(0, result.tokens - result.instruction_tokens - _PLACEHOLDER_TOKENS)
+        for step in each.steps
+        for result in step.facts.results
+        if result.call_id not in situation.view.cleared.get(step.uuid, ())
+    )
+
+
+def _worth(situation: Situation, freed: float) -> bool:
+    return freed * situation.scale >= STEP * situation.window or (freed > 0 and overflows(situation))
+
+
+def microcompact(situation: Situation, rounds: Iterable[Round]) -> Change | None:
+    """Clear results in the order given, and keep their calls."""
+    cleared: dict[str, dict[str, str]] = {}
+    freed, wanted = 0, excess(situation)
+    for each in rounds:
+        if freed >= wanted:
+            break
+        if tokens := clearable(situation, each):
+            cleared |= placeholders(each, can_recall=situation.can_recall)
+            freed += tokens
+    if not cleared or not _worth(situation, freed):
+        return None
+    return proposal("microcompact", "the window was nearly full", cleared=cleared)
+
+
+def thin_out(situation: Situation, rounds: Iterable[Round]) -> Change | None:
+    """Take the oldest of these rounds whole, with the notes among them, and leave one line for them all."""
+    allowed, view = set(rounds), situation.view
+    taken: list[Round] = []
+    notes: dict[str, str] = {}
+    freed, wanted, gone = 0, excess(situation), 0
+    for each in situation.branch.rounds:
+        if freed >= wanted:
+            break
+        for step in each.steps:
+            # A summary is all that is left of its span, so it outlasts mere notices.
+            if step.uuid in view.notes and not view.notes[step.uuid].startswith(SUMMARY_HEADING):
+                notes[step.uuid] = ""
+                freed += estimate_tokens(view.notes[step.uuid])
+        if each in allowed and not each.instructs:
+            taken.append(each)
+            freed += sum(
+                step.shown[2] if step.shown and step.facts.results else step.facts.tokens for step in each.steps
+            )
+        gone += each in taken[-1:] or each.is_hidden(view)
+    places = [*notes, *(each.steps[0].uuid for each in taken[:1])]
+    if not places or not _worth(situation, freed):
+        return None
+    way_back = " Use recall with a query before repeating one." if situation.can_recall else ""
+    first = min(places, key=lambda uuid: situation.branch.by_uuid[uuid].index)
+    notes[first] = f"[ctxsnip removed {gone} or more earlier steps, from here on, to fit the window.{way_back}]"
+    return proposal("microcompact", "the window was nearly full, even with old results cleared", taken, notes=notes)
+
+
+def expendable(situation: Situation, *, replies: bool = False) -> list[Round]:
+    """Return, oldest first, every round that may go when the only other choice is a refusal."""
+    replies = replies and not situation.dialect.alternates
+    rounds = situation.visible_rounds()
+    return [each for each in rounds if (each.calls or replies) and not situation.why_kept(each, "auto")]
+
+
+def oversized(situation: Situation) -> list[Round]:
+    """Return the round in progress if its results alone fill the window. Recall can page through them."""
+    newest = situation.branch.in_progress()
+    if newest is None or newest.why_fixed() or situation.why_held(newest.steps, "auto") or not situation.can_recall:
+        return []
+    return [newest] if clearable(situation, newest) * situation.scale > RELAXED * situation.window else []

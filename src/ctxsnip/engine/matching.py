@@ -1,0 +1,109 @@
+"""Give incoming messages their identity.
+
+A uuid is a hash of the parent's uuid and the content. But clients rewrite their own history: they clear an old
+result, fold a system message into a reminder, or replay the last exchange after a summary. So a message that the
+hash does not find is looked for by its call ids, and keeps the uuid, the tag and the removal that it had.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Raw
+
+from ctxsnip.core.branch import Branch, Step
+from ctxsnip.core.codec import Payload, as_bytes
+from ctxsnip.core.entries import Message
+from ctxsnip.core.facts import Facts
+from ctxsnip.core.ids import chain, derive_uuid
+from ctxsnip.core.tree import Node, Tree
+
+# Providers' call ids are long and random. Short ones are counters, which another branch may use again.
+_UNIQUE_ID = 16
+
+
+def alias_of(branch: Branch, facts: Facts, before: int) -> str:
+    """Return what stays the same when a client rewrites this message, which follows `before` steps."""
+    if facts.side == "assistant" and facts.calls:
+        return chain("calls", " ".join(f"{call.id} {call.name}" for call in facts.calls))[:20]
+    if facts.side == "user" and facts.results:
+        caller = branch.by_call.get(facts.results[0].call_id)
+        return chain(caller.uuid, " ".join(result.call_id for result in facts.results))[:20] if caller else ""
+    if facts.side == "assistant":
+        for index in range(before - 1, -1, -1):
+            earlier = branch.steps[index]
+            if earlier.facts.side == "assistant" and not earlier.facts.silent:
+                return chain(earlier.uuid, facts.digest)[:20]
+    return ""
+
+
+def _rewritten(tree: Tree, branch: Branch, facts: Facts) -> Node | None:
+    node = tree.nodes.get(tree.aliases.get(alias_of(branch, facts, len(branch.steps)), ""))
+    if node is None or node.uuid in branch.by_uuid:
+        return None
+    if not facts.calls or facts.digest in node.versions or all(len(call.id) >= _UNIQUE_ID for call in facts.calls):
+        return node
+    # The client's echo of the newest response, with its arguments tidied.
+    return node if node.parent == branch.tip and tree.responses and node.response is tree.responses[-1] else None
+
+
+def extend(tree: Tree, branch: Branch, described: Sequence[tuple[Payload, Facts]], *, new: bool = False) -> None:
+    """Append messages to a branch, under the uuids that the tree knows them by. `new` ones are no rewrites."""
+    for source, facts in described:
+        uuid = derive_uuid(branch.tip, facts.digest)
+        while uuid in branch.by_uuid:  # a moved message took this uuid along
+            uuid = derive_uuid(uuid, facts.digest)
+        node = tree.nodes.get(uuid) or (None if new else _rewritten(tree, branch, facts))
+        if node:
+            branch.append(Step(node.uuid, source, facts, node.tagged, tree.response_of(node.uuid, facts.thinking)))
+        else:
+            branch.append(Step(uuid, source, facts))
+
+
+def give_tags(tree: Tree, branch: Branch, start: int, *, added_tools: bool) -> None:
+    """Tag the new messages from `start` on, but not where that would void thinking made without ctxsnip."""
+    steps = branch.steps[start:]
+    foreign = [step.index for step in steps if step.facts.thinking and step.facts.thinking not in tree.signed]
+    if foreign and not added_tools and not any(step.tagged for step in branch.steps[: foreign[-1]]):
+        steps = branch.steps[foreign[-1] :]
+    for step in steps:
+        if step.uuid not in tree.nodes:
+            step.tagged = step.facts.taggable
+
+
+def entries_for(tree: Tree, branch: Branch, start: int, stamp: str) -> list[Message]:
+    """Return what the log lacks of the steps from `start` on: new messages, and those rewritten or moved."""
+    entries = []
+    for step in branch.steps[start:]:
+        facts, node = step.facts, tree.nodes.get(step.uuid)
+        parent = branch.steps[step.index - 1].uuid if step.index else None
+        if node and node.parent == parent and node.digest == facts.digest:
+            continue
+        entries.append(
+            Message(
+                type=facts.side,
+                uuid=step.uuid,
+                parent_uuid=parent,
+                timestamp=stamp,
+                digest=facts.digest,
+                tokens=facts.tokens,
+                alias=alias_of(branch, facts, step.index),
+                round_uuid=step.rounds[0].steps[0].uuid if step.rounds else "",
+                typed=facts.typed,
+                tagged=step.tagged,
+                continues=_replaced_history(tree, branch) if facts.summary and not node else None,
+                message=Raw() if node and facts.digest in node.versions else Raw(as_bytes(step.source)),
+            )
+        )
+    return entries
+
+
+def _replaced_history(tree: Tree, branch: Branch) -> str | None:
+    """Return the last message that a client's summary replaced. It may have replayed the newest ones."""
+    return next((node.uuid for node in reversed(tree.path(tree.tip)) if node.uuid not in branch.by_uuid), None)
+
+
+def lineage(branch: Branch) -> tuple[int, str]:
+    """Return the position of the first reply, and a label that every fork of this branch has too."""
+    for each in branch.rounds[:1]:
+        first = next((step for step in each.steps if not step.facts.silent), each.steps[0])
+        return first.index, chain("lineage", first.facts.digest if first.facts.calls else first.uuid)
+    return -1, ""

@@ -1,0 +1,100 @@
+"""How a proxy is set up, and where each request goes."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.options import Options
+from ctxsnip.dialects.base import Dialect
+from ctxsnip.dialects.registry import DIALECTS
+from ctxsnip.store.opening import StoreSpec
+
+_OPENAI = "https://api.openai.com"
+# Where Codex's requests belong under a ChatGPT login.
+_CHATGPT = "https://chatgpt.com/backend-api/codex"
+_ROUTED = re.compile(r"/to/([^/]+)(/.*)?")
+_VERSIONED = re.compile(r"/v\d+\w*(/|$)")
+
+
+class UnknownRoute(CtxsnipError):
+    pass
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ProxyConfig:
+    # With or without /v1. None sends each dialect to its own provider.
+    upstream: str | None = None
+    # A request to /to/NAME/REST goes to that name's base URL plus /REST.
+    routes: Mapping[str, str] = field(default_factory=dict)
+    host: str = "127.0.0.1"
+    port: int = 0
+    # Leave alone, and do not log, conversations whose client does not declare our tools.
+    only_declared: bool = False
+    # Declare the tools and answer their calls in the proxy, for clients with no MCP.
+    own_tools: bool = False
+    client: str = ""
+    project: str = ""
+    options: Options = field(default_factory=Options)
+    store: StoreSpec = None
+
+    def __post_init__(self) -> None:
+        for url in filter(None, (self.upstream, *self.routes.values())):
+            if not _is_web_address(url):
+                raise CtxsnipError("An upstream must be a URL that begins with http:// or https://.")
+
+    def target(self, path_qs: str, headers: Mapping[str, str]) -> str:
+        """Return the URL that a request goes to. Look `headers` up by lower-case names."""
+        path, _, query = path_qs.partition("?")
+        if routed := _ROUTED.fullmatch(path):
+            if routed[1] not in self.routes:
+                raise UnknownRoute(f"This proxy has no route named {routed[1]!r}.")
+            return _joined(self.routes[routed[1]], routed[2] or "", query)
+        dialect, _ = dialect_for(path)
+        anthropic = dialect.name == "anthropic" if dialect else _is_anthropic(path, headers)
+        if self.upstream:
+            base = urlsplit(self.upstream).path.rstrip("/")
+            # OpenAI-style bases carry a version of their own. Anthropic gateways may have one anywhere in a prefix.
+            versioned = base.endswith("/v1") or (not anthropic and _VERSIONED.search(base))
+            return _joined(self.upstream, _without_v1(path) if versioned else path, query)
+        if not anthropic and "chatgpt-account-id" in headers:
+            return _joined(_CHATGPT, _without_v1(path), query)
+        provider = dialect.provider if dialect else DIALECTS["anthropic"].provider if anthropic else _OPENAI
+        return _joined(provider, f"/v1{_without_v1(path)}" if dialect or not anthropic else path, query)
+
+
+def dialect_for(path: str) -> tuple[Dialect | None, bool]:
+    """Return the dialect that a path speaks, and whether it is an errand's path."""
+    if routed := _ROUTED.fullmatch(path):
+        path = routed[2] or ""
+    for dialect in DIALECTS.values():
+        for known in (dialect.turn_path, *dialect.aside_paths):
+            # Other APIs have paths that end in /messages too, as in /threads/ID/messages.
+            bare = path == known[3:] if dialect.name == "anthropic" else path.endswith(known[3:])
+            if bare or path.endswith(known):
+                return dialect, known != dialect.turn_path
+    return None, False
+
+
+def _is_anthropic(path: str, headers: Mapping[str, str]) -> bool:
+    key = headers.get("authorization", "")
+    return "anthropic-version" in headers or "x-api-key" in headers or "sk-ant-" in key or path.startswith("/api/")
+
+
+def _without_v1(path: str) -> str:
+    return path[3:] if path.startswith("/v1/") else path
+
+
+def _joined(base: str, path: str, query: str) -> str:
+    base, _, own_query = base.partition("?")
+    query = "&".join(filter(None, (own_query, query)))
+    return base.rstrip("/") + path + "?" * bool(query) + query
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

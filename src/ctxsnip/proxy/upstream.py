@@ -1,0 +1,134 @@
+"""The connection to the provider. A client's credential passes through here, and nowhere else."""
+
+import os
+import ssl
+import urllib.request
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+from aiohttp.abc import AbstractStreamWriter
+from multidict import CIMultiDict
+from yarl import URL
+
+from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.proxy.bodies import Joined
+from ctxsnip.proxy.guard import is_loopback
+
+_HOP = frozenset(
+    ["connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer",
+     "transfer-encoding", "upgrade", "host", "expect"]
+)  # fmt: skip
+_CHUNK = 1 << 18
+_CONNECT_SECONDS = 30
+# What coding agents read besides the system's certificates. Without them a company's gateway would stop working.
+_CERTIFICATE_VARIABLES = ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE")
+
+
+class Unreachable(CtxsnipError):
+    pass
+
+
+def end_to_end(headers: Mapping[str, str], *without: str) -> CIMultiDict[str]:
+    """Return the headers that are meant for the other side."""
+    return CIMultiDict(
+        (name, value)
+        for name, value in headers.items()
+        if (lower := name.lower()) not in _HOP and lower not in without and not lower.startswith("x-ctxsnip-")
+    )
+
+
+class _Chunks(aiohttp.Payload):
+    """Written a chunk at a time, so that a large body neither is copied whole nor holds up other streams."""
+
+    _autoclose = True
+
+    def __init__(self, value: Joined | bytes) -> None:
+        super().__init__(value, content_type="application/json")
+        self._size = len(value)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        raise TypeError("a request's body is only ever written")
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        for chunk in self._value.chunks(_CHUNK) if isinstance(self._value, Joined) else [self._value]:
+            view = memoryview(chunk)
+            for start in range(0, len(view), 4 * _CHUNK):
+                await writer.write(view[start : start + 4 * _CHUNK])
+
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        await self.write(writer)
+
+
+@cache
+def _outer_proxy(scheme: str, host: str) -> str | None:
+    """Looked up once: aiohttp's own look-up costs a thread each request, and would also read ~/.netrc."""
+    if is_loopback(host) or urllib.request.proxy_bypass(host):
+        return None
+    proxy = urllib.request.getproxies().get(scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _certificates() -> ssl.SSLContext | bool:
+    files = [path for name in _CERTIFICATE_VARIABLES if os.path.isfile(path := os.environ.get(name, ""))]
+    if not files:
+        return True
+    context = ssl.create_default_context()
+    for path in files:
+        try:
+            context.load_verify_locations(path)
+        except OSError as error:
+            raise CtxsnipError(f"The certificates in {path} cannot be read: {error}") from error
+    return context
+
+
+class Upstream:
+    def __init__(self) -> None:
+        self._client = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=50, ssl=_certificates()),
+            # A model may think for an hour. How long to wait is the client's choice: its hanging up ends the call.
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
+            max_field_size=1 << 16,
+        )
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def send(
+        self, request: web.Request, target: str, body: Joined | bytes | None, *, readable: bool = False
+    ) -> aiohttp.ClientResponse:
+        """Send this body, or stream the request's own. A `readable` response is decoded if it comes compressed."""
+        headers = end_to_end(request.headers, *(("content-length", "content-encoding") * isinstance(body, Joined)))
+        if readable and "accept-encoding" in headers:
+            headers["accept-encoding"] = "gzip" if "gzip" in headers["accept-encoding"] else "identity"
+        url = URL(target, encoded=True)
+        if "authorization" in headers:
+            url = url.with_user(None)
+        data: Any = _Chunks(body) if body is not None else request.content if request.body_exists else None
+        proxy = _outer_proxy(url.scheme, url.host or "")
+        try:
+            return await self._client.request(
+                request.method, url, headers=headers, data=data, proxy=proxy, allow_redirects=False,
+                auto_decompress=readable,
+            )  # fmt: skip
+        except (aiohttp.ClientError, TimeoutError) as error:
+            through = f" through the proxy {URL(proxy).origin()}" if proxy else ""
+            raise Unreachable(f"ctxsnip cannot reach {url.origin()}{through}: {cause(error)}.") from error
+
+
+def cause(error: BaseException) -> str:
+    """Name what went wrong. aiohttp's own texts may quote the URL, and a URL may hold a key."""
+    inner = getattr(error, "os_error", None) or error
+    if isinstance(inner, TimeoutError):
+        return "the connection timed out"
+    if isinstance(inner, ssl.SSLError):
+        return f"TLS failed ({getattr(inner, 'verify_message', None) or inner.reason})"
+    if isinstance(inner, OSError) and inner.errno:
+        return (os.strerror(inner.errno) if inner.errno > 0 else str(inner.strerror)).lower()
+    if isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientPayloadError):
+        return "it closed the connection"
+    return type(error).__name__

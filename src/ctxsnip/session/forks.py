@@ -1,0 +1,68 @@
+"""A conversation that starts with another's history inherits the cuts of the part that they share."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from ctxsnip.core.branch import Branch
+from ctxsnip.core.codec import Payload, dumps
+from ctxsnip.core.entries import Entry, Message
+from ctxsnip.core.errors import StoreUnavailable
+from ctxsnip.core.facts import Facts
+from ctxsnip.core.tree import Node, Tree
+from ctxsnip.engine import matching
+from ctxsnip.engine.situation import inherited_view
+from ctxsnip.session.journal import Journal
+
+_MOST_CANDIDATES = 8
+
+
+def inheritance(journal: Journal, described: Sequence[tuple[Payload, Facts]], stamp: str) -> list[Entry]:
+    """Return the entries that make an empty log stand on its own as a fork. There are none if it is no fork."""
+    own = Branch()
+    matching.extend(Tree(), own, described)
+    _, label = matching.lineage(own)
+    best: tuple[int, Journal, Branch] | None = None
+    with suppress(StoreUnavailable):
+        for key in journal.store.labelled(label)[:_MOST_CANDIDATES] if label else ():
+            other, branch = Journal(journal.store, key), Branch()
+            other.refresh()
+            matching.extend(other.tree, branch, described)
+            shared = max((step.index + 1 for step in branch.steps if step.response), default=0)
+            if shared > (best[0] if best else 0):
+                best = shared, other, branch
+        if best:
+            return _copied(best[1], best[2], stamp)
+    return []
+
+
+def _copied(source: Journal, branch: Branch, stamp: str) -> list[Entry]:
+    tree = source.tree
+    branch.truncate(max(step.index + 1 for step in branch.steps if step.uuid in tree.nodes))
+    messages = [
+        replace(entry, timestamp=node.timestamp, continues=node.continues)
+        if (node := tree.nodes.get(entry.uuid))
+        else entry
+        for entry in matching.entries_for(Tree(), branch, 0, stamp)
+    ]
+    # What a compaction replaced comes along too, so that recall still reaches it.
+    earlier: dict[str, Node] = {}
+    for entry in messages:
+        for nodes in tree.ancestors(entry.continues):
+            earlier |= {node.uuid: node for node in nodes if node.uuid not in branch.by_uuid}
+    contents = source.messages([next(iter(node.versions.values())) for node in earlier.values()])
+    replaced = [
+        Message(
+            node.side, node.uuid, node.parent, node.timestamp, next(iter(node.versions)), node.tokens,
+            round_uuid=node.round, typed=node.typed, continues=node.continues, message=Raw(dumps(content)),
+        )
+        for node, content in zip(earlier.values(), contents, strict=True)
+    ]  # fmt: skip
+    responses = {step.response.uuid: step.response for step in branch.steps if step.response}
+    views = dict.fromkeys([*(response.view for response in responses.values()), inherited_view(tree, branch).id])
+    edits = {edit.uuid: edit for view in views for edit in tree.chain(view)}
+    answers = [answer for call_id, answer in tree.answers.items() if call_id in branch.by_call]
+    inherited = [replace(response, inherited=True, tally={}) for response in responses.values()]
+    return [*replaced, *messages, *edits.values(), *inherited, *answers]

@@ -1,0 +1,153 @@
+"""A conversation's log, and the one branch of it that is held in memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import compress, count
+from operator import ne
+
+from ctxsnip.core.branch import Branch, Step, is_hidden
+from ctxsnip.core.codec import Json, Payload, as_value, dumps
+from ctxsnip.core.entries import Entry, Header, timestamp
+from ctxsnip.core.errors import NotUnderstood, StoreUnavailable
+from ctxsnip.core.facts import BYTES_PER_TOKEN, UNREAD, Facts, Part
+from ctxsnip.core.ids import digest
+from ctxsnip.core.tree import Node, Tree
+from ctxsnip.core.view import View
+from ctxsnip.dialects.base import Dialect
+from ctxsnip.engine import matching
+from ctxsnip.engine.layout import Layout
+from ctxsnip.session import forks
+from ctxsnip.session.journal import Journal
+
+Described = list[tuple[Payload, Facts]]
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+
+
+def common_length(one: Sequence[object], other: Sequence[object]) -> int:
+    return next(compress(count(), map(ne, one, other)), min(len(one), len(other)))
+
+
+def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
+    """As `common_length`, for long lists that differ near their end: comparing lists whole is much quicker."""
+    settled = max(0, min(len(one), len(other)) - 6)
+    if one[:settled] != other[:settled]:
+        settled = 0
+    return settled + common_length(one[settled:], other[settled:])
+
+
+class History:
+    def __init__(self, journal: Journal, dialect: Dialect, header: Callable[[], Header]) -> None:
+        self.journal, self.dialect, self._header = journal, dialect, header
+        self.branch = Branch()
+        self.layout = Layout(dialect, self.branch)
+        # How much of the branch the log holds. What follows came from an errand.
+        self._logged = 0
+        self._freed_under: str | None = None
+
+    @property
+    def tree(self) -> Tree:
+        return self.journal.tree
+
+    def record(self, entries: Sequence[Entry]) -> None:
+        self.journal.record([self._header(), *entries] if entries and not self.tree.header else entries)
+
+    def describe(self, messages: Sequence[Payload]) -> Described:
+        return [(message, self._facts(as_value(message))) for message in messages]
+
+    def _facts(self, message: Json) -> Facts:
+        try:
+            return self.dialect.describe(message)
+        except MALFORMED as error:
+            # With cuts or signed thinking at stake, sending the request untouched would do more harm.
+            if isinstance(message, dict) and (self.tree.edits or self.tree.signed or not self.tree.whole):
+                return Facts("system", digest(message), len(dumps(message)) // BYTES_PER_TOKEN, fixed=UNREAD)
+            raise NotUnderstood(f"a message is not in the {self.dialect.name} format") from error
+
+    def known(self, messages: Sequence[Payload]) -> int:
+        """Return how many of these messages the branch begins with."""
+        return min(self._logged, shared_length(messages, self.branch.sources))
+
+    def attach(self, start: int, described: Described, *, new: bool = False) -> None:
+        """Make the branch its first `start` steps and these, without logging anything."""
+        self.branch.truncate(start)
+        self._logged = min(self._logged, start)
+        matching.extend(self.tree, self.branch, described, new=new)
+
+    def inherit(self, described: Described, now: float) -> None:
+        self.record(forks.inheritance(self.journal, described, timestamp(now)))
+
+    def log(self, now: float, also: Sequence[Entry] = ()) -> None:
+        """Record what is new on the branch."""
+        start, self._logged = self._logged, len(self.branch.steps)
+        self.record([*matching.entries_for(self.tree, self.branch, start, timestamp(now)), *also])
+        self.tree.tip = self.branch.tip
+        position, label = matching.lineage(self.branch)
+        if position >= start:
+            with suppress(StoreUnavailable):  # only a fork would miss it, and recording has warned
+                self.journal.store.label(label, self.journal.key)
+
+    def go_to(self, tip: str | None) -> None:
+        """Make the branch end at this message of the log."""
+        self.branch.truncate(self._logged)
+        missing: list[Node] = []
+        if tip not in self.branch.by_uuid:
+            path = self.tree.path(tip)
+            shared = common_length([node.uuid for node in path], [step.uuid for step in self.branch.steps])
+            missing = path[shared:]
+        else:
+            shared = self.branch.by_uuid[tip].index + 1
+        self.branch.truncate(shared)
+        self._logged = shared
+        for node, message in zip(missing, self.read(missing), strict=True):
+            facts = self._facts(message)
+            response = self.tree.response_of(node.uuid, facts.thinking)
+            self.branch.append(Step(node.uuid, message, facts, node.tagged, response))
+            self._logged += 1
+
+    def read(self, nodes: Sequence[Node], *, fullest: bool = False) -> Iterator[Json]:
+        """Yield messages as the client last sent them, or before it shortened them, less its old cache markers."""
+        places = [node.fullest() if fullest else node.versions.get(node.digest) or node.fullest() for node in nodes]
+        for message in self.journal.messages(places):
+            with suppress(*MALFORMED):
+                message = self.dialect.unmarked(message)
+            yield message
+
+    def parts(self, message: Json) -> list[Part]:
+        try:
+            return self.dialect.parts(message)
+        except MALFORMED:
+            return [Part("other", dumps(message).decode())]
+
+    def read_forms(self, nodes: Sequence[Node]) -> Iterator[list[list[Part]]]:
+        """Yield the parts of each form in which a message has been sent, newest first."""
+        messages = self.journal.messages([place for node in nodes for place in reversed(node.versions.values())])
+        for node in nodes:
+            yield [self.parts(next(messages)) for _ in node.versions]
+
+    def whole(self) -> "History":
+        """Return a history that has freed nothing: this one, or the same log read again."""
+        return self if self.tree.whole else History(self.journal.reread(), self.dialect, self._header)
+
+    def free(self, view: View) -> None:
+        """Let go of removed messages. Those that a note or an instruction stands on keep their place, emptied."""
+        if self.journal.is_behind or view.id == self._freed_under:
+            return
+        self._freed_under = view.id
+        kept, gap = Branch(), False
+        hidden = {step for step in self.branch.steps if is_hidden(step, view)}
+        for step in hidden:
+            keep_typed = bool(step.facts.results) and step.uuid not in view.summarised
+            said = step.facts.side == "user" and step.source
+            step.source = (said and self.dialect.residue(as_value(step.source), keep_typed=keep_typed)) or {}
+        standing = {step for step in self.branch.steps if step.source or step.uuid in view.notes}
+        standing |= {other for step in standing for each in step.rounds for other in each.steps}
+        for step in self.branch.steps:
+            if step in standing:
+                step.after_gap, gap = step.after_gap or gap, False
+                kept.append(step)
+            else:
+                gap = True
+        live = {*kept.by_uuid, *kept.by_call, *(step.facts.thinking for step in kept.steps)}
+        kept.tokens = self.branch.tokens
+        self.tree.keep_only(list(kept.by_uuid), live, view)
+        self.branch, self.layout, self._logged = kept, Layout(self.dialect, kept), len(kept.steps)

@@ -1,0 +1,123 @@
+"""One conversation's log, kept folded and up to date.
+
+Messages and responses are *recorded*: if the store cannot take them they wait in memory, and the conversation goes
+on. Edits are *committed*: they are stored first, or they do not happen.
+"""
+
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+from ctxsnip.core import entries
+from ctxsnip.core.codec import Json, loads
+from ctxsnip.core.entries import FORMAT_VERSION, Entry, Header
+from ctxsnip.core.errors import DamagedLog, StoreUnavailable
+from ctxsnip.core.tree import Place, Tree
+from ctxsnip.store.base import Conflict, LogGone, Store
+
+
+class Journal:
+    def __init__(self, store: Store, key: str, warn: Callable[[str], object] = lambda _: None) -> None:
+        self.store, self.key = store, key
+        self.tree = Tree()
+        self.version = 0
+        # Set once a line proves unreadable. The rest is still used, but nothing more is written.
+        self.damage: DamagedLog | None = None
+        self.warn = warn
+        self._waiting: list[bytes] = []
+
+    @classmethod
+    def opened(cls, store: Store, key: str) -> "Journal":
+        """A store that is away is no reason to fail here: each later use tries again, and warns."""
+        journal = cls(store, key)
+        with suppress(StoreUnavailable):
+            journal.refresh()
+        return journal
+
+    def refresh(self) -> bool:
+        """Fold in what others have appended, and say whether there was any. Raises LogGone and StoreUnavailable."""
+        before = self.version
+        for line in self.store.read(self.key, self.version):
+            start, self.version = self.version, self.version + len(line)
+            if start == 0 and line.startswith(BOM_UTF8):
+                start, line = len(BOM_UTF8), line[len(BOM_UTF8) :]
+            if line and not line.isspace():
+                self._fold(line, (start, self.version))
+        return self.version != before
+
+    def _fold(self, line: bytes, span: tuple[int, int]) -> None:
+        try:
+            entry = entries.decode(line)
+        except (ValueError, KeyError, RecursionError) as error:
+            self._report(span, f"cannot be read ({error})")
+            return
+        if isinstance(entry, Header) and entry.version > FORMAT_VERSION:
+            self._report(span, f"says that the log is in format {entry.version}, which needs a newer ctxsnip")
+        elif self.tree.header is None and not isinstance(entry, Header):
+            self._report(span, "should be the header of a ctxsnip log")
+        self.tree.fold(entry, span)
+
+    def _report(self, span: tuple[int, int], problem: str) -> None:
+        if self.damage is None:
+            offset, number = 0, 0
+            for line in self.store.read(self.key):
+                offset, number = offset + len(line), number + 1
+                if offset >= span[1]:
+                    break
+            where = self.store.where(self.key)
+            self.damage = DamagedLog(f"{where}: line {number} {problem}. The log was left as it is.")
+
+    def record(self, new: Sequence[Entry]) -> None:
+        if not new and not self._waiting:
+            return
+        lines = [entries.encode(entry) for entry in new]
+        try:
+            while True:
+                try:
+                    self._append(new, lines, durable=False)
+                    return
+                except Conflict:
+                    self.refresh()
+        except (StoreUnavailable, DamagedLog, LogGone) as error:
+            self.complain(error)
+            self._waiting += lines
+            for entry, line in zip(new, lines, strict=True):
+                self.tree.fold(entry, line)
+
+    def complain(self, error: Exception) -> None:
+        self.warn(f"{str(error).rstrip('.')}. Earlier cuts stay, and no new one is made.")
+
+    def commit(self, new: Sequence[Entry]) -> None:
+        """Raises Conflict if the log has moved on since it was last read."""
+        self._append(new, [entries.encode(entry) for entry in new], durable=True)
+
+    @property
+    def is_behind(self) -> bool:
+        """Some entries are in memory only."""
+        return bool(self._waiting)
+
+    def _append(self, new: Sequence[Entry], lines: list[bytes], *, durable: bool) -> None:
+        if self.damage:
+            raise self.damage
+        offset = self.store.append(self.key, [*self._waiting, *lines], self.version, durable=durable)
+        offset += sum(map(len, self._waiting))
+        self._waiting = []
+        for entry, line in zip(new, lines, strict=True):
+            self.tree.fold(entry, (offset, offset + len(line)))
+            offset += len(line)
+        self.version = offset
+
+    def messages(self, places: Sequence[Place]) -> Iterator[Json]:
+        """Read messages back from where the tree says that they lie."""
+        stored = self.store.fetch(self.key, [place for place in places if isinstance(place, tuple)])
+        for place in places:
+            yield loads(place if isinstance(place, bytes) else next(stored))["message"]
+
+    def reread(self) -> "Journal":
+        """Return a journal that has read the same log from its start."""
+        fresh = Journal(self.store, self.key, self.warn)
+        fresh.refresh()
+        fresh._waiting = list(self._waiting)
+        for line in self._waiting:
+            fresh.tree.fold(entries.decode(line), line)
+        return fresh

@@ -1,0 +1,52 @@
+"""A request on its way out, and all that is needed to record its response or to try it again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ctxsnip.core.codec import Json, Payload
+from ctxsnip.core.cost import Model
+from ctxsnip.core.entries import Edit
+from ctxsnip.core.facts import Head, Lifetime
+from ctxsnip.engine.layout import State
+from ctxsnip.engine.marks import Placed
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What a client asked to send."""
+
+    head: Head
+    # The dialect's `head_fields`, decoded.
+    fields: Json
+    # None in a headless session: the history is what was handed over.
+    messages: Sequence[Payload] | None
+    aside: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    request: Request
+    aside: bool
+    # What to send: the messages, and the fields that differ from the request's.
+    messages: list[Payload]
+    fields: Json
+    changed: bool
+    started_at: float
+    model: Model
+    tip: str | None
+    view: str | None
+    end: State
+    placed: Placed
+    estimate: int
+    whole_estimate: int
+    size: int
+    lifetime: Lifetime | None
+    # Our tools that the request declares.
+    tools: dict[str, str]
+    memo: Json = field(default_factory=dict)
+    # What is being tried after a refusal. It is logged once the provider accepts it.
+    trial: tuple[Edit, ...] = ()
+    refusal: str = ""
+    overflowed: bool = False
+    finished: bool = False
+    calls_seen: set[str] = field(default_factory=set)

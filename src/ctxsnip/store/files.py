@@ -1,0 +1,158 @@
+"""One JSON Lines file a conversation, readable by its owner only."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from ctxsnip.core.codec import loads
+from ctxsnip.core.errors import StoreUnavailable
+from ctxsnip.store.base import Conflict, Listing, LogGone, Store, key_for
+
+SUFFIX = ".jsonl"
+_BUFFER = 1 << 18
+
+
+def _is_whole(line: bytes) -> bool:
+    """A last line with no line end is torn, unless an editor has merely trimmed the end off."""
+    if line.endswith(b"\n"):
+        return True
+    try:
+        loads(line)
+    except ValueError:
+        return False
+    return True
+
+
+def _create(path: str, flags: int) -> int:
+    flags |= os.O_CREAT
+    try:
+        return os.open(path, flags, 0o600)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        return os.open(path, flags, 0o600)
+
+
+class FileStore(Store):
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder).expanduser().absolute()
+        self._adopted: dict[str, str] = {}
+
+    def where(self, key: str) -> str:
+        return self._adopted.get(key) or f"{self.folder}{os.sep}{key}{SUFFIX}"
+
+    def adopt(self, path: Path) -> str:
+        """Return the key for a log in this folder, whatever its file has been renamed to."""
+        key = key_for(path.stem)
+        self._adopted[key] = str(path.absolute())
+        return key
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreUnavailable(f"cannot use the log folder {self.folder}: {error.strerror}") from error
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        # Imported here: it is slow to load, and readers take no lock.
+        from filelock import lock_descriptor, unlock_descriptor
+
+        descriptor = _create(f"{self.folder}{os.sep}.lock", os.O_RDWR)
+        try:
+            lock_descriptor(descriptor, poll_interval=0.001)
+            yield
+            unlock_descriptor(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def read(self, key: str, start: int = 0) -> Iterator[bytes]:
+        with self._working():
+            try:
+                size = os.stat(self.where(key)).st_size
+            except FileNotFoundError:
+                size = 0
+            if size < start:
+                raise LogGone(key)
+            if size > start:
+                with open(self.where(key), "rb", _BUFFER) as file:
+                    file.seek(start)
+                    for line in file:
+                        if not _is_whole(line):
+                            return
+                        yield line
+
+    def fetch(self, key: str, spans: Iterable[tuple[int, int]]) -> Iterator[bytes]:
+        with self._working(), open(self.where(key), "rb") as file:
+            for start, end in spans:
+                file.seek(start)
+                yield file.read(end - start)
+
+    def append(self, key: str, lines: list[bytes], expected: int, *, durable: bool = False) -> int:
+        with self._working(), open(self.where(key), "r+b", 0, opener=_create) as file:
+            with self._locked():
+                gap = self._seek_end(file, key, expected)
+                data = memoryview(b"".join([gap, *lines]))
+                try:
+                    while data:
+                        data = data[file.write(data) :]
+                except OSError:
+                    file.truncate(expected)
+                    raise
+            if durable:
+                os.fsync(file.fileno())
+        return expected + len(gap)
+
+    def _seek_end(self, file: BinaryIO, key: str, expected: int) -> bytes:
+        """Stand at the expected end, past which only a torn line may lie. Return the line end that is missing there."""
+        size = file.seek(0, os.SEEK_END)
+        if size < expected:
+            raise Conflict(key)
+        if size > expected:
+            if next(self.read(key, expected), None) is not None:
+                raise Conflict(key)
+            file.truncate(expected)
+        file.seek(max(0, expected - 1))
+        return b"" if file.read(1) in (b"", b"\n") else b"\n"
+
+    def label(self, label: str, key: str) -> None:
+        with self._working():
+            (self.folder / ".index").mkdir(0o700, exist_ok=True)
+            os.close(_create(str(self.folder / ".index" / label / key), os.O_WRONLY))
+
+    def labelled(self, label: str) -> list[str]:
+        with self._working(), suppress(FileNotFoundError), os.scandir(self.folder / ".index" / label) as found:
+            return [entry.name for entry in sorted(found, key=lambda entry: -entry.stat().st_mtime)]
+        return []
+
+    def listing(self) -> list[Listing]:
+        logs = []
+        with self._working(), suppress(FileNotFoundError), os.scandir(self.folder) as found:
+            for entry in found:
+                with suppress(FileNotFoundError):
+                    if entry.name.endswith(SUFFIX) and (status := entry.stat()).st_size:
+                        logs.append(Listing(entry.name.removesuffix(SUFFIX), status.st_size, status.st_mtime))
+        return sorted(logs, key=lambda log: -log.modified)
+
+    def tail(self, key: str, size: int) -> list[bytes]:
+        with self._working(), open(self.where(key), "rb") as file:
+            if (start := file.seek(0, os.SEEK_END) - size) > 0:
+                file.seek(start - 1)
+                file.readline()
+            else:
+                file.seek(0)
+            return [line for line in file if _is_whole(line)]
+
+    def delete(self, key: str) -> None:
+        with self._working(), self._locked():
+            Path(self.where(key)).unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                for label in (self.folder / ".index").iterdir():
+                    with suppress(OSError):  # most labels are other logs', and some are shared
+                        (label / key).unlink()
+                        label.rmdir()
+
+    def scoped(self, tenant: str) -> Store:
+        return FileStore(self.folder / "tenants" / key_for(tenant))
