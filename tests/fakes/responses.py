@@ -97,7 +97,7 @@ class Responses(OpenAIStyle):
                 raise Rejected("The encrypted content could not be verified.", code="invalid_encrypted_content")
         if kind == "reasoning":
             state.reasoning = item_id or (blob or "").rpartition(".")[2]  # some clients send no ids
-            if blob not in self._interrupted:
+            if (blob or item_id) and blob not in self._interrupted:
                 state.successor = blob.split(".")[1] if blob and blob.startswith("fake.") else ""
         elif from_model and (needed := item_id.partition("_with_")[2]) and state.reasoning != "rs_" + needed:
             raise Rejected(f"Item '{item_id}' was provided without its required 'reasoning' item: 'rs_{needed}'.")

@@ -1,0 +1,94 @@
+"""OpenAI Chat Completions, and the many servers that speak it."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from ctxsnip.core.codec import Json
+from ctxsnip.core.facts import Call, Facts, Head, Lifetime, Part, Reply
+from ctxsnip.dialects import markers, openai, riders
+from ctxsnip.dialects.base import StreamReader
+from ctxsnip.dialects.chat import messages, replies
+
+
+class Chat(openai.OpenAIFormat):
+    name = "chat"
+    turn_path = "/v1/chat/completions"
+    history_field = "messages"
+    head_fields = ("model", "tools", "max_tokens", "max_completion_tokens", "cache_control")
+    # For Claude behind a gateway such as OpenRouter.
+    marker_slots = 4
+
+    def read_head(self, fields: Json) -> Head:
+        return openai.read_head(fields, fields.get("max_completion_tokens") or fields.get("max_tokens"))
+
+    def describe(self, message: Json) -> Facts:
+        return messages.describe(message)
+
+    def parts(self, message: Json) -> list[Part]:
+        return messages.parts(message)
+
+    def read_call(self, call: Json) -> Part:
+        return messages.call_part(call)
+
+    def append_text(self, message: Json, text: str, *, results_only: bool = False) -> Json:
+        return message | {"content": openai.ending_in(message.get("content"), text, "text")}
+
+    def residue(self, message: Json, *, keep_typed: bool) -> Json | None:
+        kept = [
+            part
+            for part in markers.blocks(message.get("content") if message["role"] == "user" else None)
+            if (keep_typed if messages.is_typed(part) else not riders.is_passing(part["text"]))
+        ]
+        return message | {"content": kept} if kept else None
+
+    def clear(self, message: Json, texts: Mapping[str, str]) -> Json:
+        if (placeholder := texts.get(message.get("tool_call_id", ""))) is None:
+            return message
+        return message | {"content": riders.in_place_of(openai.text_of(message.get("content")), placeholder)}
+
+    def note(self, text: str) -> Json:
+        return {"role": "user", "content": text}
+
+    def results(self, answers: Sequence[tuple[Call, Sequence[Part]]], *, failed: bool = False) -> list[Json]:
+        def text(part: Part) -> str:
+            return f"[{part.name}: a tool result in this API holds only text]" if part.kind == "media" else part.text
+
+        return [
+            {"role": "tool", "tool_call_id": call.id, "content": "\n".join(map(text, parts))} for call, parts in answers
+        ]
+
+    def declare(self, fields: Json, tools: Sequence[Json]) -> Json:
+        ours = [{"type": "function", "function": openai.as_function(tool)} for tool in tools]
+        return {"tools": [*(fields.get("tools") or ()), *ours]}
+
+    def without_thinking(self, message: Json) -> Json:
+        reasoning = (*messages.REASONING_TEXTS, *messages.REASONING_BLOCKS)
+        rest = {key: value for key, value in message.items() if key not in reasoning}
+        return rest if rest.get("content") or rest.get("tool_calls") else rest | {"content": "(no reply)"}
+
+    def marked(self, message: Json, lifetime: Lifetime) -> Json:
+        if not messages.describe(message).marks:
+            return markers.marked(message, lifetime)
+        return _each_holder(message, markers.for_an_hour) if lifetime == "1h" else message
+
+    def unmarked(self, message: Json) -> Json:
+        return _each_holder(message, markers.bare)
+
+    def head_marked(self, fields: Json, head: Lifetime, tail: Lifetime) -> Json:
+        changed: Json = {}
+        if head == "1h" and "5m" in markers.lifetimes(fields.get("tools") or []):
+            changed["tools"] = [markers.for_an_hour(tool) for tool in fields["tools"]]
+        if tail == "1h" and markers.lifetime_of(fields) == "5m":
+            changed["cache_control"] = fields["cache_control"] | {"ttl": "1h"}
+        return changed
+
+    def read_reply(self, body: Json) -> Reply:
+        return replies.read_reply(body)
+
+    def stream(self) -> StreamReader:
+        return replies.Stream()
+
+
+def _each_holder(message: Json, change: Callable[[Json], Json]) -> Json:
+    """Clients put markers on content parts, on calls, and on the message itself."""
+    lists = [key for key in ("content", "tool_calls") if isinstance(message.get(key), list)]
+    return change(message | {key: [change(holder) for holder in message[key]] for key in lists})

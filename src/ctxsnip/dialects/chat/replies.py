@@ -1,0 +1,104 @@
+"""Reading a Chat Completions response, whole or streamed. Of several choices, the first is taken."""
+
+from typing import Any
+
+from ctxsnip.core.codec import Json
+from ctxsnip.core.facts import Part, Reply
+from ctxsnip.core.tools import own_tool
+from ctxsnip.dialects.base import StreamReader
+from ctxsnip.dialects.chat.messages import REASONING_BLOCKS, REASONING_TEXTS, call_part
+from ctxsnip.dialects.openai import read_usage
+
+# The fields that arrive in pieces. Any other comes whole, and some servers repeat it in every chunk.
+_GROWING = {"content", "refusal", "arguments", "input", "text", "summary", "thinking", *REASONING_TEXTS}
+
+
+def read_reply(body: Json) -> Reply:
+    usage = body.get("usage") or {}
+    details = usage.get("prompt_tokens_details") or {}
+    read = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
+    written = details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")
+    messages = [choice["message"] for choice in body["choices"][:1]]
+    return Reply(messages, read_usage(usage.get("prompt_tokens"), read, written, usage.get("completion_tokens")))
+
+
+class _Pieces(list[str]):
+    """A text that is still growing. Joining it once keeps a long stream linear."""
+
+
+def _merge(whole: Json, delta: Json) -> None:
+    for key, value in delta.items():
+        held = whole.get(key)
+        if key in _GROWING and isinstance(value, str):
+            whole[key] = held if isinstance(held, _Pieces) else _Pieces()
+            whole[key].append(value)
+        elif isinstance(value, dict):
+            whole[key] = held if isinstance(held, dict) else {}
+            _merge(whole[key], value)
+        elif value or held is None:
+            whole[key] = value
+
+
+def _joined(value: Any) -> Any:
+    if isinstance(value, _Pieces):
+        return "".join(value)
+    if isinstance(value, list):
+        return [_joined(each) for each in value]
+    return {key: _joined(each) for key, each in value.items()} if isinstance(value, dict) else value
+
+
+class Stream(StreamReader):
+    def __init__(self) -> None:
+        self._message: Json = {"role": "assistant", "content": None}
+        self._calls: list[Json] = []
+        self._by_index: dict[int | None, int] = {}
+        self._announced: set[int] = set()
+        self._usage: Json | None = None
+        self._finished = False
+
+    def feed(self, event: Json) -> list[Part]:
+        complete: list[int] = []
+        for choice in event.get("choices") or ():
+            if not choice.get("index"):
+                complete += self._take(dict(choice.get("delta") or {}))
+                self._finished = self._finished or bool(choice.get("finish_reason"))
+        self._usage = event.get("usage") or self._usage
+        if event.get("type") == "[DONE]" or (self._finished and event.get("usage")):
+            self.done = self._finished = True
+        due = [at for at in (range(len(self._calls)) if self._finished else complete) if at not in self._announced]
+        self._announced.update(due)
+        return [call_part(_joined(self._calls[at])) for at in due]
+
+    def _take(self, delta: Json) -> list[int]:
+        """Return the positions of our own calls whose arguments have just become whole."""
+        complete = [at for piece in delta.pop("tool_calls", None) or () if self._is_whole(at := self._add_call(piece))]
+        for key in REASONING_BLOCKS:
+            for piece in delta.pop(key, None) or ():
+                held = self._message.setdefault(key, [])
+                last = held[-1] if held else {}
+                if not last or last.get("signature") or any(last.get(k) != piece.get(k) for k in ("type", "index")):
+                    held.append({})
+                _merge(held[-1], piece)
+        _merge(self._message, delta)
+        return complete
+
+    def _add_call(self, piece: Json) -> int:
+        at = self._by_index.get(piece.get("index"))
+        # Gemini gives parallel calls one index, or none.
+        if at is None or piece.get("id") not in (None, "", self._calls[at]["id"]):
+            at = self._by_index[piece.get("index")] = len(self._calls)
+            self._calls.append({"id": ""})
+        _merge(self._calls[at], {key: value for key, value in piece.items() if key != "index"})
+        return at
+
+    def _is_whole(self, at: int) -> bool:
+        """Some clients run a call as soon as its arguments parse, without waiting for the end of the response."""
+        function = self._calls[at].get("function") or {}
+        pieces = function.get("arguments")
+        if not (own_tool(function.get("name") or "") and isinstance(pieces, _Pieces) and "}" in pieces[-1]):
+            return False
+        return call_part(_joined(self._calls[at])).arguments is not None
+
+    def reply(self) -> Reply:
+        message = _joined(self._message | ({"tool_calls": self._calls} if self._calls else {}))
+        return read_reply({"choices": [{"message": message}], "usage": self._usage})
