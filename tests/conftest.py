@@ -1,0 +1,46 @@
+"""Fixtures for every test: a home that is not the user's, and an empty store of each kind."""
+
+import importlib.util
+import os
+
+import pytest
+
+from tests.postgres.server import Postgres, find_programs
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_home(tmp_path_factory):
+    """Also covers fixtures that outlive one test."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CTXSNIP_HOME", str(tmp_path_factory.mktemp("home")))
+        for name in ("CTXSNIP_STORE", "CTXSNIP_TOKENS"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def ctxsnip_home(tmp_path_factory, monkeypatch):
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("CTXSNIP_HOME", str(home))
+    return home
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """One server for each test process. A test that stops it must start it again."""
+    if not (find_programs() and importlib.util.find_spec("psycopg")):
+        reason = "PostgreSQL is not installed: apt-get install postgresql, and pip install 'ctxsnip[postgres]'"
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_store(postgres):
+    return postgres.empty_store()
+
+
+@pytest.fixture(params=["files", "postgres"])
+def store(request, tmp_path):
+    """An empty store, as the text that `Session(store=...)` and `--store` take."""
+    return str(tmp_path / "store") if request.param == "files" else request.getfixturevalue("postgres_store")
