@@ -1,0 +1,1 @@
+"""Keeps plain `claude` going through a proxy that starts by itself."""

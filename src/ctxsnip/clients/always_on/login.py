@@ -1,0 +1,41 @@
+"""A login item for the supervisor, where the system has them. It serves the starts of Claude Code that run no hooks.
+
+Only files are written: they take effect at the next login, and until then the proxy is running already.
+"""
+
+import plistlib
+import re
+import sys
+from pathlib import Path
+
+from ctxsnip.clients.always_on.wake import supervisor_command
+from ctxsnip.clients.plan import Env
+
+
+def login_files(folder: Path, port: int, env: Env) -> dict[Path, bytes | Path]:
+    """Return each file to write, with its content or the target of its link."""
+    command, name = supervisor_command(folder), f"ctxsnip-{port}"
+    if sys.platform == "darwin":
+        agent = {"Label": name, "ProgramArguments": command, "RunAtLoad": True}
+        return {Path.home() / f"Library/LaunchAgents/{name}.plist": plistlib.dumps(agent)}
+    if not (env.get("XDG_RUNTIME_DIR") and Path(env["XDG_RUNTIME_DIR"], "systemd").is_dir()):
+        return {}
+    units = Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd/user"
+    unit = units / f"{name}.service"
+    line = " ".join(map(_quoted, command))
+    text = f"[Unit]\nDescription=ctxsnip proxy\n\n[Service]\nExecStart={line}\n\n[Install]\nWantedBy=default.target\n"
+    return {unit: text.encode(), units / "default.target.wants" / unit.name: unit}
+
+
+def write(files: dict[Path, bytes | Path]) -> None:
+    for file, content in files.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.unlink(missing_ok=True)
+        if isinstance(content, Path):
+            file.symlink_to(content)
+        else:
+            file.write_bytes(content)
+
+
+def _quoted(word: str) -> str:
+    return '"' + re.sub(r"[%$]", r"\g<0>\g<0>", re.sub(r'["\\]', r"\\\g<0>", word)) + '"'

@@ -1,0 +1,166 @@
+"""Claude Code."""
+
+import json
+import re
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from ctxsnip.clients import claude_settings, flags, network
+from ctxsnip.clients.always_on.record import Record
+from ctxsnip.clients.claude_settings import Layer, Settings
+from ctxsnip.clients.plan import Command, Env, Plan, Start, Untouched
+from ctxsnip.core.codec import Json
+
+BASE_URL = "ANTHROPIC_BASE_URL"
+ANTHROPIC = "https://api.anthropic.com"
+TOOLS = ("mcp__ctxsnip__snip", "mcp__ctxsnip__recall")
+
+# On by default with Anthropic's own URL, and documented as off with any other unless these say otherwise.
+_FIRST_PARTY_DEFAULTS = {"ENABLE_TOOL_SEARCH": "true", "CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING": "1"}
+_CLOUDS = {
+    "CLAUDE_CODE_USE_BEDROCK": "Amazon Bedrock",
+    "CLAUDE_CODE_USE_MANTLE": "Amazon Bedrock",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS": "Claude Platform on AWS",
+    "CLAUDE_CODE_USE_VERTEX": "Google Vertex AI",
+    "CLAUDE_CODE_USE_FOUNDRY": "Microsoft Foundry",
+}
+_HOUSEKEEPING = (
+    "accept-program", "auth", "auto-mode", "doctor", "gateway", "import", "install", "kill", "logs", "mcp", "plugin",
+    "plugins", "purge", "rm", "setup-token", "stop", "ultrareview", "update", "upgrade",
+)  # fmt: skip
+_DETACHED = ("agents", "attach", "respawn", "--bg", "--background", "--tmux")
+_ELSEWHERE = ("--cloud", "--environment", "--desktop", "--remote-control", "remote-control")
+
+
+def plan(start: Start) -> Plan:
+    _check_command_line(start)
+    settings = Settings(start)
+    check_reachable(settings)
+    if sys.stdout.isatty() and not flags.given(start.args, "-p", "--print"):
+        _check_trust(settings)
+    upstream, source = (start.upstream, "--upstream") if start.upstream else base_url(settings, start.env)
+
+    def command(url: str, private: Path) -> Command:
+        env = variables(url, upstream, settings.env)
+        # These two flags add up when repeated. The `=` keeps them from swallowing a prompt.
+        servers = json.dumps({"mcpServers": {"ctxsnip": mcp_server(url)}})
+        args = [f"--mcp-config={servers}", f"--allowedTools={','.join(TOOLS)}"]
+        if (merged := _settings_flag(settings, env, private)) is None:
+            return Command([*args, *start.args], env)
+        return Command([*args, f"--settings={merged}", *flags.without(start.args, "--settings")], env)
+
+    return Plan("claude", command, upstream, source=source, network=network_variables(settings))
+
+
+def mcp_server(url: str) -> Json:
+    return {"type": "http", "url": f"{url}/mcp", "alwaysLoad": True}
+
+
+def variables(url: str, upstream: str, env: Env) -> dict[str, str]:
+    """Return what points Claude Code at the proxy, and keeps it behaving as it does with the upstream."""
+    kept = _FIRST_PARTY_DEFAULTS if urlsplit(upstream).hostname == urlsplit(ANTHROPIC).hostname else {}
+    unset = {name: value for name, value in kept.items() if name not in env}
+    return {BASE_URL: url, **unset, **network.direct_to_loopback(env)}
+
+
+def network_variables(settings: Settings) -> dict[str, str]:
+    return {name: settings.env[name] for name in network.NETWORK_VARIABLES if name in settings.env}
+
+
+def base_url(settings: Settings, env: Env) -> tuple[str, str]:
+    """Return where Claude Code's requests would end up without this run, and what says so."""
+    layers = settings.setting(BASE_URL)
+    if _is_on(env.get("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST")):
+        layers = [layer for layer in layers if layer.kind == "environment"]
+    if not layers or not layers[-1].env[BASE_URL].strip():
+        return ANTHROPIC, "the default"
+    source = f"{BASE_URL} in {layers[-1].name}"
+    url = network.checked(layers[-1].env[BASE_URL], source)
+    record = Record.load(always_on_folder(env))
+    if record and record.url == url:
+        return record.upstream, "`ctxsnip enable`"
+    return network.behind(url, env) or ANTHROPIC, source
+
+
+def always_on_folder(env: Env) -> Path:
+    """It lies beside the settings that point to it, so it is found whatever becomes of the log folder."""
+    return claude_settings.config_folder(env) / "ctxsnip"
+
+
+def check_reachable(settings: Settings) -> None:
+    """Raise Untouched if the settings leave no place for a proxy."""
+    for variable, cloud in _CLOUDS.items():
+        if _is_on(settings.env.get(variable)):
+            raise Untouched(f"Claude Code talks to {cloud} directly ({variable} is set)")
+    if settings.env.get("CLAUDE_CODE_CLIENT_CERT"):
+        reason = "ctxsnip cannot present a client certificate (CLAUDE_CODE_CLIENT_CERT is set)"
+    elif managed := [layer for layer in settings.setting(BASE_URL) if layer.kind == "managed"]:
+        reason = f"your organisation sets the base URL, in {managed[-1].name}"
+    elif (servers := claude_settings.MANAGED / "managed-mcp.json").exists():
+        reason = f"your organisation allows only the MCP servers in {servers}"
+    elif (policy := settings.of_kind("remote")) and policy.content and not settings.setting(BASE_URL):
+        reason = f"any other base URL would switch off your organisation's server-managed settings ({policy.name})"
+    else:
+        return
+    raise Untouched(reason, would_use_upstream=True)
+
+
+def _check_command_line(start: Start) -> None:
+    command = start.args[0] if start.args else ""
+    if command in _HOUSEKEEPING or command in ("-h", "--help", "-v", "--version"):
+        raise Untouched
+    # With --print, a bare word is the prompt.
+    words = (
+        [arg for arg in start.args if arg.startswith("-")] if flags.given(start.args, "-p", "--print") else start.args
+    )
+    if word := flags.given(words, *_DETACHED):
+        reason = f"sessions of `{word}` outlive this command (`ctxsnip enable claude` covers them)"
+        raise Untouched(reason, would_use_upstream=True)
+    if word := flags.given(words, *_ELSEWHERE):
+        raise Untouched(f"`{word}` does not work through a local proxy", would_use_upstream=True)
+
+
+def _check_trust(settings: Settings) -> None:
+    """A cloned repository must not redirect the user's key before Claude Code has asked whether to trust it."""
+    for variable in (BASE_URL, *network.NETWORK_VARIABLES):
+        for layer in settings.setting(variable):
+            if layer.kind in ("project", "local") and not settings.trusted:
+                reason = f"{layer.name} sets {variable}, and you have not yet told Claude Code to trust this folder"
+                raise Untouched(reason, would_use_upstream=True)
+
+
+def _settings_flag(settings: Settings, env: Env, private: Path) -> str | None:
+    """Return a value for --settings, which beats the user's files. Only the last one counts, so theirs is merged in."""
+    theirs = settings.of_kind("flag")
+    if theirs is None:
+        return json.dumps({"env": env})
+    merged = {**theirs.content, "env": {**theirs.env, **env}}
+    if theirs.file is None:
+        return json.dumps(merged)
+    overridden = any(layer.kind != "environment" for name in env for layer in settings.setting(name))
+    if theirs.file.is_file() and not overridden:  # a pipe cannot be read again
+        return None
+    # A file stays a file: it may hold a key, and other users can read a command line.
+    copy = private / "settings.json"
+    copy.touch(0o600)
+    copy.write_text(json.dumps({**merged, **_anchored_permissions(theirs, theirs.file.parent)}))
+    return str(copy)
+
+
+def _anchored_permissions(layer: Layer, folder: Path) -> Json:
+    """`Read(/path)` is relative to its file. In a copy elsewhere it would no longer protect anything."""
+    permissions = layer.content.get("permissions")
+    if not isinstance(permissions, dict):
+        return {}
+    prefix = re.sub(r"[*?\[\]]", r"\\\g<0>", folder.resolve().as_posix().strip("/"))
+
+    def anchor(rule: str) -> str:
+        return re.sub(r"^(Read|Edit|Write)\(/(?!/)", lambda found: f"{found[1]}(//{prefix}/", rule)
+
+    lists = (kind for kind in ("allow", "ask", "deny") if isinstance(permissions.get(kind), list))
+    return {"permissions": {**permissions, **{kind: [anchor(str(r)) for r in permissions[kind]] for kind in lists}}}
+
+
+def _is_on(value: str | None) -> bool:
+    return (value or "").strip().lower() in ("1", "true", "yes", "on")

@@ -1,0 +1,130 @@
+"""Codex."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from ctxsnip.clients import flags, network
+from ctxsnip.clients.plan import Command, Env, Plan, Start, Untouched
+from ctxsnip.core.codec import Json
+from ctxsnip.core.errors import CtxsnipError
+
+SYSTEM = Path("/etc/codex")
+
+_LOCAL_PORTS = {"ollama": "11434", "lmstudio": "1234"}
+_HOUSEKEEPING = (
+    "archive", "completion", "debug", "delete", "doctor", "exec-server", "features", "help", "login", "logout", "mcp",
+    "migrate-nfs-db", "migrate-rollouts", "plugin", "sandbox", "unarchive", "update", "-h", "--help", "-V", "--version",
+)  # fmt: skip
+_DETACHED = ("agents", "queue", "remote-control")
+# Without both of `omit_tools_from`, the default model reaches the tools only from inside its `exec` tool.
+_SERVER = 'required=true,default_tools_approval_mode="approve",omit_tools_from=["deferred","code_mode"]'
+
+Layers = list[tuple[str, Json]]
+
+
+def plan(start: Start) -> Plan:
+    first = start.args[0] if start.args else ""
+    if first in _HOUSEKEEPING:
+        raise Untouched
+    if word := first if first in _DETACHED else flags.given(start.args, "--remote", "--cloud"):
+        raise Untouched(f"with `{word}` the conversation runs in another process", would_use_upstream=True)
+    layers = list(_layers(start))
+    provider = _provider(start, layers)
+    base, source = (start.upstream, "--upstream") if start.upstream else _base_url(provider, layers, start.env)
+    # A configured base is used to the letter. Its host stays in our URL, which is how Codex recognises Azure.
+    routes = {re.sub(r"[^\w.-]", "-", urlsplit(base).hostname or ""): base} if base and not start.upstream else {}
+
+    def command(url: str, _private: Path) -> Command:
+        ours = f"{url}/to/{next(iter(routes))}" if routes else f"{url}/v1"
+        overrides = ["-c", f'mcp_servers.ctxsnip={{url="{url}/mcp",{_SERVER}}}']
+        if provider == "openai":
+            overrides += ["-c", f'openai_base_url="{ours}"']
+        elif provider not in _LOCAL_PORTS:
+            key = f"model_providers.{provider}.base_url"
+            table = f'model_providers={{{json.dumps(provider)}={{base_url="{ours}"}}}}'
+            overrides += ["-c", table if "." in provider else f'{key}="{ours}"']
+        env = {"CODEX_OSS_BASE_URL": ours} if provider in _LOCAL_PORTS else {}
+        options, rest = flags.split(start.args)
+        # The last override of a key wins.
+        return Command([*options, *overrides, *rest], {**env, **network.direct_to_loopback(start.env)})
+
+    return Plan("codex", command, start.upstream, routes, source)
+
+
+def _provider(start: Start, layers: Layers) -> str:
+    if flags.given(start.args, "--oss"):
+        local = flags.last(start.args, "--local-provider") or _look_up(layers, "oss_provider")[0]
+        if local is None:
+            raise CtxsnipError("Add --local-provider ollama or lmstudio, so that ctxsnip knows which server is meant.")
+        return str(local)
+    provider = str(_look_up(layers, "model_provider")[0] or "openai")
+    if provider.startswith("amazon-bedrock"):
+        raise Untouched("Codex talks to Amazon Bedrock directly")
+    if provider not in ("openai", *_LOCAL_PORTS) and _look_up(layers, "model_providers", provider)[0] is None:
+        raise Untouched(f"Codex's configuration does not define the provider {provider!r}", would_use_upstream=True)
+    return provider
+
+
+def _base_url(provider: str, layers: Layers, env: Env) -> tuple[str | None, str]:
+    """None leaves it to the proxy, which tells a ChatGPT login from an API key by each request's headers."""
+    if provider in _LOCAL_PORTS:
+        default = f"http://localhost:{env.get('CODEX_OSS_PORT') or _LOCAL_PORTS[provider]}/v1"
+        url, source = env.get("CODEX_OSS_BASE_URL") or default, f"the provider {provider}"
+    else:
+        path = ("openai_base_url",) if provider == "openai" else ("model_providers", provider, "base_url")
+        url, where = _look_up(layers, *path)
+        source = f"{'.'.join(path)} in {where}"
+    return (network.behind(network.checked(url, source), env), source) if url else (None, "the default")
+
+
+def _look_up(layers: Layers, *path: str) -> tuple[Any, str]:
+    for name, content in reversed(layers):
+        value: Any = content
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        if value is not None:
+            return value, name
+    return None, ""
+
+
+def _layers(start: Start) -> Iterator[tuple[str, Json]]:
+    """From the weakest. A project's own file is absent, because Codex lets it choose no provider."""
+    home = Path(start.env.get("CODEX_HOME") or Path.home() / ".codex")
+    yield from _read(SYSTEM / "config.toml")
+    if not flags.given(start.args, "--ignore-user-config"):
+        yield from _read(home / "config.toml")
+    if profile := flags.last(start.args, "-p", "--profile"):
+        yield from _read(home / f"{profile}.config.toml")
+    for override in flags.values(start.args, "-c", "--config"):
+        yield "-c", _parse_override(override)
+    for name, content in _read(SYSTEM / "managed_config.toml"):
+        if {"model_provider", "model_providers", "openai_base_url"} & content.keys():
+            raise Untouched(f"your organisation sets the provider, in {name}", would_use_upstream=True)
+
+
+def _read(file: Path) -> Iterator[tuple[str, Json]]:
+    try:
+        yield str(file), tomllib.loads(file.read_text("utf-8-sig"))
+    except FileNotFoundError:
+        return
+    except (OSError, ValueError, RecursionError) as error:
+        # Guessing the provider could send its key to another.
+        raise Untouched(f"{file} cannot be read ({error})", would_use_upstream=True) from error
+
+
+def _parse_override(override: str) -> Json:
+    path, _, text = override.partition("=")
+    try:
+        value = tomllib.loads(f"value={text}")["value"]
+    except ValueError:
+        value = text.strip().strip("\"'")
+    *outer, key = path.strip().split(".")
+    content = {key: value}
+    for key in reversed(outer):
+        content = {key: content}
+    return content

@@ -1,0 +1,81 @@
+"""One client behind one private proxy, from start to exit."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from ctxsnip.clients import network, process
+from ctxsnip.clients.plan import Start, Untouched
+from ctxsnip.clients.registry import configured, plan_for
+from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.proxy.config import ProxyConfig
+from ctxsnip.reports.outcome import Outcome
+
+
+def launch(start: Start, config: ProxyConfig, say: Callable[[str], None]) -> int:
+    """Return the client's status, as `process.run` does. Nothing is said while the client runs."""
+    try:
+        plan = plan_for(start)
+    except Untouched as reason:
+        if start.upstream and reason.would_use_upstream:
+            raise CtxsnipError(f"--upstream cannot take effect: {reason}.") from reason
+        if str(reason):
+            say(f"{reason}, so it starts without ctxsnip.")
+        return process.run([start.program, *start.args], start.env)
+
+    from ctxsnip.proxy.server import running
+
+    os.environ.update(plan.network)
+    # With no handler, a library's log lines would be printed over the client's screen.
+    logging.getLogger().addHandler(logging.NullHandler())
+    logging.captureWarnings(True)
+    with running(configured(config, plan)) as proxy, tempfile.TemporaryDirectory(prefix="ctxsnip-") as private:
+        command = plan.command(proxy.url, Path(private))
+        env = {**start.env, **command.env, **network.for_nested_runs(plan, proxy.url, start.env)}
+        status = process.run([start.program, *command.args], env)
+    try:
+        outcomes = proxy.summaries()
+        lines = list(summary(outcomes, config))
+    except CtxsnipError as error:  # the exit status stays the client's
+        lines = [str(error)]
+    for line in (*(f"warning: {warning}" for warning in proxy.warnings), *lines):
+        say(line)
+    return status
+
+
+def summary(outcomes: Sequence[Outcome], config: ProxyConfig) -> Iterator[str]:
+    if not outcomes:
+        yield "no conversation was logged. If there was one, `ctxsnip doctor` checks the set-up."
+        return
+    # Subagents that were left alone would bury the rest.
+    listed = [each for each in outcomes if each.cuts] or outcomes[:1]
+    for each in listed:
+        yield f"{_cuts(each)}. Log: {each.location}"
+    if others := len(outcomes) - len(listed):
+        yield f"nothing was cut in {_count(others, 'other conversation')}."
+    yield from rescues(outcomes, config.store)
+
+
+def rescues(outcomes: Iterable[Outcome], store: object) -> Iterator[str]:
+    where = " and the same --store" if store else ""
+    for each in outcomes:
+        if each.needs_cuts:
+            yield (
+                f"conversation {each.key} fits its window only thanks to the cuts. To go on with it without ctxsnip, "
+                f"export it with this{where}:\n  ctxsnip snip {each.key} --export"
+            )
+
+
+def _cuts(outcome: Outcome) -> str:
+    if not outcome.cuts:
+        return "nothing was cut"
+    done = [f"removed {_count(outcome.messages_removed, 'message')}"] * bool(outcome.messages_removed)
+    done += [f"cleared {_count(outcome.results_cleared, 'result')}"] * bool(outcome.results_cleared)
+    freed = f"freed {_count(outcome.tokens_freed, 'token')}"
+    return f"{_count(outcome.cuts, 'cut')} {', '.join(done)}{' and ' * bool(done)}{freed}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

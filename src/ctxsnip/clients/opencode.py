@@ -1,0 +1,154 @@
+"""OpenCode. It can switch providers at any moment, so each gets a route of its own."""
+
+import json
+import re
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from ctxsnip.clients import flags, network
+from ctxsnip.clients.plan import Command, Plan, Start, Untouched
+from ctxsnip.core.codec import Json
+from ctxsnip.core.errors import CtxsnipError
+
+_INLINE = "OPENCODE_CONFIG_CONTENT"
+_HOUSEKEEPING = (
+    "agent", "auth", "completion", "db", "debug", "export", "github", "import", "mcp", "models", "plug", "plugin",
+    "providers", "session", "stats", "uninstall", "upgrade", "-h", "--help", "-v", "--version",
+)  # fmt: skip
+# The SDK packages that speak one of our dialects, and the URL that each has built in.
+_PACKAGES = {
+    "@ai-sdk/anthropic": "https://api.anthropic.com/v1",
+    "@ai-sdk/openai": "https://api.openai.com/v1",
+    "@ai-sdk/openai-compatible": "",
+    "@ai-sdk/cerebras": "https://api.cerebras.ai/v1",
+    "@ai-sdk/groq": "https://api.groq.com/openai/v1",
+    "@ai-sdk/mistral": "https://api.mistral.ai/v1",
+    "@ai-sdk/togetherai": "https://api.together.xyz/v1",
+    "@ai-sdk/xai": "https://api.x.ai/v1",
+    "@openrouter/ai-sdk-provider": "https://openrouter.ai/api/v1",
+}
+_URL_VARIABLES = {"@ai-sdk/anthropic": "ANTHROPIC_BASE_URL", "@ai-sdk/openai": "OPENAI_BASE_URL"}
+# Their plugins work out the URL from the login, and a configured one would override that.
+_OWN_TRANSPORT = ("github-copilot", "azure", "amazon-bedrock", "google-vertex", "cloudflare-ai-gateway", "gitlab")
+
+
+def plan(start: Start) -> Plan:
+    first = start.args[0] if start.args else ""
+    if first in _HOUSEKEEPING:
+        raise Untouched
+    if first == "attach" or flags.given(start.args, "--attach"):
+        reason = "the conversation runs in the server (start that with `ctxsnip run -- opencode serve`)"
+        raise Untouched(reason, would_use_upstream=True)
+    inline = _inline_config(start)
+    config, models = _ask(start)
+    chosen = (flags.last(start.args, "-m", "--model") or config.get("model") or "").partition("/")[0]
+    bases = {name: _base_url(name, apis, config, start) for name, apis in models.items()}
+    if start.upstream:
+        chosen = chosen or _only_provider(config)
+        bases.pop(chosen, None)
+    elif chosen in bases and bases[chosen] is None:
+        raise Untouched(f"OpenCode's provider {chosen!r} does not use a plain base URL in a dialect that we speak")
+    routes, paths = {}, {chosen: "/v1"} if start.upstream else {}
+    for number, (name, base) in enumerate(bases.items()):
+        if base:
+            route = f"{number}-{re.sub(r'[^A-Za-z0-9]', '-', name)}"
+            # The /v1 stays in sight, because OpenCode's ChatGPT login redirects by that path.
+            routes[route] = base.removesuffix("/v1")
+            paths[name] = f"/to/{route}{base.removeprefix(routes[route])}"
+
+    def command(url: str, _private: Path) -> Command:
+        ours = {
+            "provider": {name: {"options": {"baseURL": url + path}} for name, path in paths.items()},
+            "mcp": {"ctxsnip": {"type": "remote", "url": f"{url}/mcp", "oauth": False, "enabled": True}},
+            "permission": {"ctxsnip_snip": "allow", "ctxsnip_recall": "allow"},
+        }
+        env = {_INLINE: json.dumps(_merged(inline, ours), ensure_ascii=False), **network.direct_to_loopback(start.env)}
+        return Command(start.args, env)
+
+    return Plan("opencode", command, start.upstream, routes, "--upstream" if start.upstream else "its configuration")
+
+
+def _only_provider(config: Json) -> str:
+    names: list[str] = list(config.get("provider") or ())
+    if len(names) != 1:
+        raise CtxsnipError("--upstream replaces the URL of one provider. Name it: opencode --model PROVIDER/MODEL.")
+    return names[0]
+
+
+def _base_url(name: str, apis: list[Json], config: Json, start: Start) -> str | None:
+    """Return the one URL that all of a provider's models use. With any doubt the provider is left alone."""
+    spoken = [api for api in apis if api.get("npm") in _PACKAGES]
+    if name.startswith(_OWN_TRANSPORT) or not spoken:
+        return None
+    options = (config.get("provider") or {}).get(name, {}).get("options") or {}
+    urls = {options.get("baseURL") or api.get("url") or _built_in_url(api.get("npm", ""), start) for api in apis}
+    url = urls.pop()
+    # OpenCode fills in ${VARIABLES} later, and prints secrets as stars.
+    if urls or not re.match(r"https?://(?!.*(\$\{|\*\*\*))", url):
+        return None
+    url = network.checked(url, f"OpenCode's provider {name!r}")
+    return network.behind(url, start.env) or _PACKAGES[spoken[0]["npm"]]
+
+
+def _built_in_url(package: str, start: Start) -> str:
+    return start.env.get(_URL_VARIABLES.get(package, "")) or _PACKAGES.get(package, "")
+
+
+def _inline_config(start: Start) -> Json:
+    try:
+        config = json.loads(start.env.get(_INLINE) or "{}")
+    except ValueError:
+        config = None
+    if not isinstance(config, dict):
+        raise CtxsnipError(f"ctxsnip adds to {_INLINE}, so it must be a JSON object, without comments.")
+    if isinstance(config.get("permission"), str):
+        config["permission"] = {"*": config["permission"]}
+    return config
+
+
+def _merged(theirs: object, ours: object) -> object:
+    if isinstance(theirs, dict) and isinstance(ours, dict):
+        return {**theirs, **{key: _merged(theirs.get(key), value) for key, value in ours.items()}}
+    return ours
+
+
+def _ask(start: Start) -> tuple[Json, dict[str, list[Json]]]:
+    """Have OpenCode resolve its many sources of configuration: the result, and each usable provider's endpoints."""
+    start = replace(start, folder=_project(start))
+    with ThreadPoolExecutor() as pool:
+        config, listing = pool.map(_output, [start] * 2, [("debug", "config"), ("models", "--verbose")])
+    models: dict[str, list[Json]] = {}
+    for model in listing:
+        models.setdefault(model.get("providerID", ""), []).append(model.get("api") or {})
+    return config[-1] if config else {}, models
+
+
+def _project(start: Start) -> Path:
+    """The folder that OpenCode will work in, whose configuration counts."""
+    if "run" in flags.split(start.args)[0]:
+        return start.folder / (flags.last(start.args, "--dir") or "")
+    takes_value = ("-m", "--model", "-s", "--session", "--prompt", "--agent", "--port", "--hostname", "--log-level")
+    word = next((arg for arg in flags.without(start.args, *takes_value) if not arg.startswith("-")), "")
+    named = word not in ("serve", "web", "acp", "pr") and (start.folder / word).is_dir()
+    return start.folder / word if named else start.folder
+
+
+def _output(start: Start, args: tuple[str, ...]) -> list[Json]:
+    """Return the indented JSON objects that a subcommand prints."""
+    command = [start.program, *args, *(["--pure"] if flags.given(start.args, "--pure") else [])]
+    env = {**start.env, "PWD": str(start.folder)}
+    try:
+        # A file, because OpenCode can exit before a pipe has taken all of a long listing.
+        with tempfile.TemporaryFile() as out:
+            subprocess.run(
+                command, cwd=start.folder, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=subprocess.DEVNULL,
+                check=True, timeout=120,
+            )  # fmt: skip
+            out.seek(0)
+            return [json.loads(text) for text in re.findall(rb"(?ms)^\{\r?$.*?^\}", out.read())]
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
+        reason = f"`opencode {' '.join(args)}` failed, so its providers are unknown"
+        raise Untouched(reason, would_use_upstream=True) from error

@@ -1,0 +1,47 @@
+"""What each client's module works out: where its traffic goes today, and how to start it so that it comes to us."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ctxsnip.core.errors import CtxsnipError
+
+Env = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Start:
+    """The start that the user asked for."""
+
+    program: str
+    args: Sequence[str]
+    env: Env
+    folder: Path
+    upstream: str | None = None
+
+
+@dataclass(frozen=True)
+class Command:
+    args: Sequence[str]
+    env: Env  # only the variables to add
+
+
+@dataclass(frozen=True)
+class Plan:
+    client: str
+    # From the proxy's URL and a private folder that lasts as long as the client does.
+    command: Callable[[str, Path], Command]
+    upstream: str | None = None
+    routes: Mapping[str, str] = field(default_factory=dict)
+    source: str = "the default"  # of the base URL, in words
+    has_tools: bool = True
+    network: Env = field(default_factory=dict)  # how the client's settings say to reach the outside
+
+
+class Untouched(CtxsnipError):
+    """We cannot be in the path, so the client starts as it would without us. No text means nothing worth saying."""
+
+    def __init__(self, reason: str = "", *, would_use_upstream: bool = False) -> None:
+        super().__init__(reason)
+        # Then a start without --upstream would send the key meant for it somewhere else.
+        self.would_use_upstream = would_use_upstream

@@ -1,0 +1,31 @@
+"""Any other program: it gets the base-URL variables that the providers' SDKs read."""
+
+from pathlib import Path
+
+from ctxsnip.clients import network
+from ctxsnip.clients.plan import Command, Plan, Start
+
+# Each variable, the ones that say where it leads today, and what its readers expect at the end of a base URL.
+_VARIABLES = {
+    "ANTHROPIC_BASE_URL": (("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"), ""),
+    "ANTHROPIC_API_BASE": (("ANTHROPIC_API_BASE", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL"), ""),
+    "OPENAI_BASE_URL": (("OPENAI_BASE_URL", "OPENAI_API_BASE"), "/v1"),
+    "OPENAI_API_BASE": (("OPENAI_API_BASE", "OPENAI_BASE_URL"), "/v1"),
+}
+
+
+def plan(start: Start) -> Plan:
+    routes, paths, sources = {}, {}, {}
+    for variable, (known, suffix) in _VARIABLES.items():
+        paths[variable] = suffix
+        name = next((each for each in known if start.env.get(each)), None)
+        if name and not start.upstream and (base := network.behind(network.checked(start.env[name], name), start.env)):
+            route = name.lower().replace("_", "-")
+            routes[route], paths[variable], sources[name] = base, f"/to/{route}", None
+
+    def command(url: str, _private: Path) -> Command:
+        env = {variable: url + path for variable, path in paths.items()}
+        return Command(start.args, {**env, "CTXSNIP_MCP_URL": f"{url}/mcp", **network.direct_to_loopback(start.env)})
+
+    source = "--upstream" if start.upstream else " or ".join(sources) or "the default"
+    return Plan(Path(start.program).name, command, start.upstream, routes, source, has_tools=False)

@@ -1,0 +1,105 @@
+"""`ctxsnip run` is not felt: input, exit status, signals and the terminal work as without it."""
+
+import contextlib
+import os
+import pty
+import select
+import shlex
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.clients.machine import CTXSNIP
+
+NOWHERE = "--upstream=http://127.0.0.1:9"
+RUN = [*CTXSNIP, "run", NOWHERE, "--"]
+COUNTS_INTERRUPTS = """
+import os, signal, sys, urllib.request
+seen = []
+signal.signal(signal.SIGINT, lambda *_: (seen.append(1), os.write(1, b"interrupted\\n")))
+print("ready", sys.stdin.isatty(), flush=True)
+while (line := input()) != "quit":
+    os.kill(os.getpid(), signal.SIGTSTP)
+    print("continued", flush=True)
+health = urllib.request.urlopen(os.environ["ANTHROPIC_BASE_URL"] + "/ctxsnip/health")
+print("interrupts:", len(seen), "proxy:", health.status)
+"""
+
+
+class Terminal:
+    def __init__(self, descriptor):
+        self.descriptor, self.unread = descriptor, ""
+
+    def type(self, text):
+        os.write(self.descriptor, text.encode())
+
+    def expect(self, text):
+        while text not in self.unread:
+            assert select.select([self.descriptor], [], [], 60)[0], self.unread
+            self.unread += os.read(self.descriptor, 4096).decode(errors="replace")
+        before, _, self.unread = self.unread.partition(text)
+        return before
+
+
+@contextlib.contextmanager
+def shell(machine):
+    """An interactive shell with job control, on a terminal of its own."""
+    ours, theirs = pty.openpty()
+    attach = "import os; os.login_tty(0); os.execvp('bash', ['bash', '--norc', '--noediting', '-i'])"
+    with subprocess.Popen([sys.executable, "-c", attach], stdin=theirs, env=machine.env, cwd=machine.project):
+        os.close(theirs)
+        try:
+            yield Terminal(ours)
+        finally:
+            os.close(ours)
+
+
+def test_input_output_and_exit_status_are_the_programs(machine):
+    done = machine.call(*RUN, "sh", "-c", "cat; exit 7", input="typed", status=7)
+
+    assert done.stdout == "typed"
+
+
+def test_the_programs_flags_need_no_separator(machine):
+    assert machine.ctxsnip("run", NOWHERE, "echo", "--upstream", "-h", "--", "x").stdout == "--upstream -h -- x\n"
+
+
+def test_process_substitution_reaches_the_program(machine):
+    assert machine.call("bash", "-c", f"{shlex.join(RUN)} cat <(echo piped)").stdout == "piped\n"
+
+
+def test_a_missing_program_is_named_with_the_shells_status(machine):
+    assert "no-such-program" in machine.call(*RUN, "no-such-program", status=127).stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_sent_to_us_ends_the_program_and_then_us(machine, number):
+    command = [*RUN, "sh", "-c", "echo $$; exec sleep 100"]
+    with subprocess.Popen(command, env=machine.env, stdout=subprocess.PIPE, start_new_session=True) as run:
+        child = int(run.stdout.readline())
+        run.send_signal(number)
+
+    assert run.returncode == -number
+    with pytest.raises(ProcessLookupError):
+        os.kill(child, 0)
+
+
+def test_ctrl_c_arrives_once_and_suspending_works(machine):
+    machine.stub("client", COUNTS_INTERRUPTS)
+    with shell(machine) as terminal:
+        terminal.type(shlex.join([*RUN, "client"]) + "\n")
+        terminal.expect("ready True")
+        terminal.type("\x03")
+        terminal.expect("interrupted")
+        terminal.type("\x1a")
+        terminal.expect("Stopped")
+        terminal.type("fg\nsuspend yourself\n")
+        terminal.expect("Stopped")
+        terminal.type("fg\n")
+        terminal.expect("continued")
+        terminal.type("quit\n")
+        terminal.expect("interrupts: ")
+
+        assert terminal.expect("\r\n") == "1 proxy: 200"
