@@ -1,0 +1,1 @@
+"""A walk through one snip, with no key and no network."""
