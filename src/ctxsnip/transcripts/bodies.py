@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ctxsnip.core.codec import Json, dumps, loads
 from ctxsnip.core.errors import DamagedLog
-from ctxsnip.transcripts.lines import MAX_LINE_BYTES, NotATranscript, cause
+from ctxsnip.transcripts.lines import MAX_LINE_BYTES, NoConversation, NotATranscript, cause
 from ctxsnip.transcripts.model import Message, Response, Stretch, Transcript, place_uuid
 
 EXPECTED = "It is not a Claude Code transcript, a Codex rollout or a saved request body with `messages`"
@@ -20,8 +20,10 @@ def read_body(path: Path, lines: Iterable[tuple[int, bytes]]) -> Transcript:
         data += line
         if len(data) > MAX_LINE_BYTES:
             raise NotATranscript(f"{path}: {EXPECTED} of at most {MAX_LINE_BYTES >> 20} MB.")
+    if not data:
+        raise NoConversation(f"{path}: It is empty.")
     try:
-        body = loads(bytes(data)) if data else None
+        body = loads(bytes(data))
     except (ValueError, RecursionError) as error:
         kind = DamagedLog if b'"messages"' in data else NotATranscript
         why = "its lines end in a bare carriage return" if b"}\r{" in data else cause(error)
@@ -29,7 +31,7 @@ def read_body(path: Path, lines: Iterable[tuple[int, bytes]]) -> Transcript:
     head = body if isinstance(body, dict) else {"messages": body}
     values = head.pop("messages", None)
     if not isinstance(values, list):
-        raise NotATranscript(f"{path}: {EXPECTED if data else 'It is empty'}.")
+        raise NotATranscript(f"{path}: {EXPECTED}.")
     model = str(head.get("model") or "")
     messages = []
     for index, value in enumerate(values):

@@ -8,6 +8,7 @@ from msgspec import Raw
 
 from ctxsnip.core.codec import Json, dumps, loads
 from ctxsnip.core.entries import timestamp
+from ctxsnip.dialects.responses.items import LABELS
 from ctxsnip.transcripts.codex import TURN_EVENTS
 from ctxsnip.transcripts.lines import pick_lines, raw_fields
 from ctxsnip.transcripts.model import Outgoing
@@ -18,6 +19,12 @@ _TIES = (
     "history_base", "forked_from_id", "forked_from_ordinal_exclusive", "parent_thread_id", "thread_source",
     "agent_nickname", "agent_role", "agent_path",
 )  # fmt: skip
+
+
+def is_resent(item: Json) -> bool:
+    """Codex adds its tools and base instructions again to a rollout that does not say that they were sent."""
+    kinds = (item.get(LABELS) or {}).get("content_item_kinds")
+    return item.get("type") == "additional_tools" or kinds == ["model.base_instructions"]
 
 
 class CodexRows:

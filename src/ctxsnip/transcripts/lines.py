@@ -25,7 +25,11 @@ T = TypeVar("T")
 
 
 class NotATranscript(CtxsnipError):
-    """The file is of no kind that we read, or holds no conversation."""
+    """The file is of no kind that we read."""
+
+
+class NoConversation(NotATranscript):
+    """A client made the file, and then nothing was said."""
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, bytes]]:

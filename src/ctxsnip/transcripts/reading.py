@@ -7,10 +7,11 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
+from ctxsnip.core.errors import DamagedLog
 from ctxsnip.transcripts.bodies import read_body
 from ctxsnip.transcripts.claude_code import read_claude_code
 from ctxsnip.transcripts.codex import read_codex
-from ctxsnip.transcripts.lines import NotATranscript, RowDecoder, read_lines
+from ctxsnip.transcripts.lines import NoConversation, RowDecoder, read_lines
 from ctxsnip.transcripts.model import Transcript
 
 Lines = Iterable[tuple[int, bytes]]
@@ -37,8 +38,9 @@ def read_transcript(path: Path | str) -> Transcript:
     looked_at: list[tuple[int, bytes]] = []
     transcript = _recognise(lines, looked_at)(path, chain(looked_at, lines))
     if not any(stretch.messages for stretch in transcript.stretches):
-        why = f": {transcript.problems[0]}" if transcript.problems else ""
-        raise NotATranscript(f"{path}: It holds no messages{why}.")
+        if transcript.problems:
+            raise DamagedLog(f"{path}: It holds no message that can be read: {transcript.problems[0]}.")
+        raise NoConversation(f"{path}: It holds no messages.")
     return transcript
 
 
