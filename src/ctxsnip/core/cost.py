@@ -1,8 +1,212 @@
-"""The one model of cache and cost."""
+"""The one model of cache and cost. The policy, `stats`, `replay` and shadow mode all count with it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ctxsnip.core.codec import Json
+from ctxsnip.core.facts import Lifetime, Usage
+
+SECONDS: dict[Lifetime, int] = {"5m": 300, "1h": 3600}
+# A request that read this share of the one before found it in the cache.
+_HIT = 0.9
 
 
 @dataclass(frozen=True, slots=True)
 class Model:
+    """Prices are dollars a million tokens. The defaults make a rewrite dear and carrying cheap, so that cuts wait."""
+
     window: int = 200_000
+    input: float = 3.0
+    output: float = 15.0
+    read: float = 0.15
+    write: float = 3.75
+    write_hour: float = 6.0
+    # Where a prefix can be read from: at cache "marks", at the "end" of a recent request, or "anywhere".
+    cache: Literal["marks", "end", "anywhere"] = "marks"
+    # Seconds after which a cache that takes no marks has surely lapsed.
+    life: int = 3600
+    # False where the prices are a guess.
+    known: bool = False
+    # Prompts above this many tokens are billed at these multiples, for input and for output.
+    long_from: int = 0
+    long_factors: tuple[float, float] = (1.0, 1.0)
+
+    def write_price(self, lifetime: Lifetime | None) -> float:
+        return self.write_hour if lifetime == "1h" else self.write
+
+    def seconds(self, lifetime: Lifetime | None) -> int:
+        return SECONDS[lifetime] if lifetime else self.life
+
+    def cost(self, usage: Usage, lifetime: Lifetime | None = None) -> float:
+        """Return dollars. `lifetime` prices the writes where the usage does not say which they had."""
+        hour = usage.written * (lifetime == "1h") if usage.written_hour is None else usage.written_hour
+        prompt = usage.fresh * self.input + usage.read * self.read
+        prompt += hour * self.write_hour + (usage.written - hour) * self.write
+        factors = self.long_factors if usage.prompt > self.long_from else (1.0, 1.0)
+        return (prompt * factors[0] + usage.output * self.output * factors[1]) / 1e6
+
+
+class Cache:
+    """A provider's cache for one line of requests, where none is there to ask. Places are counts of tokens."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, tuple[float, int]] = {}
+
+    def use(self, model: Model, prompt: int, shared: int, marks: Mapping[int, Lifetime], now: float) -> Usage:
+        """Return what a request would use, whose first `shared` tokens are those of the request before."""
+        before = self._entries
+        self._entries = {at: entry for at, entry in before.items() if at <= shared and entry[0] >= now}
+        if model.cache == "marks":
+            return self._at_marks(prompt, marks, now)
+        warm = any(expiry >= now for expiry, _ in before.values())
+        read = (shared * warm) if model.cache == "anywhere" else max(self._entries, default=0)
+        self._entries = {prompt: (now + model.life, model.life)}
+        if model.write > model.input:
+            return Usage(read=read, written=prompt - read, written_hour=0)
+        return Usage(fresh=prompt - read, read=read)
+
+    def _at_marks(self, prompt: int, marks: Mapping[int, Lifetime], now: float) -> Usage:
+        last = max(marks, default=0)
+        hour = max((at for at, lifetime in marks.items() if lifetime == "1h"), default=0)
+        # A five-minute entry is of no use before a one-hour mark that has to be written.
+        usable = (at for at, (_, life) in self._entries.items() if at <= last and (at >= hour or life == SECONDS["1h"]))
+        read = max(usable, default=0)
+        life = self._entries[read][1] if read else 0
+        for at, lifetime in marks.items():
+            kept = SECONDS[lifetime] if at > read else min(life, SECONDS[lifetime])
+            self._entries[at] = (now + kept, kept)
+        if read:
+            self._entries[read] = (now + life, life)
+        return Usage(prompt - last, read, last - read, max(0, hour - read))
+
+
+class Billed(Struct, frozen=True, kw_only=True):
+    """What the tally needs to know of one request."""
+
+    at: float
+    usage: Usage | None
+    # The prompt as we estimated it, and as the client's own history would have made it.
+    estimate: int
+    whole_estimate: int
+    # The cache lifetime that the client asked for, and the one that was sent.
+    asked: Lifetime | None
+    sent: Lifetime | None
+    # We changed what had been sent before.
+    cut: bool = False
+    # The response calls our tools, and does nothing else.
+    calls_us: bool = False
+    only_calls_us: bool = False
+    # For a response without usage.
+    output_estimate: int = 0
+
+
+class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=True):
+    """A conversation's running totals. "Plain" is the same conversation without ctxsnip."""
+
+    requests: int = 0
+    # Prompt tokens.
+    tokens: int = 0
+    plain_tokens: int = 0
+    # Dollars, output included. `cuts_cost` has our cuts but the client's own cache lifetime.
+    cost: float = 0.0
+    cuts_cost: float = 0.0
+    plain_cost: float = 0.0
+    # Requests that came with no usage, and those for a model with no known price.
+    estimated: int = 0
+    unpriced: int = 0
+    # Gaps that the five-minute cache does not outlast and the one-hour cache does.
+    pauses: int = 0
+    # In shadow mode, what ctxsnip would have saved, in dollars and in prompt tokens.
+    would_save: float = 0.0
+    would_save_tokens: int = 0
+    # Of the latest request: its time, sizes, and whether a cache took it.
+    at: float = 0.0
+    prompt: int = 0
+    plain_prompt: int = 0
+    whole_estimate: int = 0
+    cached: bool = False
+    extended: bool = False
+    # The estimated tokens of our own calls and results in the history, and whether more are about to come.
+    own_tokens: int = 0
+    calls_us: bool = False
+
+    @classmethod
+    def of(cls, stored: Json) -> "Tally":
+        return msgspec.convert(stored, cls)
+
+    def stored(self) -> Json:
+        return {name: round(v, 6) if isinstance(v, float) else v for name, v in msgspec.to_builtins(self).items()}
+
+    def after(self, request: Billed, model: Model) -> "Tally":
+        """Count one request. All that we caused is on our side: rewrites, tags, notices, tools, snips and recalls."""
+        gap = request.at - self.at
+        lapsed = not self.requests or gap > model.seconds(request.asked)
+        reported = request.usage if request.usage and request.usage.prompt else None
+        usage = reported or self._guess(request, model, gap)
+        growth = request.whole_estimate - self.whole_estimate
+        own = self.own_tokens + growth * self.calls_us if growth >= 0 else 0
+        scale = min(2.0, max(0.5, usage.prompt / max(1, request.estimate)))
+        whole = max(0, usage.prompt + round((request.whole_estimate - own - request.estimate) * scale))
+        if whole > model.window:
+            # The client would have summarised by now, and be half full on average.
+            whole = max(usage.prompt, model.window // 2)
+
+        extended = request.sent != request.asked
+        outlived = lapsed and (extended or self.extended)
+        plain = _resized(usage, whole, 0 if outlived else self._plain_read(request, usage, lapsed))
+        if request.only_calls_us:
+            plain = replace(plain, read=0, output=0)
+        cost = model.cost(usage, request.sent)
+        cuts_only = _resized(usage, usage.prompt, 0 if outlived else usage.read)
+        unchanged = not extended and plain == _resized(usage, usage.prompt, usage.read)
+        return replace(
+            self,
+            requests=self.requests + 1,
+            tokens=self.tokens + usage.prompt,
+            plain_tokens=self.plain_tokens + plain.prompt,
+            cost=self.cost + cost,
+            cuts_cost=self.cuts_cost + (model.cost(cuts_only, request.asked) if extended or outlived else cost),
+            plain_cost=self.plain_cost + (cost if unchanged else model.cost(plain, request.asked)),
+            estimated=self.estimated + (reported is None),
+            unpriced=self.unpriced + (not model.known),
+            pauses=self.pauses + is_pause(gap),
+            at=request.at,
+            prompt=usage.prompt,
+            plain_prompt=whole,
+            whole_estimate=request.whole_estimate,
+            cached=usage.read + usage.written > 0,
+            extended=extended,
+            own_tokens=own,
+            calls_us=request.calls_us,
+        )
+
+    def _plain_read(self, request: Billed, usage: Usage, lapsed: bool) -> int:
+        """A miss is ours only where we cut. Any other would have happened to the plain request too."""
+        if usage.read >= _HIT * self.prompt > 0 and not request.cut:
+            return max(0, usage.read + self.plain_prompt - self.prompt)
+        if request.cut and self.cached and not lapsed:
+            return self.plain_prompt - (usage.fresh if usage.written else 0)
+        return usage.read
+
+    def _guess(self, request: Billed, model: Model, gap: float) -> Usage:
+        prompt = request.estimate
+        if model.cache == "marks" and not request.sent:
+            return Usage(fresh=prompt, output=request.output_estimate)
+        warm = gap <= model.seconds(request.sent) and not request.cut and self.prompt <= prompt
+        return Usage(read=self.prompt * warm, written=prompt - self.prompt * warm, output=request.output_estimate)
+
+
+def is_pause(gap: float) -> bool:
+    return SECONDS["5m"] < gap <= SECONDS["1h"]
+
+
+def _resized(usage: Usage, prompt: int, read: int) -> Usage:
+    """Return the usage of a prompt of another size, whose unread part is treated as this one's was."""
+    read = max(0, min(read, prompt))
+    fresh = min(usage.fresh, prompt - read) if usage.written else prompt - read
+    return Usage(fresh, read, prompt - read - fresh, None, usage.output)

@@ -1,0 +1,99 @@
+"""When a cut pays, and how far back it should reach.
+
+Stale tokens cost rent on every request, and a cut costs one rewrite of what follows it. Nobody knows how long a
+conversation will go on, so the rule is the renter's: buy once the rent already paid matches the price.
+"""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from ctxsnip.engine.layout import Piece
+from ctxsnip.engine.policy.cache import CacheState, Point
+from ctxsnip.engine.situation import Situation
+
+# The share of its age for which a stale round is taken to have been stale, and the most that counts.
+STALE_SHARE, OLDEST = 0.8, 200
+# In mid-turn the rent must be this many times the price: the model loses the thread of its reasoning.
+MID_TURN = 2.0
+# The least that is worth a cut, in tokens; and, where a cut costs nothing, as a share of the prompt.
+SMALLEST, SMALLEST_FREE, SHARE_FREE = 8000, 2000, 0.05
+# A model's snip is cut at once if it pays within this many requests, or rewrites no more than this many tokens.
+SOON, TRIFLE = 30, 2000
+# How many requests' saving a bet may count on.
+CREDIT = 3
+
+
+class Saving(NamedTuple):
+    """What can go at one place: the step at which it starts, its estimated tokens, and its age in rounds."""
+
+    start: int
+    tokens: int
+    age: int
+
+
+class Verdict(NamedTuple):
+    # The first step to cut at; None if no cut pays.
+    start: int | None
+    why: str
+
+
+def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *, prompted: bool) -> Verdict:
+    """Choose among the savings, which are in order, those from one place on."""
+    total = round(sum(each.tokens for each in savings) * situation.scale)
+    free = cache.lapsed or not cache.in_use
+    if total < (max(SMALLEST_FREE, SHARE_FREE * situation.size) if free else SMALLEST):
+        return Verdict(None, f"only {total:,} tokens are stale")
+    if free:
+        return Verdict(0, "the cache had lapsed, so the cut cost nothing" if cache.in_use else "no cache is in use")
+
+    model, scale = situation.model, situation.scale
+    places = _Places(situation, cache)
+    best, verdict = 0.0, Verdict(None, f"{total:,} stale tokens have not yet cost as much as a cut would")
+    freed = rent = 0.0
+    for saving in reversed(savings):
+        freed += saving.tokens
+        rent += saving.tokens * min(saving.age, OLDEST) * STALE_SHARE * model.read
+        point, thinking = places.before(saving.start)
+        # Voided thinking is not written again. That is never a gain, and in mid-turn it is charged as if it were.
+        outlay = cache.rewrite(point, freed + thinking) * (cache.write_price - model.read)
+        price = outlay if prompted else MID_TURN * cache.rewrite(point, freed) * (cache.write_price - model.read)
+        if rent - price > best and freed * scale >= SMALLEST:
+            if (outlay - CREDIT * freed * model.read) * scale / 1e6 <= cache.slack():
+                best = rent - price
+                verdict = Verdict(saving.start, "carrying the stale steps had cost more than rewriting the cache")
+            elif verdict.start is None:
+                verdict = Verdict(None, "a cut would cost more than this conversation has saved so far")
+    return verdict
+
+
+def pays_soon(situation: Situation, cache: CacheState, first: int, tokens: int) -> bool:
+    point, _ = _Places(situation, cache).before(first)
+    rewritten = cache.rewrite(point, tokens / situation.scale) * situation.scale
+    model = situation.model
+    return rewritten <= TRIFLE or tokens * model.read * SOON >= rewritten * (cache.write_price - model.read)
+
+
+class _Places:
+    def __init__(self, situation: Situation, cache: CacheState) -> None:
+        pieces = situation.layout.pieces
+        self._points = cache.readable()
+        self._ends = [point.pieces for point in self._points]
+        self._steps = list(accumulate((piece.step.index if piece.step else 0 for piece in pieces), max))
+        self._thinking = list(accumulate(map(_thinking_in, reversed(pieces)), initial=0))[::-1]
+        self._pieces, self._alternates = pieces, situation.dialect.alternates
+
+    def before(self, start: int) -> tuple[Point, int]:
+        """Return the longest prefix that a cut at this step leaves readable, and the thinking after the step."""
+        position = bisect_right(self._steps, start - 1)
+        thinking, intact = self._thinking[position], position
+        # The notice joins the message before it, or goes ahead of a system message or in place of a nudge.
+        before = self._pieces[position - 1]
+        if self._alternates or before.side == "system" or before.step is None:
+            intact -= 1
+        return self._points[max(0, bisect_right(self._ends, intact) - 1)], thinking
+
+
+def _thinking_in(piece: Piece) -> int:
+    return piece.tokens - piece.step.facts.tokens if piece.step and piece.side == "assistant" else 0
