@@ -11,6 +11,16 @@ from tests.clients.story import TURNS, check_story, story
 from tests.fakes import Anthropic, call, extends, last_result, report, serve, think, tool_names
 
 TOOLS = {"mcp__ctxsnip__snip", "mcp__ctxsnip__recall"}
+OWN_MCP_SERVER = """
+import json, sys
+hello = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "own", "version": "1"}}
+results = {"initialize": hello, "tools/list": {"tools": [{"name": "ping", "inputSchema": {"type": "object"}}]}}
+for asked in map(json.loads, sys.stdin):
+    known = asked["method"] in results
+    answer = {"result": results[asked["method"]]} if known else {"error": {"code": -32601, "message": "Unknown"}}
+    if "id" in asked:
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], **answer}), flush=True)
+"""
 
 
 def reader(machine):
@@ -138,15 +148,7 @@ def test_the_users_own_flags_keep_their_effect(claude):
         [call("Read", file_path=str(claude.project / "secrets/key.txt")), call("Bash", command="touch ran")]
     )
     fake.then(call("recall", query="anything"))
-    server_code = (
-        "import json, sys\n"
-        "for asked in map(json.loads, sys.stdin):\n"
-        "    result = {'protocolVersion': '2025-06-18', 'capabilities': {'tools': {}},\n"
-        "        'serverInfo': {'name': 'own', 'version': '1'}, 'tools': [{'name': 'ping', 'inputSchema': {'type': 'object'}}]}\n"
-        "    answer = {'error': {'code': -32601, 'message': 'no'}} if '/disc' in asked['method'] else {'result': result}\n"
-        "    'id' in asked and print(json.dumps({'jsonrpc': '2.0', 'id': asked['id'], **answer}), flush=True)"
-    )
-    claude.stub("own-server", server_code)
+    claude.stub("own-server", OWN_MCP_SERVER)
     servers = json.dumps({"mcpServers": {"own": {"command": "own-server", "alwaysLoad": True}}})
     with serve(fake) as server:
         settings = base_url(f"{server.url}/theirs", ANTHROPIC_CUSTOM_HEADERS="x-team: blue")

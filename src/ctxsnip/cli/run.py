@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from ctxsnip.cli.options import proxy_options
+from ctxsnip.cli.terminal import say
 from ctxsnip.proxy.config import ProxyConfig
 
 
@@ -32,4 +33,4 @@ def run(config: ProxyConfig, command: tuple[str, ...]) -> None:
 
 
 def _say(text: str) -> None:
-    click.echo(f"ctxsnip: {text}", err=True)
+    say(f"ctxsnip: {text}", err=True)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from ctxsnip.clients.registry import configured, plan_for
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy.config import ProxyConfig
 from ctxsnip.reports.outcome import Outcome
+from ctxsnip.reports.wording import count
 
 
 def launch(start: Start, config: ProxyConfig, say: Callable[[str], None]) -> int:
@@ -54,28 +56,25 @@ def summary(outcomes: Sequence[Outcome], config: ProxyConfig) -> Iterator[str]:
     for each in listed:
         yield f"{_cuts(each)}. Log: {each.location}"
     if others := len(outcomes) - len(listed):
-        yield f"nothing was cut in {_count(others, 'other conversation')}."
+        yield f"nothing was cut in {count(others, 'other conversation')}."
     yield from rescues(outcomes, config.store)
 
 
 def rescues(outcomes: Iterable[Outcome], store: object) -> Iterator[str]:
-    where = " and the same --store" if store else ""
+    # A database's URL may hold a password.
+    where = ["--store", "URL" if "://" in str(store) else str(store)] if store else []
     for each in outcomes:
         if each.needs_cuts:
             yield (
-                f"conversation {each.key} fits its window only thanks to the cuts. To go on with it without ctxsnip, "
-                f"export it with this{where}:\n  ctxsnip snip {each.key} --export"
+                f"conversation {each.key} fits its window only thanks to the cuts. To go on with it without ctxsnip:\n"
+                f"  {shlex.join(['ctxsnip', 'snip', each.key, '--export', *where])}"
             )
 
 
 def _cuts(outcome: Outcome) -> str:
     if not outcome.cuts:
         return "nothing was cut"
-    done = [f"removed {_count(outcome.messages_removed, 'message')}"] * bool(outcome.messages_removed)
-    done += [f"cleared {_count(outcome.results_cleared, 'result')}"] * bool(outcome.results_cleared)
-    freed = f"freed {_count(outcome.tokens_freed, 'token')}"
-    return f"{_count(outcome.cuts, 'cut')} {', '.join(done)}{' and ' * bool(done)}{freed}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    done = [f"removed {count(outcome.messages_removed, 'message')}"] * bool(outcome.messages_removed)
+    done += [f"cleared {count(outcome.results_cleared, 'result')}"] * bool(outcome.results_cleared)
+    freed = f"freed {count(outcome.tokens_freed, 'token')}"
+    return f"{count(outcome.cuts, 'cut')} {', '.join(done)}{' and ' * bool(done)}{freed}"

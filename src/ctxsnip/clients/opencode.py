@@ -14,6 +14,7 @@ from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
 
 _INLINE = "OPENCODE_CONFIG_CONTENT"
+_QUESTIONS = (("debug", "config"), ("models", "--verbose"))
 _HOUSEKEEPING = (
     "agent", "auth", "completion", "db", "debug", "export", "github", "import", "mcp", "models", "plug", "plugin",
     "providers", "session", "stats", "uninstall", "upgrade", "-h", "--help", "-v", "--version",
@@ -118,8 +119,11 @@ def _merged(theirs: object, ours: object) -> object:
 def _ask(start: Start) -> tuple[Json, dict[str, list[Json]]]:
     """Have OpenCode resolve its many sources of configuration: the result, and each usable provider's endpoints."""
     start = replace(start, folder=_project(start))
-    with ThreadPoolExecutor() as pool:
-        config, listing = pool.map(_output, [start] * 2, [("debug", "config"), ("models", "--verbose")])
+    try:
+        with ThreadPoolExecutor() as pool:
+            config, listing = pool.map(_output, [start] * 2, _QUESTIONS)
+    except Untouched:  # on its first start, two at once collide in creating its database
+        config, listing = (_output(start, question) for question in _QUESTIONS)
     models: dict[str, list[Json]] = {}
     for model in listing:
         models.setdefault(model.get("providerID", ""), []).append(model.get("api") or {})

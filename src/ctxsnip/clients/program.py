@@ -15,17 +15,18 @@ _VARIABLES = {
 
 
 def plan(start: Start) -> Plan:
-    routes, paths, sources = {}, {}, {}
+    routes, paths, sources = {}, {}, set()
     for variable, (known, suffix) in _VARIABLES.items():
         paths[variable] = suffix
         name = next((each for each in known if start.env.get(each)), None)
         if name and not start.upstream and (base := network.behind(network.checked(start.env[name], name), start.env)):
             route = name.lower().replace("_", "-")
-            routes[route], paths[variable], sources[name] = base, f"/to/{route}", None
+            routes[route], paths[variable] = base, f"/to/{route}"
+            sources.add(name)
 
     def command(url: str, _private: Path) -> Command:
         env = {variable: url + path for variable, path in paths.items()}
         return Command(start.args, {**env, "CTXSNIP_MCP_URL": f"{url}/mcp", **network.direct_to_loopback(start.env)})
 
-    source = "--upstream" if start.upstream else " or ".join(sources) or "the default"
+    source = "--upstream" if start.upstream else " or ".join(sorted(sources)) or "the default"
     return Plan(Path(start.program).name, command, start.upstream, routes, source, has_tools=False)

@@ -70,7 +70,7 @@ def wake(folder: Path, record: Record, env: dict[str, str] | None = None) -> dic
         time.sleep(0.02)
     if is_taken(record.port):
         raise CtxsnipError(
-            f"Another program is using port {record.port}. Stop it, or run `ctxsnip disable` and `ctxsnip enable claude`."
+            f"Another program is using port {record.port}. Stop it, or run `ctxsnip disable` and then enable again."
         )
     raise CtxsnipError(f"The proxy does not start: see {folder / LOG}. `ctxsnip disable` takes it out of the path.")
 

@@ -1,0 +1,112 @@
+"""ctxsnip doctor"""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+
+import click
+
+from ctxsnip.cli.naming import json_option, own_log
+from ctxsnip.cli.options import store_option
+from ctxsnip.cli.terminal import print_json, printable, say, styled
+from ctxsnip.clients.doctor.findings import Finding, note, problem
+from ctxsnip.core.errors import CtxsnipError
+
+_AGENTS = ("claude", "codex", "opencode")
+_COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
+
+
+@click.command()
+@click.argument("client", type=click.Choice([*_AGENTS, "anthropic", "openai"]), required=False)
+@click.option("--upstream", metavar="URL", help="Check this base URL, in place of the client's own.")
+@click.option("--model", help="Check this model, in place of the client's own.")
+@click.option("--port", type=click.IntRange(1, 65535), help="Check that `ctxsnip serve` could use this port.")
+@click.option(
+    "--why",
+    "--conversation",
+    metavar="[CONVERSATION]",
+    is_flag=False,
+    flag_value="",
+    default=None,
+    help="Say why nothing has been cut in a conversation, by default the latest.",
+)
+@click.option("-y", "--yes", is_flag=True, help="Also send one real request, which costs money, without asking.")
+@json_option
+@store_option
+def doctor(
+    client: str | None,
+    upstream: str | None,
+    model: str | None,
+    port: int | None,
+    why: str | None,
+    yes: bool,
+    as_json: bool,
+    store: str | None,
+) -> None:
+    """Check the base URL, the key and the model, and that a client's traffic passes through ctxsnip.
+
+    The default is every coding agent that is installed. `anthropic` and `openai` check those SDKs' variables.
+    """
+
+    def may_spend(question: str) -> bool:
+        return yes or (sys.stdin.isatty() and click.confirm(f"{question} It costs money.", err=True))
+
+    def sections() -> Iterator[tuple[str, Iterable[Finding]]]:
+        from ctxsnip.clients.doctor.checkup import checkup
+
+        clients = [client] if client else [each for each in _AGENTS if shutil.which(each) and why is None]
+        if upstream and not client:
+            # Every installed client would show its key to that one server.
+            raise CtxsnipError("Name the client that --upstream is meant for, as in `ctxsnip doctor claude`.")
+        yield "machine", _machine(store, port, idle=not clients and why is None)
+        for each in clients:
+            yield each, checkup(each, upstream, model, may_spend, insist=yes)
+        if why is not None:
+            yield "conversation", _conversation(why, store)
+
+    found = []
+    for title, findings in sections():
+        if not as_json:
+            click.echo(styled(title, bold=True))
+        for finding in _to_the_end(findings):
+            found.append({"subject": title, **asdict(finding)})
+            if not as_json:
+                _print(finding)
+    if as_json:
+        print_json(found)
+    sys.exit(1 if any(each["level"] == "problem" for each in found) else 0)
+
+
+def _machine(store: str | None, port: int | None, *, idle: bool) -> Iterator[Finding]:
+    from ctxsnip.clients.doctor import machine
+
+    yield machine.logs(store)
+    yield from machine.http_proxies(os.environ)
+    if port:
+        yield machine.port(port)
+    if idle:
+        yield note("No coding agent is on the PATH.", "For a program, run `ctxsnip doctor anthropic` or `… openai`.")
+
+
+def _conversation(name: str, store: str | None) -> Iterator[Finding]:
+    from ctxsnip.clients.doctor.conversation import explain
+    from ctxsnip.reports.finding import find
+    from ctxsnip.store.opening import open_store
+
+    yield from explain(own_log(find(open_store(store), name or None), "doctor").open())
+
+
+def _to_the_end(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """What stops one section's checks is a finding too, and does not stop the others."""
+    try:
+        yield from findings
+    except CtxsnipError as error:
+        yield problem(str(error), "")
+
+
+def _print(finding: Finding) -> None:
+    click.echo(f"  {styled(f'{finding.level:8}', fg=_COLOURS[finding.level])} {printable(finding.text)}")
+    if finding.fix:
+        say(f"  {'':8} {finding.fix}")

@@ -1,0 +1,1 @@
+"""Finds what is wrong with a set-up, and says how to put it right."""

@@ -1,0 +1,87 @@
+"""One client's checks, in the order in which a request meets each thing."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from ctxsnip.clients import claude, network
+from ctxsnip.clients.claude_settings import Settings
+from ctxsnip.clients.doctor import machine, tap
+from ctxsnip.clients.doctor.findings import Finding, note, ok, problem
+from ctxsnip.clients.doctor.provider import Provider
+from ctxsnip.clients.doctor.tap import PROMPT, NothingSent, Sent
+from ctxsnip.clients.plan import Env, Plan, Start, Untouched
+from ctxsnip.clients.registry import CLIENTS, configured, plan_for
+from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.proxy.config import ProxyConfig
+
+
+def checkup(
+    client: str, upstream: str | None, model: str | None, may_spend: Callable[[str], bool], *, insist: bool
+) -> Iterator[Finding]:
+    """`client` is a coding agent, or "anthropic" or "openai" for a program that uses that SDK's variables."""
+    program = shutil.which(client) if client in CLIENTS else client
+    if program is None:
+        yield problem(f"{client} is not on the PATH.", "Install it, or add its folder to the PATH.")
+        return
+    start = Start(program, [], dict(os.environ), Path.cwd(), upstream)
+    try:
+        if client == "claude":
+            yield from _claude(start)
+        start = tap.trial(start, client, model) if client in CLIENTS else start
+        plan = plan_for(start)
+    except Untouched as reason:
+        yield problem(f"ctxsnip cannot be in the path: {reason}.", f"Change that, or use {client} without ctxsnip.")
+        return
+    yield from machine.http_proxies(
+        {name: value for name, value in plan.network.items() if start.env.get(name) != value}
+    )
+    os.environ.update(plan.network)
+    config = configured(ProxyConfig(store=":memory:"), plan)
+    try:
+        sent = tap.first_request(start, plan, config) if client in CLIENTS else _as_the_sdk(start, plan, model)
+    except NothingSent as words:
+        said = f" It said: {words}" if str(words) else ""
+        yield problem(f"{client} sent no request through ctxsnip.{said}", f"Check that plain `{client}` is logged in.")
+        return
+    if sent.handled:
+        yield ok(f"{client}'s requests pass through ctxsnip, with snip and recall declared.")
+    elif client in CLIENTS:
+        text = f"{client}'s requests pass through ctxsnip, but without snip and recall, so nothing will be cut."
+        yield problem(text, "Remove whatever denies them, or the MCP server ctxsnip, in its settings.")
+    if client in ("claude", "anthropic") and not upstream:
+        yield from _doubled(plan)
+    yield from Provider(client, sent, replace(config, only_declared=True), plan.source).check(may_spend, insist=insist)
+
+
+def _claude(start: Start) -> Iterator[Finding]:
+    yield from machine.claude_settings(start)
+    settings = Settings(start)
+    if not settings.trusted and any(layer.kind in ("project", "local") for layer in settings.setting(claude.BASE_URL)):
+        text = "This project sets a base URL, which is not tried until you have told Claude Code to trust the folder."
+        yield note(text)
+
+
+def _doubled(plan: Plan) -> Iterator[Finding]:
+    """Anthropic's clients add /v1 themselves. We forgive that in an upstream, and they do not."""
+    if plan.upstream and plan.upstream.endswith("/v1") and claude.BASE_URL in plan.source:
+        text = f"Without ctxsnip, {network.shown(plan.upstream)} would get a doubled /v1."
+        yield problem(text, f"Take /v1 off the end of {plan.source}.")
+
+
+def _as_the_sdk(start: Start, plan: Plan, model: str | None) -> Sent:
+    env, headers = start.env, {"content-type": "application/json", "user-agent": "ctxsnip-doctor"}
+    paths: Env = plan.command("", Path()).env
+    body = {"model": model, "messages": [{"role": "user", "content": PROMPT}]}
+    if start.program == "openai":
+        path, token = paths["OPENAI_BASE_URL"] + "/chat/completions", env.get("OPENAI_API_KEY")
+    else:
+        path, token = paths["ANTHROPIC_BASE_URL"] + "/v1/messages", env.get("ANTHROPIC_AUTH_TOKEN")
+        headers["anthropic-version"] = "2023-06-01"
+        headers |= {"x-api-key": key.strip()} if (key := env.get("ANTHROPIC_API_KEY")) else {}
+    headers |= {"authorization": f"Bearer {token.strip()}"} if token else {}
+    if not all(value.isascii() and value.isprintable() for value in headers.values()):
+        raise CtxsnipError("The key holds a line break or another character that no key has. Copy it again.")
+    return Sent(path, headers, body if start.program == "openai" else {**body, "max_tokens": 16})

@@ -1,0 +1,96 @@
+"""Checks that need no client: the log folder, HTTP proxies, ports and the always-on proxy."""
+
+import socket
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from ctxsnip.clients import claude, network
+from ctxsnip.clients.always_on.edits import Edit
+from ctxsnip.clients.always_on.record import Record
+from ctxsnip.clients.always_on.wake import is_taken, wake
+from ctxsnip.clients.claude_settings import Settings
+from ctxsnip.clients.doctor.findings import Finding, note, ok, problem, quoted
+from ctxsnip.clients.plan import Env, Start
+from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.store.opening import home, open_store
+
+_AGAIN = "Run `ctxsnip disable` and then `ctxsnip enable claude`."
+
+
+def logs(store: str | None) -> Finding:
+    if store and "://" in store:
+        try:
+            return ok(f"The store answers, and holds {len(open_store(store).listing())} logs.")
+        except CtxsnipError as error:
+            return problem(str(error), "Correct --store or CTXSNIP_STORE.")
+    if store == ":memory:":
+        return note("Logs are kept in memory only, so cuts do not outlast the proxy.")
+    folder = Path(store or home() / "logs").absolute()
+    try:
+        tempfile.TemporaryFile(dir=next(each for each in (folder, *folder.parents) if each.exists())).close()
+    except OSError as error:
+        text = f"The log folder {folder} cannot be written ({error.strerror}), so nothing can be cut."
+        return problem(text, "Make it writable, or set CTXSNIP_HOME to a folder that is.")
+    return ok(f"Logs go in {folder}.")
+
+
+def http_proxies(env: Env) -> Iterator[Finding]:
+    names: dict[str, list[str]] = {}
+    for name in network.PROXY_VARIABLES:
+        if value := env.get(name):
+            names.setdefault(value if "://" in value else f"http://{value}", []).append(name)
+    for url, setting in names.items():
+        listed = " and ".join(setting)
+        fix = f"Unset {listed}, or start that proxy."
+        try:
+            parts = urlsplit(network.checked(url.replace(urlsplit(url).scheme, "http", 1), listed))
+        except (CtxsnipError, ValueError):
+            yield problem(f"{listed} is not the address of a proxy.", fix)
+            continue
+        port = parts.port or {"http": 80, "https": 443}.get(urlsplit(url).scheme, 1080)
+        try:
+            socket.create_connection((parts.hostname, port), timeout=3).close()
+        except OSError:
+            yield problem(f"{listed} is stale: nothing answers at {parts.hostname}:{port}.", fix)
+        else:
+            yield ok(f"The proxy in {listed} answers.")
+
+
+def port(number: int) -> Finding:
+    if is_taken(number):
+        return problem(f"Port {number} is in use.", "Stop what is using it, or give `ctxsnip serve` another --port.")
+    return ok(f"Port {number} is free.")
+
+
+def claude_settings(start: Start) -> Iterator[Finding]:
+    settings = Settings(start)
+    folder = claude.always_on_folder(start.env)
+    record = Record.load(folder)
+    layers = settings.setting(claude.BASE_URL)
+    values = [layer.env[claude.BASE_URL].rstrip("/") for layer in layers]
+    if record:
+        yield from _always_on(folder, record)
+        if record.url in values[:-1] and values[-1] != record.url:
+            text = f"{layers[-1].name} sets its own {claude.BASE_URL}, so plain `claude` bypasses ctxsnip here."
+            yield problem(text, "Remove it from that file, or use `ctxsnip run -- claude` in this project.")
+    if layers and layers[0].kind == "environment" and values[0] != values[-1]:
+        as_meant = record and values[-1] == record.url and values[0] in (record.upstream, record.url)
+        if not as_meant:
+            text = f"{layers[-1].name} overrides the {claude.BASE_URL} of your environment, which has no effect."
+            yield problem(text, "Remove the one that you do not mean. `ctxsnip run --upstream URL` overrides both.")
+
+
+def _always_on(folder: Path, record: Record) -> Iterator[Finding]:
+    try:
+        for edit in map(Edit.from_json, record.edits):
+            for change in edit.missing():
+                yield problem(f"{'.'.join(change.path)} in {edit.file} is no longer as `enable` left it.", _AGAIN)
+        report = wake(folder, record)
+    except CtxsnipError as error:
+        cause, _, fix = str(error).partition(". ")
+        yield problem(f"{cause}.", fix)
+    else:
+        yield ok(f"The always-on proxy is running at {record.url}.")
+        yield from (note(quoted(warning, {})) for warning in report["warnings"])

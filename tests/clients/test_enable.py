@@ -1,0 +1,200 @@
+"""`ctxsnip enable claude` and `ctxsnip disable`."""
+
+import json
+import os
+import shlex
+import signal
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from tests.clients.machine import eventually, free_port
+from tests.clients.story import TURNS, check_story, story
+from tests.clients.test_claude import reader
+from tests.fakes import Anthropic, extends, serve
+
+SETTINGS = """\ufeff{\r
+\t"env": {"ANTHROPIC_BASE_URL": "GATEWAY", "ANTHROPIC_API_KEY": "dummy-key"},\r
+\t"permissions": {"allow": ["Read", "mcp__ctxsnip__snip"], "deny": []},\r
+\t"hooks": {"SessionStart": []}, "language": "français"\r
+}"""
+
+
+@pytest.fixture
+def port(machine):
+    yield free_port()
+    machine.ctxsnip("disable")
+
+
+def proxy_pid(port):
+    try:
+        return json.load(urllib.request.urlopen(f"http://127.0.0.1:{port}/ctxsnip/health", timeout=10))["pid"]
+    except OSError:
+        return None
+
+
+def reboot(port):
+    """End the proxy and its supervisor, which leads their process group, with no chance to tidy up."""
+    os.killpg(os.getpgid(proxy_pid(port)), signal.SIGKILL)
+    eventually(lambda: proxy_pid(port) is None)
+
+
+def files_of(machine):
+    return {path: path.read_bytes() for path in machine.home.rglob("*") if path.is_file()}
+
+
+def enable(machine, port, *flags, **options):
+    return machine.ctxsnip("enable", "claude", f"--port={port}", *flags, **{"input": "y\n", **options})
+
+
+def test_plain_claude_snips_and_recalls_until_disable_even_after_a_reboot(claude, port):
+    fake = Anthropic(story(reader(claude)))
+    with serve(fake) as server:
+        before = SETTINGS.replace("GATEWAY", f"{server.url}/gateway")
+        settings = claude.write(claude.home / ".claude/settings.json", before)
+        # A project's own modules must not run in our hooks.
+        claude.write(claude.project / "json.py", "raise SystemExit(9)")
+        claude.env["PYTHONSAFEPATH"] = "1"
+        enable(claude, port)
+        plain = {"ANTHROPIC_BASE_URL": None, "CTXSNIP_HOME": None, "PYTHONSAFEPATH": None}
+        reboot(port)
+        claude.call("claude", "-p", "Why does it fail?", **plain)
+        claude.run("claude", "--continue", "-p", "Go on.")
+        claude.ctxsnip("disable")
+        claude.call("claude", "-p", "Hello.", **plain)
+
+    check_story(fake)
+    assert extends(fake.turns[TURNS], fake.turns[TURNS - 1])
+    assert {each.path.split("/")[1] for each in fake.requests} == {"gateway"}
+    assert "ctxsnip" not in json.dumps(fake.last.body["tools"])
+    assert len(claude.logs) == 1
+    assert settings.read_bytes() == before.encode()
+    assert "mcpServers" not in json.loads((claude.home / ".claude.json").read_text())
+    assert proxy_pid(port) is None
+
+
+def test_a_crash_in_the_middle_of_a_turn_does_not_end_the_conversation(claude, port):
+    def crash(_):
+        os.kill(proxy_pid(port), signal.SIGKILL)
+        return "Lost."
+
+    turns = story(reader(claude))
+    fake = Anthropic([*turns[:6], crash, "The port is wrong."])
+    with serve(fake) as server:
+        enable(claude, port, "--upstream", server.url)
+        done = claude.call("claude", "-p", "Why does it fail?", CLAUDE_CODE_MAX_RETRIES=None)
+
+    assert done.stdout == "The port is wrong.\n"
+    assert not fake.rejections
+    assert "NOISE-one" not in fake.last.text
+
+
+def test_a_prompt_is_held_back_while_another_program_has_the_port(claude, port):
+    enable(claude, port)
+    reboot(port)
+    squatter = Anthropic()
+    with serve(squatter, port=port):
+        done = claude.call("claude", "-p", "Hello.")
+        checked = claude.ctxsnip("doctor", "claude", status=1)
+
+    assert not squatter.requests
+    assert f"Another program is using port {port}" in done.stdout + done.stderr
+    assert f"Another program is using port {port}" in checked.stdout
+
+
+def test_disable_names_a_conversation_that_fits_only_thanks_to_cuts(claude, port):
+    *start, _recall, _end = story(reader(claude))
+    fake = Anthropic([*start, "Found."])
+    with serve(fake) as server:
+        run = ("run", "--upstream", server.url, "--no-auto")
+        roomy = claude.ctxsnip(*run, "--", "claude", "-p", "Why?")
+        window = f"--window={fake.last.usage.prompt + 2000}"
+        tight = claude.ctxsnip(*run, window, "--", "claude", "--continue", "-p", "And?")
+        enable(claude, port, window)
+        off = claude.ctxsnip("disable")
+
+    rescue = f"ctxsnip snip {claude.logs[0].stem} --export"
+    assert "--export" not in roomy.stderr
+    assert rescue in tight.stderr
+    assert rescue in off.stderr
+
+
+def test_it_shows_the_changes_and_makes_none_when_refused(machine, port):
+    machine.write(machine.home / ".claude/settings.json", SETTINGS.replace("GATEWAY", "http://127.0.0.1:9"))
+    before = files_of(machine)
+
+    done = enable(machine, port, input="n\n", status=1)
+
+    assert f'env.ANTHROPIC_BASE_URL = "http://127.0.0.1:{port}" (was "http://127.0.0.1:9")' in done.stdout
+    assert "dummy-key" not in done.stdout
+    assert files_of(machine) == before
+
+
+def test_disable_keeps_what_the_user_changed_since_and_no_key_is_copied(machine, port):
+    real = machine.write(machine.home / "dotfiles/claude.json", {"env": {"ANTHROPIC_API_KEY": "dummy-key"}})
+    real.chmod(0o640)
+    link = machine.home / "config/settings.json"
+    link.parent.mkdir()
+    link.symlink_to(real)
+    machine.env |= {"CLAUDE_CONFIG_DIR": str(link.parent), "ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}
+    enable(machine, port)
+    assert "on already" in enable(machine, port).stdout
+    assert [path for path, content in files_of(machine).items() if b"dummy-key" in content and path != link] == [real]
+    settings = json.loads(real.read_text())
+    settings["permissions"]["allow"].append("Edit")
+    settings["env"]["ANTHROPIC_BASE_URL"] = "http://127.0.0.1:10"
+    machine.write(real, settings)
+
+    assert "env.ANTHROPIC_BASE_URL has been changed since" in machine.ctxsnip("disable").stdout
+
+    env = {"ANTHROPIC_API_KEY": "dummy-key", "ANTHROPIC_BASE_URL": "http://127.0.0.1:10"}
+    assert json.loads(real.read_text()) == {"env": env, "permissions": {"allow": ["Edit"]}}
+    assert link.is_symlink()
+    assert real.stat().st_mode & 0o777 == 0o640
+
+
+def test_with_systemd_there_is_a_login_item_and_disable_leaves_no_file(machine, port):
+    (machine.bin / "systemd").mkdir()
+    machine.env = {name: value for name, value in machine.env.items() if "PROXY" not in name}
+    flags = ("--upstream=http://127.0.0.1:9", "--keep-tool=Read", "--price=input=5", "--no-auto")
+    enable(machine, port, *flags, XDG_RUNTIME_DIR=str(machine.bin))
+    [unit] = machine.home.glob(".config/systemd/user/default.target.wants/*.service")
+    started = Path(f"/proc/{proxy_pid(port)}/cmdline")
+    [line] = [line for line in unit.read_text().splitlines() if line.startswith("ExecStart=")]
+
+    machine.call(*shlex.split(line.removeprefix("ExecStart=")))
+    assert not started.exists() or b"--no-auto\0--keep-tool=Read\0--price=input=5" in started.read_bytes()
+    machine.ctxsnip("disable")
+
+    assert not files_of(machine)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ('{"env": {', "cannot be read as UTF-8 JSON"),
+        ('{"permissions": {"allow": "Read"}}', "permissions.allow in"),
+        ('{"env": {"CLAUDE_CODE_USE_VERTEX": "1"}}', "Vertex"),
+        ('{"env": {"ANTHROPIC_BASE_URL": "http://me:hunter2@127.0.0.1:9"}}', "password"),
+    ],
+)
+def test_settings_that_it_cannot_work_with_are_left_alone(machine, settings, cause):
+    machine.write(machine.home / ".claude/settings.json", settings)
+    before = files_of(machine)
+
+    done = machine.ctxsnip("enable", "claude", "--yes", status=1, ANTHROPIC_BASE_URL="http://127.0.0.1:9")
+
+    assert cause in done.stderr
+    assert "hunter2" not in done.stdout + done.stderr
+    assert files_of(machine) == before
+
+
+def test_nothing_changes_if_the_proxy_cannot_start(machine, port):
+    bad = machine.write(machine.project / "bad.pem", "not a certificate")
+
+    done = enable(machine, port, "--upstream=http://127.0.0.1:9", NODE_EXTRA_CA_CERTS=str(bad), status=1)
+
+    assert "Nothing was changed" in done.stderr
+    assert "bad.pem" in done.stderr
+    assert not files_of(machine)
