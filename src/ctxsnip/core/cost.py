@@ -158,7 +158,7 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
 
         extended = request.sent != request.asked
         outlived = lapsed and (extended or self.extended)
-        plain = _resized(usage, whole, 0 if outlived else self._plain_read(request, usage, lapsed))
+        plain = _resized(usage, whole, 0 if outlived else self._plain_read(request, usage, lapsed or growth < 0))
         if request.only_calls_us:
             plain = replace(plain, read=0, output=0)
         cost = model.cost(usage, request.sent)
@@ -185,12 +185,12 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
             calls_us=request.calls_us,
         )
 
-    def _plain_read(self, request: Billed, usage: Usage, lapsed: bool) -> int:
+    def _plain_read(self, request: Billed, usage: Usage, broken: bool) -> int:
         """A miss is ours only where we cut. Any other would have happened to the plain request too."""
-        if usage.read >= _HIT * self.prompt > 0 and not request.cut:
-            return max(0, usage.read + self.plain_prompt - self.prompt)
-        if request.cut and self.cached and not lapsed:
-            return self.plain_prompt - (usage.fresh if usage.written else 0)
+        if request.cut and self.cached and not broken:
+            return self.plain_prompt
+        if usage.read >= _HIT * self.prompt > 0:
+            return usage.read + self.plain_prompt - self.prompt
         return usage.read
 
     def _guess(self, request: Billed, model: Model, gap: float) -> Usage:

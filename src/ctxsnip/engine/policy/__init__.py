@@ -66,7 +66,7 @@ class Policy:
             return None
         chosen = [each for each in stale if each.round.start >= start]
         self._reader.lose(set[int]().union(*(each.lost for each in chosen)))
-        return _change(situation, chosen, why) if chosen else proposal("model", why)
+        return _change(situation, chosen, why, repeats=not situation.can_recall) if chosen else proposal("model", why)
 
     def _bar(self, cache: CacheState) -> float:
         regrets = (cache.latest.memo.get("regrets", 0) if cache.latest else 0) + self._reader.regrets
@@ -138,14 +138,14 @@ def _snipped(situation: Situation) -> list[Saving]:
     return savings
 
 
-def _change(situation: Situation, chosen: Sequence[Candidate], reason: str) -> Change:
+def _change(situation: Situation, chosen: Sequence[Candidate], reason: str, *, repeats: bool = False) -> Change:
     cleared: dict[str, dict[str, str]] = {}
     spans: list[list[Candidate]] = []
     for candidate in chosen:
         if not candidate.whole:
             for each in candidate.cleared:
                 text = notices.REPEATED
-                if situation.can_recall:
+                if not repeats:
                     text = notices.placeholder(situation, each.step, each.id, each.action, each.output.failed)
                 cleared.setdefault(each.step.uuid, {})[each.id] = text
         elif spans and _adjoins(situation, spans[-1][-1].round, candidate.round):

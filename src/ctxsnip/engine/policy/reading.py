@@ -23,6 +23,9 @@ _FAILED = re.compile(
     re.I | re.S,
 )
 _FROM_USER = re.compile(r"\W*(?:the )?user(?:'s)? (?:has |doesn't |did|answer|rejected|said|approved|declined)", re.I)
+_MOST_POINTED, _OWN_WORDS = 12, 400
+_ATTACHED = re.compile(r"(?<!\S)@\S{1,300}")
+_CLIENT_NEWS = re.compile(r"\s*<(?:task-notification|subagent_notification|local-command-std|bash-std)")
 _PUNCTUATION = "\"'`()<>[],.;:!?"
 
 
@@ -71,6 +74,7 @@ def _ends(text: str) -> str:
 def read(situation: Situation, step: Step) -> Reading:
     reading = Reading()
     said: list[str] = []
+    typed: list[str] = []
     results: dict[str, list[Part]] = {}
     for part in situation.parts(step):
         if part.kind == "call":
@@ -81,6 +85,7 @@ def read(situation: Situation, step: Step) -> Reading:
             results.setdefault(part.call_id, []).append(part)
         elif part.kind in ("text", "instructions"):
             said.append(part.text)
+            typed += [part.text] * (part.kind == "text")
         elif part.kind != "thinking":
             reading.opaque = True
     for call_id, parts in results.items():
@@ -93,9 +98,19 @@ def read(situation: Situation, step: Step) -> Reading:
         if step.facts.side == "assistant":
             reading.prose = words
         elif step.facts.typed and not step.facts.summary:
-            words = _ends(words)
-            reading.mentions = files_in(words) | {word.strip(_PUNCTUATION) for word in words.split()}
+            reading.mentions = frozenset[str]().union(*map(_mentions, typed))
     return reading
+
+
+def _mentions(text: str) -> frozenset[str]:
+    if _CLIENT_NEWS.match(text):
+        return frozenset()
+    text = _ends(text)
+    files = files_in(text)
+    if len(files) > _MOST_POINTED:
+        # Something was pasted, such as a trace or a plan. The user's own words are around it, or after an @.
+        files = files_in(f"{text[:_OWN_WORDS]} {text[-_OWN_WORDS:]} {' '.join(_ATTACHED.findall(text))}")
+    return files | {word.strip(_PUNCTUATION) for word in text.split()}
 
 
 class Reader:
