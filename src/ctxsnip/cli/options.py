@@ -60,13 +60,29 @@ def proxy_options(command: Command) -> Command:
     @click.option(
         "--own-tools", is_flag=True, help="Declare and answer snip and recall here, for a client with no MCP."
     )
+    @click.option(
+        "--keep-days",
+        type=click.FloatRange(0, min_open=True),
+        envvar="CTXSNIP_KEEP_DAYS",
+        metavar="DAYS",
+        help="Delete logs that are older than this.",
+    )
     @store_option
     @policy_options
     @functools.wraps(command)
-    def with_config(upstream: str | None, own_tools: bool, store: str | None, options: Options, **rest: Any) -> Any:
+    def with_config(
+        upstream: str | None, own_tools: bool, store: str | None, options: Options, keep_days: float | None, **rest: Any
+    ) -> Any:
         from ctxsnip.proxy.config import ProxyConfig
 
-        config = ProxyConfig(upstream=upstream, own_tools=own_tools, store=store, options=options, project=os.getcwd())
+        config = ProxyConfig(
+            upstream=upstream,
+            own_tools=own_tools,
+            store=store,
+            options=options,
+            keep_days=keep_days,
+            project=os.getcwd(),
+        )
         return command(config=config, **rest)
 
     return with_config

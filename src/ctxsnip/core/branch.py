@@ -38,7 +38,7 @@ class Round:
 
     @property
     def calls(self) -> list[Call]:
-        return [call for step in self.steps for call in step.facts.calls]
+        return [call for step in self.steps if step.rounds[0] is self for call in step.facts.calls]
 
     @property
     def tokens(self) -> int:
@@ -127,9 +127,12 @@ class Branch:
 
     def _round_for(self, step: Step) -> Round:
         if self.rounds:
-            follows = self.steps[-1].facts.side == "assistant" and not step.after_gap
-            if follows or (step.response is not None and step.response is self.rounds[-1].steps[0].response):
-                return self.rounds[-1]
+            last, before = self.rounds[-1], self.steps[-1]
+            same_response = step.response is not None and step.response is last.steps[0].response
+            # A paused turn goes on in a new response. But one that follows a call with no result is a new round.
+            abandoned = step.response is not None and any(call.answered == "next" for call in before.facts.calls)
+            if same_response or (before.facts.side == "assistant" and not step.after_gap and not abandoned):
+                return last
         self.rounds.append(Round())
         return self.rounds[-1]
 

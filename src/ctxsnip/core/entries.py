@@ -10,6 +10,8 @@ from ctxsnip.core.codec import Json, dumps, loads, without_surrogates
 from ctxsnip.core.facts import Head, Lifetime, Side, Usage
 
 FORMAT_VERSION = 1
+# In place of a message that an earlier entry holds. Only this very object is left out when an entry is written.
+HELD = Raw()
 
 
 def timestamp(now: float) -> str:
@@ -35,10 +37,9 @@ class Message(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False)
     round_uuid: str = ""
     typed: bool = False
     tagged: bool = False
-    # On a client's own summary: the last message of the history that it replaced.
-    continues: str | None = None
-    # Absent where an earlier entry holds the same content.
-    message: Raw = Raw()
+    # On a client's own summary: the last message of each stretch that it replaced.
+    continues: tuple[str, ...] = ()
+    message: Raw = HELD
 
 
 class Event(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=True, tag_field="subtype"):
@@ -174,10 +175,10 @@ class CompactBoundary(Boundary, frozen=True, kw_only=True, tag="compact_boundary
 class HiddenRound(Event, frozen=True, kw_only=True, tag="hidden_round"):
     """Calls that the proxy answered itself. The client never saw them, so they are spliced back into its history."""
 
-    # Names the message that the client got, and holds what the model really said in its place.
+    # Names the reply that the client got. These messages stand in its place.
     key: str
-    before: list[Json]
-    message: list[Json]
+    message_uuids: tuple[str, ...]
+    # Our results, held back because the same response also called the client's tools.
     results: list[Json] = []
 
 

@@ -44,7 +44,7 @@ class Node:
     round: str
     typed: bool
     tagged: bool
-    continues: str | None
+    continues: tuple[str, ...]
     response: Response | None = None
 
     def fullest(self) -> Place:
@@ -117,11 +117,19 @@ class Tree:
             if uuid in self.nodes:
                 self.nodes[uuid].response = response
                 self.tip = uuid
-        # What the user changed while this response was under way takes effect right after it.
+        # What the user changed while this response was under way, or what had to wait for it, applies after it.
         view = response.view
-        while (edit := self._next.get((response.parent_uuid, view))) and edit.snip_metadata.trigger == "user":
-            self._next.setdefault((self.tip, view), edit)
-            view = edit.uuid
+        for uuid in reversed(self._since_last_response(response.parent_uuid)) if self._next else ():
+            while (edit := self._next.get((uuid, view))) and edit.snip_metadata.trigger == "user":
+                self._next.setdefault((self.tip, view), edit)
+                view = edit.uuid
+
+    def _since_last_response(self, tip: str | None) -> list[str]:
+        uuids: dict[str, None] = {}
+        while (node := self.nodes.get(tip or "")) and node.uuid not in uuids:
+            uuids[node.uuid] = None
+            tip = None if node.response else node.parent
+        return list(uuids)
 
     def response_of(self, uuid: str, thinking: str = "") -> Response | None:
         """A signature tells two responses apart that have the same text."""
@@ -185,11 +193,11 @@ class Tree:
         path = self.path(tip)
         seen = {node.uuid for node in path}
         earlier: list[Node] = []
-        links = [node.continues for node in path if node.continues]
+        links = [link for node in path for link in node.continues]
         while links:
             older = [node for node in self.path(links.pop()) if node.uuid not in seen]
             seen.update(node.uuid for node in older)
-            links += [node.continues for node in older if node.continues]
+            links += [link for node in older for link in node.continues]
             earlier += older
         return sorted(earlier, key=lambda node: node.order), path
 

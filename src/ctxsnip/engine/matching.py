@@ -11,13 +11,13 @@ from msgspec import Raw
 
 from ctxsnip.core.branch import Branch, Step
 from ctxsnip.core.codec import Payload, as_bytes
-from ctxsnip.core.entries import Message
+from ctxsnip.core.entries import HELD, Message
 from ctxsnip.core.facts import Facts
 from ctxsnip.core.ids import chain, derive_uuid
 from ctxsnip.core.tree import Node, Tree
 
 # Providers' call ids are long and random. Short ones are counters, which another branch may use again.
-_UNIQUE_ID = 16
+UNIQUE_ID = 16
 
 
 def alias_of(branch: Branch, facts: Facts, before: int) -> str:
@@ -39,7 +39,7 @@ def _rewritten(tree: Tree, branch: Branch, facts: Facts) -> Node | None:
     node = tree.nodes.get(tree.aliases.get(alias_of(branch, facts, len(branch.steps)), ""))
     if node is None or node.uuid in branch.by_uuid:
         return None
-    if not facts.calls or facts.digest in node.versions or all(len(call.id) >= _UNIQUE_ID for call in facts.calls):
+    if not facts.calls or facts.digest in node.versions or all(len(call.id) >= UNIQUE_ID for call in facts.calls):
         return node
     # The client's echo of the newest response, with its arguments tidied.
     return node if node.parent == branch.tip and tree.responses and node.response is tree.responses[-1] else None
@@ -89,16 +89,21 @@ def entries_for(tree: Tree, branch: Branch, start: int, stamp: str) -> list[Mess
                 round_uuid=step.rounds[0].steps[0].uuid if step.rounds else "",
                 typed=facts.typed,
                 tagged=step.tagged,
-                continues=_replaced_history(tree, branch) if facts.summary and not node else None,
-                message=Raw() if node and facts.digest in node.versions else Raw(as_bytes(step.source)),
+                continues=_replaced_history(tree, branch) if facts.summary and not node else (),
+                message=HELD if node and facts.digest in node.versions else Raw(as_bytes(step.source)),
             )
         )
     return entries
 
 
-def _replaced_history(tree: Tree, branch: Branch) -> str | None:
-    """Return the last message that a client's summary replaced. It may have replayed the newest ones."""
-    return next((node.uuid for node in reversed(tree.path(tree.tip)) if node.uuid not in branch.by_uuid), None)
+def _replaced_history(tree: Tree, branch: Branch) -> tuple[str, ...]:
+    """Return where each stretch ends that a client's summary replaced. It may have kept messages in between."""
+    old = [node.uuid for node in tree.path(tree.tip)]
+    return tuple(
+        uuid
+        for uuid, following in zip(old, [*old[1:], None], strict=False)
+        if uuid not in branch.by_uuid and (following is None or following in branch.by_uuid)
+    )
 
 
 def lineage(branch: Branch) -> tuple[int, str]:

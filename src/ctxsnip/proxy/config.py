@@ -38,6 +38,8 @@ class ProxyConfig:
     project: str = ""
     options: Options = field(default_factory=Options)
     store: StoreSpec = None
+    # Delete logs that have not been written for this long. None deletes nothing.
+    keep_days: float | None = None
 
     def __post_init__(self) -> None:
         for url in filter(None, (self.upstream, *self.routes.values())):

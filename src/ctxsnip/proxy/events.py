@@ -33,7 +33,7 @@ class EventReader:
 
 
 def write_event(event: Json) -> bytes:
-    if event is DONE:
+    if event == DONE:
         return b"data: [DONE]\n\n"
     name = event.get("type")
     heading = b"event: " + name.encode() + b"\n" if isinstance(name, str) and name.isprintable() else b""

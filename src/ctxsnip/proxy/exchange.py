@@ -1,19 +1,21 @@
 """One request's passage through its conversation: everything between the bytes and the session."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
-from ctxsnip.core.codec import Json, loads
+from ctxsnip.core.codec import Json, dumps, loads
 from ctxsnip.core.errors import NotUnderstood
-from ctxsnip.core.facts import Head, Part, Reply
+from ctxsnip.core.facts import Call, Head, Part, Reply
 from ctxsnip.core.ids import chain
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.callers import Caller
 from ctxsnip.proxy.bodies import Body, Joined, join, split
 from ctxsnip.session import calls, recovery, sending
 from ctxsnip.session.conversation import Conversation
+from ctxsnip.session.declaring import with_tools
 from ctxsnip.session.history import MALFORMED
 from ctxsnip.session.hub import Hub
+from ctxsnip.session.splicing import Splicer
 from ctxsnip.session.turn import Request, Turn
 
 # New bytes up to this size are handled on the event loop: a thread would cost more than the work.
@@ -25,8 +27,11 @@ class Memo:
     """A conversation's last request."""
 
     body: Body
+    # The head as it is sent, and those of its fields that we changed to declare our tools.
     head: Head
     fields: Json
+    added: Json
+    splicer: Splicer | None
     # For a conversation with no name: how many of its first messages it is known by.
     opening: int
 
@@ -36,12 +41,18 @@ class Exchange:
 
     conversation: Conversation
     turn: Turn
-    _body: Body
+    _memo: Memo
+    _place: str
 
-    def __init__(self, hub: Hub, dialect: Dialect, caller: Caller, data: bytes, *, aside: bool) -> None:
+    def __init__(
+        self, hub: Hub, dialect: Dialect, caller: Caller, data: bytes, *, aside: bool, own_tools: bool
+    ) -> None:
         self.hub, self.dialect, self._caller, self._data = hub, dialect, caller, data
         self._aside = aside or caller.aside
+        self._own_tools = own_tools
         self._held, self._continued = self._find()
+        # Where the reply starts on the branch, once it holds a call that we answered ourselves.
+        self._hidden_from: int | None = None
 
     def _find(self) -> tuple[Conversation | None, Body | None]:
         """Look in memory for the conversation, and for a last request that this one continues."""
@@ -64,36 +75,47 @@ class Exchange:
 
     def begin(self) -> bool:
         """Return False for a request that goes as it came."""
-        body = self._body = split(self._data, self.dialect.history_field, self._continued)
-        memo: Memo | None = self._held.memo if self._held else None
+        body = split(self._data, self.dialect.history_field, self._continued)
         try:
-            head, fields = self._read_head(body, memo)
-            name, opening = (self._caller.conversation, 0) if self._caller.conversation else self._name(body, memo)
+            name, opening = (self._caller.conversation, 0) if self._caller.conversation else self._name(body)
+            self.conversation = self._held or self.hub.open(name, self.dialect, self._caller.client)
+            memo = self._memo = self._read_head(body, opening)
         except MALFORMED as error:
             raise NotUnderstood(f"it is not in the {self.dialect.name} format") from error
-        conversation = self.conversation = self._held or self.hub.open(name, self.dialect, self._caller.client)
-        with conversation.lock:
-            turn = sending.begin(conversation, Request(head, fields, body.messages, self._aside))
+        with self.conversation.lock:
+            messages = body.messages
+            if memo.splicer:
+                with self.conversation.working():
+                    messages, self._place = memo.splicer.splice(messages)
+            turn = sending.begin(self.conversation, Request(memo.head, memo.fields, messages, self._aside))
             if turn and not turn.aside:
-                # The branch's own objects, so that the next comparison is one of pointers.
-                body.messages = cast(list[bytes], list(conversation.history.branch.sources))
-                conversation.memo = Memo(body, head, fields, opening)
-        self.hub.touch(conversation)
+                if not memo.splicer:
+                    # The branch's own objects, so that the next comparison is one of pointers.
+                    body.messages = cast(list[bytes], list(self.conversation.history.branch.sources))
+                self.conversation.memo = memo
+        self.hub.touch(self.conversation)
         if turn:
             self.turn = turn
         return turn is not None
 
-    def _read_head(self, body: Body, memo: Memo | None) -> tuple[Head, Json]:
-        names = [name for name in self.dialect.head_fields if name in body.fields or (memo and name in memo.fields)]
-        if memo and all(body.fields.get(name) == memo.body.fields.get(name) for name in names):
-            return memo.head, memo.fields
+    def _read_head(self, body: Body, opening: int) -> Memo:
+        last: Memo | None = self.conversation.memo
+        names = self.dialect.head_fields
+        if last and all(body.fields.get(name) == last.body.fields.get(name) for name in names):
+            return replace(last, body=body, opening=opening)
         fields = {name: loads(body.fields[name]) for name in names if name in body.fields}
-        return self.dialect.read_head(fields), fields
+        # Of several choices only one could be continued.
+        if self._own_tools and body.fields.get("n", b"1") in (b"1", b"null"):
+            head, added = with_tools(self.conversation, fields)
+        else:
+            head, added = self.dialect.read_head(fields), {}
+        splicer = (last and last.splicer) or Splicer(self.conversation) if added else None
+        return Memo(body, head, fields | added, added, splicer, opening)
 
-    def _name(self, body: Body, memo: Memo | None) -> tuple[str, int]:
+    def _name(self, body: Body) -> tuple[str, int]:
         """Name a conversation by its opening: all up to the first thing that was typed."""
-        if memo and self._held:
-            return self._held.key, memo.opening
+        if self._held:
+            return self._held.key, self._held.memo.opening
         name, count = "", 0
         for message in body.messages:
             facts = self.dialect.describe(loads(message))
@@ -105,8 +127,9 @@ class Exchange:
     @property
     def outgoing(self) -> Joined | None:
         """The body to send, or None if it is the one that came."""
-        turn = self.turn
-        return join(self._body, cast(list[bytes], turn.messages), turn.fields) if turn.changed else None
+        turn, memo = self.turn, self._memo
+        changed = memo.added | turn.fields
+        return join(memo.body, cast(list[bytes], turn.messages), changed) if turn.changed or changed else None
 
     def retry(self, status: int, text: str) -> bool:
         turn = recovery.retry(self.conversation, self.turn, status, text)
@@ -121,3 +144,32 @@ class Exchange:
 
     def finish(self, reply: Reply) -> None:
         sending.finish(self.conversation, self.turn, reply)
+
+    @property
+    def answers_calls(self) -> bool:
+        """Whether the tools are ours to answer, because the client knows nothing of them."""
+        return self._memo.splicer is not None and not self.turn.aside
+
+    @property
+    def has_hidden(self) -> bool:
+        return self._hidden_from is not None
+
+    def answer_own(self, reply: Reply, last: bool) -> bool:
+        """Answer a reply's calls to our tools. Return True if the turn now is the request that continues it."""
+        conversation, turn, splicer = self.conversation, self.turn, self._memo.splicer
+        made = [part for message in reply.messages for part in self.dialect.parts(message) if part.kind == "call"]
+        ours = [Call(part.call_id, part.name) for part in made if part.name in turn.tools]
+        if not splicer or not (ours or self.has_hidden):
+            return False
+        asked = list(turn.request.messages or ())
+        self._hidden_from = len(asked) if self._hidden_from is None else self._hidden_from
+        answers = [(call, calls.answer(conversation, call.id).parts) for call in ours]
+        results = self.dialect.results(answers) if answers else []
+        if ours and len(ours) == len(made) and not last:
+            messages = [*asked, *map(dumps, (*reply.messages, *results))]
+            self.turn = sending.begin(conversation, replace(turn.request, messages=messages)) or turn
+            return self.turn is not turn
+        with conversation.working() as history:
+            history.go_to(turn.reply_tip)
+            splicer.hide(self._place, self._hidden_from, results, turn.tools)
+        return False

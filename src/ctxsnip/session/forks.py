@@ -49,8 +49,8 @@ def _copied(source: Journal, branch: Branch, stamp: str) -> list[Entry]:
     ]
     # What a compaction replaced comes along too, so that recall still reaches it.
     earlier: dict[str, Node] = {}
-    for entry in messages:
-        for nodes in tree.ancestors(entry.continues):
+    for link in (link for entry in messages for link in entry.continues):
+        for nodes in tree.ancestors(link):
             earlier |= {node.uuid: node for node in nodes if node.uuid not in branch.by_uuid}
     contents = source.messages([next(iter(node.versions.values())) for node in earlier.values()])
     replaced = [

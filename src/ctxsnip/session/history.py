@@ -52,7 +52,10 @@ class History:
         self.journal.record([self._header(), *entries] if entries and not self.tree.header else entries)
 
     def describe(self, messages: Sequence[Payload]) -> Described:
-        return [(message, self._facts(as_value(message))) for message in messages]
+        try:
+            return [(message, self._facts(as_value(message))) for message in messages]
+        except ValueError as error:
+            raise NotUnderstood(f"a message is not in the {self.dialect.name} format") from error
 
     def _facts(self, message: Json) -> Facts:
         try:

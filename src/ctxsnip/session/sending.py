@@ -201,6 +201,7 @@ def finish(conversation: Conversation, turn: Turn, reply: Reply) -> None:
             if any(call.name in turn.tools for call in step.facts.calls):
                 calls.note(conversation, turn, history.parts(as_value(step.source)))
         history.log(conversation.setup.clock(), [_response(conversation, turn, steps, reply)])
+        turn.reply_tip = history.branch.tip
         if conversation.setup.headless:
             free(history)
 

@@ -9,19 +9,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-import msgspec
-
 from ctxsnip.core.codec import Json, as_value, loads
 from ctxsnip.core.entries import Boundary
 from ctxsnip.core.errors import CtxsnipError, NotUnderstood
 from ctxsnip.core.facts import Call, Head, Part
 from ctxsnip.core.options import Options
-from ctxsnip.core.tools import TOOLS, own_tool, own_tools
+from ctxsnip.core.tools import own_tool, own_tools
 from ctxsnip.dialects.registry import dialect_named
 from ctxsnip.engine.arguments import Wanted, as_object, read_ids
 from ctxsnip.engine.recall import Answer
 from ctxsnip.session import calls, recovery, sending, steering
 from ctxsnip.session.conversation import Conversation, Setup
+from ctxsnip.session.declaring import with_tools
 from ctxsnip.session.history import MALFORMED
 from ctxsnip.session.journal import Journal
 from ctxsnip.session.snapshots import Recogniser, plain, plain_response, snapshot
@@ -137,15 +136,7 @@ class Session:
 
     def _read_head(self, fields: Json) -> tuple[Request, Json]:
         """Declare our tools, unless the caller has. Return the request without messages, and the fields added."""
-        head = self.dialect.read_head(fields)
-        quiet = self.conversation.setup.options.shadow and not self.conversation.tree.head.added_tools
-        if own_tools(head.tools) or quiet or head.server_state:
-            return Request(head, fields, None), {}
-        # The agent may have a `recall` of its own.
-        added = self.dialect.declare(
-            fields, [tool | {"name": "ctxsnip_" * bool(head.tools) + tool["name"]} for tool in TOOLS]
-        )
-        head = msgspec.structs.replace(self.dialect.read_head(fields | added), added_tools=True)
+        head, added = with_tools(self.conversation, fields)
         return Request(head, fields | added, None), added
 
     def _written(self, given: Json, turn: Turn) -> Json:

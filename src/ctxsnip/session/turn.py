@@ -49,4 +49,6 @@ class Turn:
     refusal: str = ""
     overflowed: bool = False
     finished: bool = False
+    # The last message of the response, once it is logged.
+    reply_tip: str | None = None
     calls_seen: set[str] = field(default_factory=set)

@@ -76,5 +76,9 @@ class Store(ABC):
         """Say where a log is, for people. It holds no credential."""
 
     @abstractmethod
+    def tenants(self) -> list[str]:
+        """Return the names, as `scoped` takes them, of the tenants that have logs."""
+
+    @abstractmethod
     def scoped(self, tenant: str) -> "Store":
         """Return the part of the store that is this tenant's alone."""

@@ -154,5 +154,8 @@ class FileStore(Store):
                         (label / key).unlink()
                         label.rmdir()
 
+    def tenants(self) -> list[str]:
+        return sorted({log.parent.name for log in self.folder.glob(f"tenants/*/*{SUFFIX}")})
+
     def scoped(self, tenant: str) -> Store:
         return FileStore(self.folder / "tenants" / key_for(tenant))

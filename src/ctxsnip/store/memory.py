@@ -65,5 +65,8 @@ class MemoryStore(Store):
     def where(self, key: str) -> str:
         return f"{key} (in memory)"
 
+    def tenants(self) -> list[str]:
+        return sorted(name for name, store in self._tenants.items() if store.listing())
+
     def scoped(self, tenant: str) -> Store:
         return self._tenants.setdefault(tenant, MemoryStore())

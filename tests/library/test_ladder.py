@@ -1,0 +1,172 @@
+"""Staying inside the window, cheapest step first."""
+
+import threading
+
+import pytest
+
+from ctxsnip import Session
+from tests.fakes import Anthropic, Rejected, call, cuts_in, report, say, think
+from tests.harness import READ, Library, Proxied, client_through, noise, text
+
+WINDOW = 30_000
+
+
+def triggers(session):
+    return [cut.snip_metadata.trigger for cut in session.boundaries()]
+
+
+def chat(client, turns, size=3000):
+    """Talk that no clearing of results can shorten."""
+    for number in turns:
+        client.type(f"Question {number}.")
+        client.ask(think(), say(noise(f"answer{number}", size)))
+
+
+def test_five_thousand_rounds_stay_inside_the_window_and_all_can_be_recalled(tmp_path):
+    fake = Anthropic(window=200_000, keep=1)
+    session = Session(store=tmp_path, headless=True, window=200_000)
+    head = {"model": "claude-opus-5-6", "max_tokens": 8000, "tools": [READ], "cache_control": {"type": "ephemeral"}}
+    session.add({"role": "user", "content": "Read everything."})
+    for number in range(5000):
+        fake.then([think(), call("Read", file_path=f"src/file{number}.py")])
+        block = session.send(lambda **request: fake.respond(request), head)["content"][-1]
+        result = {"type": "tool_result", "tool_use_id": block["id"], "content": noise(number, 1500)}
+        session.add({"role": "user", "content": [result]})
+    assert not fake.rejections and not session.warnings
+    assert len(session.boundaries()) < 100
+
+    reader = Session.resume(session.name, store=tmp_path)
+    results = reader.records()[2::2]
+    assert len(results) == 5000 and sum(bool(each.removed_by or each.cleared) for each in results) > 4500
+    # Twenty ids a call keeps this quick, and each answer within one page.
+    for first in range(0, 5000, 20):
+        recalled = reader.recall(" ".join(each.uuid for each in results[first : first + 20]))
+        assert all(noise(number, 1500) in recalled for number in range(first, first + 20))
+
+
+@pytest.mark.parametrize("door", [Library, Proxied])
+def test_with_no_model_old_results_go_and_what_was_typed_and_kept_stays(door, tmp_path):
+    with client_through(
+        door, tmp_path, Anthropic(window=WINDOW), auto=True, window=WINDOW, keep_tools=["Keep"]
+    ) as client:
+        client.marks = True
+        client.type("Read everything.")
+        (block,) = client.ask(call("Keep"))
+        client.answer({"type": "tool_result", "tool_use_id": block["id"], "content": noise("kept")})
+        for number in range(40):
+            client.read(f"file{number}", None, *[text(f"Typed {number}.")] * (number % 10 == 0), size=6000)
+        assert not client.fake.rejections and noise("kept") in client.sent.text
+        assert all(f"Typed {number}." in client.sent.text for number in (0, 10, 20, 30))
+        assert noise("file0", 6000)[:200] in client.use("recall", query="BEGIN-file0 ")
+
+
+@pytest.mark.parametrize("snips", [False, True])
+def test_a_snip_prevents_the_summary_that_stale_usage_would_have_triggered(tmp_path, snips):
+    options = {"auto": True, "window": WINDOW, "summarise": lambda _: "A summary."}
+    with client_through(Library, tmp_path, **options) as client:
+        client.type("Start.")
+        client.ask()
+        client.type(noise("paste", 80_000))
+        client.ask()
+        client.type("Never mind that.")
+        arguments = {"message_ids": [client.sent.tag_of("END-paste") if snips else "none"]}
+        client.use("snip", report(WINDOW - 1500), **arguments)
+        client.ask()
+        assert triggers(client.session) == ["model" if snips else "autocompact"]
+
+
+def test_collapse_is_prepared_in_the_background_and_never_delays_a_request(tmp_path):
+    started, release = threading.Event(), threading.Event()
+
+    def summarise(text):
+        assert threading.current_thread() is not threading.main_thread() and "BEGIN-answer0" in text
+        started.set()
+        release.wait(60)
+        return "They discussed questions."
+
+    with client_through(Library, tmp_path, auto=True, window=WINDOW, summarise=summarise) as client:
+        chat(client, range(24))
+        assert started.wait(60) and triggers(client.session) == []
+        release.set()
+        for thread in threading.enumerate():
+            if thread.name == "ctxsnip-summary":
+                thread.join()
+        chat(client, range(24, 31))
+        assert triggers(client.session) == ["collapse"] and not client.fake.rejections
+        assert "They discussed questions." in client.sent.text and "Question 0." in client.sent.text
+        assert "BEGIN-answer0 " not in client.sent.text
+        assert noise("answer0") in client.session.recall(query="BEGIN-answer0 ")
+
+
+def test_autocompact_keeps_its_tail_and_instructions_and_all_can_be_recalled(tmp_path):
+    rule = "<system-reminder>\nUse tabs.\n</system-reminder>"
+    options = {"auto": True, "window": WINDOW, "summarise": lambda _: "They pasted a lot."}
+    with client_through(Library, tmp_path, Anthropic(window=WINDOW), **options) as client:
+        client.history.append({"role": "user", "content": [text(rule), text("Start.")]})
+        client.ask()
+        for number in range(25):
+            client.type(noise(f"paste{number}", 9000))
+            client.ask(think(), "Noted.")
+        session = client.session
+        assert "autocompact" in triggers(session) and not client.fake.rejections
+        assert len(cuts_in(client.fake.turns)) == len(triggers(session))
+        assert rule in client.sent.text and client.sent.text.count("They pasted a lot.") == 1
+        assert "BEGIN-paste24" in client.sent.text and "Start." not in client.sent.text
+        assert noise("paste0", 9000) in session.recall(session.records()[2].id)
+        assert "BEGIN-paste0 " not in str(session.model_view(include_snipped=True))
+        last = [line for line in session.log() if line.get("subtype") == "compact_boundary"][-1]
+        assert last["compactMetadata"]["preservedSegment"]["tailUuid"] == last["parentUuid"]
+        view = session.model_view()
+        client.door.restart()
+        assert client.session.model_view() == view
+
+
+@pytest.mark.parametrize("summarise", [lambda _: 1 / 0, lambda _: " ", lambda text: text * 2])
+def test_a_failed_summary_loses_nothing(tmp_path, summarise):
+    with client_through(
+        Library, tmp_path, Anthropic(window=WINDOW), auto=True, window=WINDOW, summarise=summarise
+    ) as client:
+        chat(client, range(45))
+        assert not client.fake.rejections and not {"collapse", "autocompact"} & set(triggers(client.session))
+        assert all(f"Question {number}." in client.sent.text for number in range(45))
+        assert client.session.history() == client.history
+
+
+@pytest.mark.parametrize("door", [Library, Proxied])
+def test_a_prompt_that_is_too_long_gets_one_cut_and_one_retry_and_the_window_is_learned(door, tmp_path):
+    with client_through(door, tmp_path, Anthropic(window=12_000), auto=True) as client:
+        client.marks = True
+        client.type("Read everything.")
+        for number in range(12):
+            client.read(f"file{number}", size=9000)
+            client.door.restart()
+        assert len(client.fake.rejections) == 1
+
+
+@pytest.mark.parametrize("door", [Library, Proxied])
+def test_where_no_cut_can_help_the_client_hears_that_the_prompt_is_too_long(door, tmp_path):
+    with client_through(door, tmp_path, Anthropic(window=12_000), auto=True) as client:
+        client.type(noise("paste", 90_000))
+        with pytest.raises(Rejected, match="prompt is too long"):
+            client.ask()
+        assert len(client.fake.requests) == 1
+
+
+def test_one_result_that_is_larger_than_the_window_is_left_to_recall(tmp_path):
+    with client_through(Library, tmp_path, Anthropic(window=WINDOW), auto=True, window=WINDOW) as client:
+        client.type("Read it.")
+        client.read("huge", size=300_000)
+        client.ask()
+        assert "recall id" in client.sent.text and not client.fake.rejections
+
+
+def test_the_clients_compaction_request_is_made_to_fit_and_decides_nothing(tmp_path):
+    with client_through(Proxied, tmp_path, Anthropic(window=WINDOW), auto=True, window=WINDOW) as client:
+        client.marks = True
+        client.explore("a", "b", "c", "d")
+        client.read("e", size=60_000)
+        (block,) = client.ask(call("Read"))
+        cuts = client.session.boundaries()
+        result = {"type": "tool_result", "tool_use_id": block["id"], "content": noise("f", 45_000)}
+        client.door.send(client.body({"role": "user", "content": [result, text("CRITICAL: Respond with TEXT ONLY.")]}))
+        assert not client.fake.rejections and client.session.boundaries() == cuts
