@@ -1,0 +1,89 @@
+"""What the commands that look at conversations share: the store, `--json`, and the naming of a conversation."""
+
+import functools
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ctxsnip.cli.options import Command, store_option
+from ctxsnip.cli.terminal import say
+from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.reports.inert import printable
+
+if TYPE_CHECKING:
+    from ctxsnip.reports.finding import Log
+    from ctxsnip.session.conversation import Conversation
+    from ctxsnip.session.session import Session
+    from ctxsnip.store.base import Store
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def with_store(command: Command) -> Command:
+    """Pass the command an open `store`."""
+
+    @store_option
+    @click.option("--tenant", envvar="CTXSNIP_TENANT", metavar="NAME", help="On a shared store, whose conversations.")
+    @functools.wraps(command)
+    def opened(store: str | None, tenant: str | None, **rest: Any) -> Any:
+        from ctxsnip.store.opening import open_store
+
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            whole = open_store(store)
+            return command(store=whole.scoped(tenant) if tenant else whole, **rest)
+        except CtxsnipError as error:  # it may quote a log
+            raise click.ClickException(printable(str(error))) from error
+
+    return opened
+
+
+def own_log(found: "Log | Path", command: str) -> "Log":
+    if isinstance(found, Path):
+        raise CtxsnipError(
+            f"{found} is not one of ctxsnip's logs, so `{command}` does not apply. It was left as it is."
+        )
+    return found
+
+
+def transcript_session(path: Path) -> "Session":
+    from ctxsnip.transcripts.opening import open_transcript
+
+    opened = open_transcript(path)
+    for problem in opened.transcript.problems:
+        say(f"{path}: {problem}", err=True)
+    return opened.session
+
+
+def writable(log: "Log") -> "Conversation":
+    conversation = log.open()
+    if damage := conversation.history.journal.damage:
+        raise damage
+    return conversation
+
+
+def conversation_and_ids(store: "Store", words: Sequence[str]) -> tuple["Log | Path", list[str]]:
+    """Read `[CONVERSATION] [ID]...`. A mistyped conversation must not send the ids to the latest one."""
+    from ctxsnip.core.ids import short_id
+    from ctxsnip.engine.arguments import read_ids
+    from ctxsnip.reports.finding import NoSuchConversation, find
+
+    if not words:
+        return find(store, None), []
+    try:
+        return find(store, words[0]), list(words[1:])
+    except NoSuchConversation as error:
+        latest = find(store, None) if store.listing() else None
+        if latest is None or isinstance(latest, Path):
+            raise
+        tree, first = latest.journal().tree, next(iter(read_ids(words[0])), "")
+        known = (*tree.nodes, *tree.edits)
+        if any(first in (short_id(uuid), uuid, uuid[: max(8, len(first))]) for uuid in known):
+            return latest, list(words)
+        text = f"{words[0]!r} is no file, no conversation's id, and no id in the latest conversation ({latest.key})."
+        raise CtxsnipError(text) from error

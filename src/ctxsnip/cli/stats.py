@@ -1,0 +1,97 @@
+"""ctxsnip stats"""
+
+import math
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from ctxsnip.cli.ages import seconds_in
+from ctxsnip.cli.naming import json_option, own_log, with_store
+from ctxsnip.cli.terminal import aligned, by_sign, page, print_json, styled
+
+if TYPE_CHECKING:
+    from ctxsnip.reports.stats import Stats
+    from ctxsnip.reports.totals import Totals
+    from ctxsnip.store.base import Store
+
+_HEADINGS = ("DAY", "REQUESTS", "PROMPT TOKENS", "WITHOUT", "OUTPUT", "COST", "WITHOUT", "SAVING")
+
+
+def _moment(_: click.Context, flag: click.Parameter, given: str | None) -> float | None:
+    if given is None:
+        return None
+    if (age := seconds_in(given)) is not None:
+        return time.time() - age
+    try:
+        moment = datetime.fromisoformat(given)
+        # A day given as the end is part of the period.
+        whole_day = flag.name == "until" and len(given) <= len("2027-01-31")
+        return (datetime.combine(moment, datetime.max.time()) if whole_day else moment).timestamp()
+    except (ValueError, OverflowError):
+        raise click.BadParameter("write an age such as 12h, 7d or 4w, or a date such as 2027-01-31") from None
+
+
+@click.command()
+@click.argument("conversation", required=False)
+@click.option("--since", "--days", callback=_moment, metavar="WHEN", help="An age (12h, 7d, 4w) or a date.")
+@click.option("--until", callback=_moment, metavar="WHEN", help="The same, for the period's end.")
+@json_option
+@with_store
+def stats(store: "Store", conversation: str | None, since: float | None, until: float | None, as_json: bool) -> None:
+    """Add up tokens and money by day, beside the estimate without ctxsnip.
+
+    It counts every conversation, unless one is named.
+    """
+    from ctxsnip.reports.finding import find
+    from ctxsnip.reports.stats import gather
+
+    keys = None
+    if conversation:
+        log = own_log(find(store, conversation), "stats")
+        store, keys = log.store, [log.key]
+    found = gather(store, keys, since or 0, until or math.inf)
+    if as_json:
+        print_json(found.as_json())
+    else:
+        page([*_table(found), "", *_remarks(found)] if found.days else ["There were no requests in that period."])
+
+
+def _table(found: "Stats") -> Iterator[str]:
+    from ctxsnip.reports import wording
+
+    def cells(name: str, totals: "Totals", output: int) -> list[str]:
+        sizes = map(wording.tokens, (totals.prompt_tokens, totals.prompt_tokens_without, output))
+        money = (
+            wording.dollars(each) if totals.is_priced else "-" for each in (totals.dollars, totals.dollars_without)
+        )
+        return [name, f"{totals.requests:,}", *sizes, *money, wording.saving(totals)]
+
+    periods = [(day.isoformat(), totals, found.output_tokens[day]) for day, totals in found.days.items()]
+    periods.append(("Total", found.total, found.output_tokens.total()))
+    heading, *rows = aligned([_HEADINGS, *(cells(*each) for each in periods)], right=range(1, 7))
+    yield styled("  ".join(heading).rstrip(), bold=True)
+    for (*figures, saving), (_, totals, _) in zip(rows, periods, strict=True):
+        yield "  ".join([*figures, by_sign(saving.rstrip(), wording.gain(totals))])
+
+
+def _remarks(found: "Stats") -> Iterator[str]:
+    from ctxsnip.reports.wording import count, dollars
+
+    total = found.total
+    yield (
+        f"{count(found.conversations, 'conversation')}. Costs are reported usage at list prices; "
+        "WITHOUT is an estimate of the same requests with no ctxsnip."
+    )
+    if round(lifetime := total.dollars_saved_by_lifetime, 4):
+        cuts = dollars(total.dollars_saved - lifetime)
+        yield f"Cuts account for {cuts} of the saving, and the cache's lifetime for {dollars(lifetime)}."
+    if total.shadow_dollars_saved:
+        would = f"{'lost' if total.shadow_dollars_saved < 0 else 'saved'} {dollars(abs(total.shadow_dollars_saved))}"
+        yield f"Where it ran in shadow mode, ctxsnip would have {would}."
+    if total.estimated_requests:
+        yield f"{count(total.estimated_requests, 'request')} came back with no usage, which was estimated."
+    if total.unpriced_requests:
+        yield f"{count(total.unpriced_requests, 'request')} had no known price, and no cost is counted there."

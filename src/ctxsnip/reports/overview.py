@@ -1,0 +1,147 @@
+"""Each conversation in a line, from the two ends of its log alone."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import PureWindowsPath
+
+from ctxsnip.core import entries
+from ctxsnip.core.codec import Json, loads
+from ctxsnip.core.entries import Edit, Entry, Header, Message, Response
+from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.dialects.registry import DIALECTS
+from ctxsnip.reports.finding import short_names
+from ctxsnip.reports.totals import Totals, running
+from ctxsnip.store.base import Listing, LogGone, Store
+
+_OPENING_LINES, _TAIL, _PROMPT = 40, 8192, 200
+_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    log: Listing
+    # None where the log does not begin as one of ours.
+    header: Header | None
+    prompt: str
+    model: str
+    context_tokens: int
+    totals: Totals
+
+    @property
+    def parent(self) -> str:
+        return getattr(self.header, "parent", "")
+
+    @property
+    def project_name(self) -> str:
+        return PureWindowsPath(self.header.project).name if self.header else ""  # reads either kind of slash
+
+    @property
+    def client(self) -> str:
+        return (self.header.client if self.header else "") + " subagent" * bool(self.parent)
+
+    def as_json(self) -> Json:
+        header = self.header
+        return {
+            "id": self.log.key,
+            "project": header.project if header else "",
+            "client": header.client if header else "",
+            "dialect": header.dialect if header else "",
+            "parent": self.parent,
+            "model": self.model,
+            "first_prompt": self.prompt,
+            "started": header.timestamp if header else None,
+            "updated": entries.timestamp(self.log.modified),
+            "context_tokens": self.context_tokens,
+            "disk_bytes": self.log.size,
+            "damaged": header is None,
+            **self.totals.as_json(),
+        }
+
+
+def readable(lines: Iterable[bytes]) -> Iterator[Entry]:
+    """One damaged log must not hide the others. Whoever opens it is told the line."""
+    for line in lines:
+        try:
+            yield entries.decode(line.removeprefix(b"\xef\xbb\xbf"))
+        except _UNREADABLE:
+            continue
+
+
+def opening(store: Store, key: str) -> tuple[Header | None, str]:
+    """Return a log's header and the start of the first thing that was typed."""
+    found = readable(islice(store.read(key), _OPENING_LINES))
+    header = next(found, None)
+    if not isinstance(header, Header):
+        return None, ""
+    for entry in found:
+        if isinstance(entry, Message) and entry.typed:
+            with suppress(*_UNREADABLE):
+                parts = DIALECTS[header.dialect].parts(loads(bytes(entry.message)))
+                text = " ".join(part.text.lstrip()[: _PROMPT * 4] for part in parts if part.kind == "text")
+                return header, " ".join(text.split())[:_PROMPT]
+    return header, ""
+
+
+def ending(store: Store, log: Listing) -> tuple[Response | None, list[Entry]]:
+    """Return a log's last response, and what follows it."""
+    size = _TAIL
+    while True:
+        later: list[Entry] = []
+        for entry in readable(reversed(store.tail(log.key, size))):
+            if isinstance(entry, Response):
+                return entry, later
+            later.append(entry)
+        if size >= log.size:
+            return None, later
+        size *= 16
+
+
+def prompt_size(response: Response) -> int:
+    return (response.usage.prompt if response.usage else 0) or response.estimate
+
+
+def context_size(last: Response | None, edits: Iterable[Edit], messages: Iterable[int]) -> int:
+    """The last request's size, plus the messages that have come since, less what has been freed since."""
+    size = prompt_size(last) if last else 0
+    scale = min(2.0, max(0.5, size / last.estimate)) if last and last.estimate else 1.0
+    return max(0, round(size + scale * sum(messages)) - sum(edit.snip_metadata.tokens_freed for edit in edits))
+
+
+def summarise(store: Store, log: Listing) -> Summary:
+    header, prompt = opening(store, log.key)
+    last, later = ending(store, log) if header else (None, [])
+    edits = [entry for entry in later if isinstance(entry, Edit)]
+    sizes = [entry.tokens for entry in later if isinstance(entry, Message) and entry.message]
+    output = last.usage.output if last and last.usage else 0
+    size = context_size(last, edits, sizes) + output
+    return Summary(log, header, prompt, last.model if last else "", size, running(last))
+
+
+class Overview:
+    """Lists a store. Asked again, it reads only the logs that have changed."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._known: dict[Listing, Summary] = {}
+        self.logs: list[Listing] = []
+
+    def summaries(self, limit: int | None = None) -> list[Summary]:
+        """Return the last written first."""
+        self.logs = self._store.listing()
+        known = {}
+        for log in self.logs[:limit]:
+            try:
+                known[log] = self._known.get(log) or summarise(self._store, log)
+            except LogGone:
+                continue
+            except CtxsnipError:
+                if self._store.shared:
+                    raise
+                known[log] = Summary(log, None, "", "", 0, Totals())
+        self._known = known
+        return list(known.values())
+
+    def names(self) -> dict[str, str]:
+        return short_names(log.key for log in self.logs)

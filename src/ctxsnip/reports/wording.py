@@ -1,0 +1,53 @@
+"""Figures in words, the same in the terminal and on the page."""
+
+from ctxsnip.reports.totals import Totals
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def tokens(number: float) -> str:
+    for unit, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
+        if abs(number) >= size * 0.9995:
+            return f"{number / size:.3g}{unit}"
+    return f"{number:.0f}"
+
+
+def disk(size: float) -> str:
+    for unit, each in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= each * 0.9995:
+            return f"{size / each:.3g} {unit}"
+    return f"{size:.0f} B"
+
+
+def dollars(amount: float) -> str:
+    size = abs(amount)
+    # A small loss must not round to nothing.
+    text = f"${size:,.2f}" if size >= 0.00995 or size < 0.00005 else f"${size:.4f}"
+    return f"-{text}" if amount <= -0.00005 else text
+
+
+def ago(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= size:
+            return f"{seconds // size:.0f} {unit} ago"
+    return "just now"
+
+
+def gain(totals: Totals) -> float:
+    """Return the figure that `saving` words, for its sign."""
+    shadow = totals.is_shadow
+    if totals.is_priced:
+        return round(totals.shadow_dollars_saved if shadow else totals.dollars_saved, 4)
+    return totals.shadow_tokens_saved if shadow else totals.tokens_saved
+
+
+def saving(totals: Totals) -> str:
+    """Say what was saved or lost: in money where there is a price, or else in tokens."""
+    if not (amount := gain(totals)):
+        return "no saving yet"
+    whole = totals.dollars_without if totals.is_priced else totals.prompt_tokens_without
+    verbs = ("would save", "would lose") if totals.is_shadow else ("saved", "lost")
+    size = dollars(abs(amount)) if totals.is_priced else f"{tokens(abs(amount))} tokens"
+    return f"{verbs[amount < 0]} {size}" + (f" ({abs(amount) / whole:.0%})" if whole > 0 else "")

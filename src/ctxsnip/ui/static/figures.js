@@ -1,0 +1,84 @@
+// The column of figures: totals, the two charts, and what fills the context.
+
+import { $, count, dollars, el, icon, sign, tokens } from "./basics.js";
+import { Chart } from "./chart.js";
+
+const KINDS = {
+  results: "Tool results", head: "System prompt and tools", instructions: "Instructions", typed: "What you typed",
+  replies: "Replies", thinking: "Thinking", calls: "Tool calls", media: "Images and files", notices: "Notices of cuts",
+};
+const MOST_TOOLS = 3;
+
+export class Figures {
+  constructor({ goToRequest, goToStep, snip }) {
+    Object.assign(this, { goToStep, snip });
+    const tick = (amount) => `$${amount >= 1000 ? tokens(amount) : +amount.toPrecision(3)}`;
+    this.context = new Chart($("context-chart"), { format: tokens, tick: tokens, steps: 4, choose: goToRequest });
+    this.cost = new Chart($("cost-chart"), { format: dollars, tick, steps: 3, choose: goToRequest });
+  }
+
+  show(outline, model) {
+    const { totals, chart, gain } = outline;
+    const tile = (name, value, note, kind) =>
+      el("div", {}, el("dt", {}, name), el("dd", { class: `value ${kind ?? ""}` }, value), el("dd", {}, note));
+    const amount = (value) => (totals.priced ? dollars(value) : tokens(value));
+    const without = totals.priced ? totals.dollars_without : totals.prompt_tokens_without;
+    const verb = (totals.shadow ? ["Would save", "Would lose"] : ["Saved", "Lost"])[+(gain < 0)];
+    $("tiles").replaceChildren(
+      tile("Context", tokens(outline.context), model ? `of ${tokens(model.window)} tokens` : "tokens"),
+      totals.priced
+        ? tile("Cost", dollars(totals.dollars), count(totals.requests, "request"))
+        : tile("Tokens sent", tokens(totals.prompt_tokens), count(totals.requests, "request")),
+      tile(verb, amount(Math.abs(gain)),
+        without ? `${Math.round((100 * Math.abs(gain)) / without)}% of ${amount(without)}` : "so far", sign(gain)),
+    );
+    $("cost-title").hidden = $("cost-chart").hidden = !totals.priced;
+    this.context.show(chart.tokens, outline.cuts.filter((cut) => !cut.undone || cut.request != null));
+    this.cost.show(chart.dollars);
+    const [, plain] = chart.tokens;
+    const summarised = model && plain.some((size, index) => size > model.window * 0.9 && plain[index + 1] < size * 0.6);
+    $("estimate").textContent = [
+      totals.shadow ? "Shadow mode: nothing is changed, and “with” is an estimate." : "“Without” is an estimate.",
+      totals.priced ? "Costs are at list prices." : totals.requests ? "This model has no known price." : "",
+      summarised ? "Past the window it takes the client to have summarised." : "",
+    ].join(" ");
+    if (model !== this.model || !model) this.fill((this.model = model));
+  }
+
+  fill(model) {
+    $("largest-section").hidden = !model?.largest.length;
+    if (!model) return $("filling").replaceChildren(el("p", { class: "note" }, "Reading…"));
+    const kinds = new Map();
+    for (const [kind, , size] of model.filling) kinds.set(kind, (kinds.get(kind) ?? 0) + size);
+    const sorted = [...kinds].sort((one, other) => other[1] - one[1]);
+    const whole = sorted.reduce((sum, [, size]) => sum + size, 0) || 1;
+    const tools = model.filling.filter(([kind, tool]) => kind === "results" && tool).slice(0, MOST_TOOLS);
+    const share = (size) => (size / whole < 0.005 ? "<1%" : `${Math.round((100 * size) / whole)}%`);
+    const line = (kind, name, size) =>
+      el("li", { class: kind }, el("span", {}, name), el("b", {}, tokens(size)), el("span", {}, share(size)));
+    const bar = sorted.map(([kind, size]) => {
+      const part = el("span", { class: kind, title: KINDS[kind] });
+      part.style.flexGrow = size;
+      return part;
+    });
+    $("filling").replaceChildren(
+      el("div", { class: "bar", "aria-hidden": "true" }, bar),
+      el("ul", {}, sorted.flatMap(([kind, size]) => [
+        line(kind, KINDS[kind], size),
+        ...(kind === "results" ? tools.map(([, tool, part]) => line("tool", tool, part)) : []),
+      ])),
+    );
+
+    const largest = JSON.stringify(model.largest);
+    if (largest === this.largest) return;
+    this.largest = largest;
+    const focused = [...$("largest").querySelectorAll("button")].indexOf(document.activeElement);
+    $("largest").replaceChildren(...model.largest.map((step) =>
+      el("li", {},
+        el("button", { class: "quiet go", title: "Go to this step", click: () => this.goToStep(step.uuid) },
+          el("b", {}, step.name), el("code", {}, step.gist), el("span", {}, tokens(step.tokens))),
+        el("button", { class: "quiet", title: "Snip", "aria-label": `Snip ${step.name} ${step.gist}`, click: () => this.snip(step.uuid) },
+          icon("snip")))));
+    $("largest").querySelectorAll("button")[focused]?.focus();
+  }
+}
