@@ -41,6 +41,10 @@ class Round:
         return [call for step in self.steps if step.rounds[0] is self for call in step.facts.calls]
 
     @property
+    def response(self) -> Response | None:
+        return next((step.response for step in self.steps if step.response), None)
+
+    @property
     def tokens(self) -> int:
         return sum(step.facts.tokens for step in self.steps)
 
@@ -73,14 +77,13 @@ class Round:
 
     def is_hidden(self, view: View) -> bool:
         """Calls and results never part: a round goes whole, or comes back whole when a further result arrives."""
-        if not view.hides(self.steps[0].uuid):
-            return False
-        if all(view.hides(step.uuid) for step in self.steps):
-            return all(len(step.rounds) == 1 for step in self.steps)
-        # The client has regrouped its results into other messages.
+        hidden = [view.hides(step.uuid) for step in self.steps]
+        if all(hidden) or not any(hidden):
+            return hidden[0] and all(len(step.rounds) == 1 for step in self.steps)
+        # The client has regrouped or reworded parts of it, which are new messages now. The calls decide.
+        calling = [gone for gone, step in zip(hidden, self.steps, strict=True) if step.facts.calls]
         answered = [result.call_id for step in self.steps for result in step.facts.results]
-        regrouped = all(view.hides(step.uuid) for step in self.steps if step.facts.side == "assistant")
-        return regrouped and len(answered) == len(set(answered)) and not self.why_fixed()
+        return bool(calling) and all(calling) and len(answered) == len(set(answered)) and not self.why_fixed()
 
 
 def is_hidden(step: Step, view: View) -> bool:
@@ -128,7 +131,7 @@ class Branch:
     def _round_for(self, step: Step) -> Round:
         if self.rounds:
             last, before = self.rounds[-1], self.steps[-1]
-            same_response = step.response is not None and step.response is last.steps[0].response
+            same_response = step.response is not None and step.response is last.response
             # A paused turn goes on in a new response. But one that follows a call with no result is a new round.
             abandoned = step.response is not None and any(call.answered == "next" for call in before.facts.calls)
             if same_response or (before.facts.side == "assistant" and not step.after_gap and not abandoned):

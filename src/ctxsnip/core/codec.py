@@ -30,7 +30,13 @@ def dumps(value: object, *, sort_keys: bool = False) -> bytes:
     try:
         return _encode_sorted(value) if sort_keys else _encode(value)
     except UnicodeEncodeError:
-        return json.dumps(value, separators=(",", ":"), sort_keys=sort_keys, default=msgspec.to_builtins).encode()
+        return json.dumps(value, separators=(",", ":"), sort_keys=sort_keys, default=_builtin).encode()
+
+
+def _builtin(value: object) -> Any:
+    if isinstance(value, msgspec.Raw):
+        return loads(bytes(value))
+    return msgspec.to_builtins(value)
 
 
 def without_surrogates(data: bytes) -> bytes:

@@ -56,6 +56,8 @@ class Header(Event, frozen=True, kw_only=True, tag="header"):
     dialect: str
     client: str = ""
     project: str = ""
+    # For a subagent, the conversation that started it.
+    parent: str = ""
 
 
 class HeadChange(Event, frozen=True, kw_only=True, tag="head"):
@@ -122,7 +124,7 @@ class Change(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tr
     notes: dict[str, str] = {}
     nudges: dict[str, str] = {}
     tagged_uuids: tuple[str, ...] = ()
-    fired_calls: tuple[str, ...] = ()
+    fired_markers: tuple[str, ...] = ()
     undoes: tuple[str, ...] = ()
     pinned_uuids: tuple[str, ...] = ()
     unpinned_uuids: tuple[str, ...] = ()

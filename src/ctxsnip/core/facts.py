@@ -91,6 +91,8 @@ class Head(Struct, frozen=True, omit_defaults=True, rename="camel"):
     # ctxsnip itself added them, so the head is not the one that the client wrote.
     added_tools: bool = False
     max_output: int = 0
+    # The client asked for the window of a million tokens.
+    long_window: bool = False
     # The open tool loop must keep its thinking, so cuts wait for the turn's end.
     manual_thinking: bool = False
     # The lifetimes of the client's cache markers on tools and system prompt, and of its automatic one at the end.

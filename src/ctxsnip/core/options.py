@@ -1,7 +1,12 @@
 """What a user may choose. The library, the proxy and `replay` all take the same."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+
+from ctxsnip.core.errors import CtxsnipError
+
+PRICE_NAMES = ("input", "output", "read", "write", "write_hour")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -15,3 +20,14 @@ class Options:
     # In place of what the price list says of the model: its window in tokens, and dollars a million tokens.
     window: int | None = None
     prices: Mapping[str, float] | None = None
+
+    def __post_init__(self) -> None:
+        kept = (self.keep_tools,) if isinstance(self.keep_tools, str) else tuple(self.keep_tools)
+        object.__setattr__(self, "keep_tools", kept)
+        if self.window is not None and self.window <= 0:
+            raise CtxsnipError(f"The window must be a number of tokens above zero, not {self.window!r}.")
+        for name, price in (self.prices or {}).items():
+            if name not in PRICE_NAMES:
+                raise CtxsnipError(f"{name!r} is not a price. The names are {', '.join(PRICE_NAMES)}.")
+            if not isinstance(price, int | float) or not math.isfinite(price) or price < 0:
+                raise CtxsnipError(f"The price {name} must be dollars a million tokens, zero or more, not {price!r}.")

@@ -7,27 +7,22 @@ from ctxsnip.core.codec import Json
 SNIP: Json = {
     "name": "snip",
     "description": (
-        "Remove finished, noisy steps (dead-end searches, files and logs you no longer need) from your context. "
-        "User-side messages end in a tag like [id:4ntnke]; a tool result's id names that whole step. Give a range "
-        "(from, to) or message_ids. Ranges keep what the user typed. Nothing is lost: recall brings it back. "
-        "State what you learned first, snip in bulk, and never write these tags yourself."
+        "Remove finished, noisy steps from your context; recall brings them back. Name a range (from, to) or "
+        "message_ids by the [id:x] tags that end results. First state what you learned. Never write such tags."
     ),
     "input_schema": {
         "type": "object",
         "properties": {
-            "from": {"type": "string", "description": "First id of a range"},
-            "to": {"type": "string", "description": "Last id of the range"},
+            "from": {"type": "string"},
+            "to": {"type": "string"},
             "message_ids": {"type": "array", "items": {"type": "string"}},
-            "force": {"type": "boolean", "description": "Cut now, even if waiting is cheaper"},
+            "force": {"type": "boolean", "description": "Even if waiting is cheaper"},
         },
     },
 }
 RECALL: Json = {
     "name": "recall",
-    "description": (
-        "Read back, word for word, steps that were removed from your context: by id, or by a text query. "
-        "Use it rather than guessing, or repeating an action that may already have been done."
-    ),
+    "description": "Read removed steps word for word, by id or text query, rather than guess or redo them.",
     "input_schema": {
         "type": "object",
         "properties": {"id": {"type": "string"}, "query": {"type": "string"}, "page": {"type": "integer"}},

@@ -59,10 +59,12 @@ class Tree:
         self.aliases: dict[str, str] = {}
         self.tip: str | None = None
         self.responses: list[Response] = []
+        self.largest_prompts: dict[str, int] = {}
         self.signed: dict[str, Response] = {}
         self.edits: dict[str, Edit] = {}
         self.calls: dict[str, OwnCall] = {}
         self.answers: dict[str, Marker | Recalled] = {}
+        self.markers: dict[str, Marker] = {}
         self.hidden_rounds: dict[str, HiddenRound] = {}
         self.faults: list[Fault] = []
         # False once `keep_only` has let go of something.
@@ -85,6 +87,8 @@ class Tree:
                 self.answers.pop(entry.call_id, None)  # some servers use a call id again
             case Marker() | Recalled():
                 self.answers.setdefault(entry.call_id, entry)
+                if isinstance(entry, Marker) and (entry.removed_uuids or entry.cleared):
+                    self.markers[entry.uuid] = entry
             case HeadChange():
                 self.head = entry.head
             case Header():
@@ -111,6 +115,8 @@ class Tree:
 
     def _fold_response(self, response: Response) -> None:
         self.responses.append(response)
+        if response.usage and response.usage.prompt > self.largest_prompts.get(response.model, 0):
+            self.largest_prompts[response.model] = response.usage.prompt
         if response.thinking:
             self.signed[response.thinking] = response
         for uuid in response.message_uuids:
@@ -213,5 +219,6 @@ class Tree:
         self.signed = {key: response for key, response in self.signed.items() if key in live}
         self.calls = {key: call for key, call in self.calls.items() if key in live}
         self.answers = {key: answer for key, answer in self.answers.items() if key in live}
+        self.markers = {key: marker for key, marker in self.markers.items() if key not in view.fired}
         self.responses = self.responses[-1:]
         self.aliases, self.whole = {}, False

@@ -43,7 +43,7 @@ class View:
     def _apply(self, edit: Edit, undone: bool) -> None:
         change = edit.snip_metadata
         self.tagged.update(change.tagged_uuids)
-        self.fired.update(change.fired_calls)
+        self.fired.update(change.fired_markers)
         if undone:
             self.restored.update(change.removed_uuids, change.cleared)
             return

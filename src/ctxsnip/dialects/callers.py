@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 AGENTS = ("claude", "codex", "opencode")
 _CODEX_ERRAND = re.compile(r'"request_kind"\s*:\s*"(?!turn")')
@@ -17,10 +17,20 @@ class Caller:
     parent: str = ""
     # The headers alone show that this is no turn of the conversation.
     aside: bool = False
+    long_window: bool = False
+
+
+def asks_long_window(betas: str) -> bool:
+    return "context-1m" in betas
 
 
 def identify(headers: Mapping[str, str]) -> Caller:
     """The mapping must ignore the case of names."""
+    caller = _named(headers)
+    return replace(caller, long_window=True) if asks_long_window(headers.get("anthropic-beta", "")) else caller
+
+
+def _named(headers: Mapping[str, str]) -> Caller:
     if named := headers.get("x-ctxsnip-conversation"):
         return Caller(conversation=named)
     if session := headers.get("x-claude-code-session-id"):

@@ -4,9 +4,12 @@ from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.dialects.anthropic import Anthropic
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.chat import Chat
+from ctxsnip.dialects.frameworks import AgentItems, Framework
 from ctxsnip.dialects.responses import Responses
 
-DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (Anthropic(), Responses(), Chat())}
+DIALECTS: dict[str, Dialect] = {
+    dialect.name: dialect for dialect in (Anthropic(), Responses(), Chat(), Framework(), AgentItems())
+}
 
 
 def dialect_named(name: str) -> Dialect:

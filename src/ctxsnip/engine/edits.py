@@ -61,7 +61,7 @@ def with_markers(situation: Situation, change: Change | None, markers: Sequence[
         change,
         removed_uuids=tuple(dict.fromkeys(removed)),
         cleared=cleared | change.cleared,
-        fired_calls=tuple(marker.call_id for marker in markers),
+        fired_markers=tuple(marker.uuid for marker in markers),
     )
 
 

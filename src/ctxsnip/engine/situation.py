@@ -16,7 +16,9 @@ from ctxsnip.core.tree import Tree
 from ctxsnip.core.view import View
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.engine.layout import Layout, Terms
+from ctxsnip.engine.matching import UNIQUE_ID
 
+LONG_WINDOW = 1_000_000
 Chooser = Literal["user", "model", "auto"]
 
 
@@ -86,7 +88,7 @@ class Situation:
     def responses(self) -> Iterator[Response]:
         """Yield the responses on this branch, newest first."""
         for each in reversed(self.branch.rounds):
-            if response := each.steps[0].response:
+            if response := each.response:
                 yield response
 
     @cached_property
@@ -120,19 +122,26 @@ class Situation:
     @property
     def window(self) -> int:
         window = self.options.window or self.model.window
+        if not self.options.window and (proven := self.tree.largest_prompts.get(self.head.model, 0)) > window:
+            # The provider took more than the list allows, so this is the long window.
+            window = max(LONG_WINDOW, proven)
         return min(window, self.view.windows.get(self.head.model, window), self.room or window)
 
     @cached_property
     def markers(self) -> list[Marker]:
         """The model's snips that have not fired, and whose call and result this history holds."""
-        due = []
-        for call_id, marker in self.tree.answers.items():
-            if isinstance(marker, Marker) and call_id not in self.view.fired and call_id in self.branch.by_call:
-                steps = self.branch.by_call[call_id].rounds[0].steps
-                answered = any(r.call_id == call_id and not r.failed for step in steps for r in step.facts.results)
-                if answered and (marker.removed_uuids or marker.cleared):
-                    due.append(marker)
-        return due
+        waiting = (marker for uuid, marker in self.tree.markers.items() if uuid not in self.view.fired)
+        return [marker for marker in waiting if self._holds_answer(marker)]
+
+    def _holds_answer(self, marker: Marker) -> bool:
+        branch, call_id = self.branch, marker.call_id
+        caller = branch.by_call.get(call_id)
+        if caller and len(call_id) < UNIQUE_ID:
+            # A short id may have been used again, so the call must also stand where it was made.
+            asked = branch.by_uuid.get(marker.parent_uuid or "")
+            caller = branch.steps[asked.index + 1] if asked and asked.uuid != branch.tip else None
+        steps = caller.rounds[0].steps if caller and caller.rounds else []
+        return any(result.call_id == call_id and not result.failed for step in steps for result in step.facts.results)
 
     def parts(self, step: Step) -> list[Part]:
         """Decodes the message: keep what you learn from it."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from ctxsnip.core.errors import CtxsnipError
@@ -66,12 +67,13 @@ class ProxyConfig:
         return _joined(provider, f"/v1{_without_v1(path)}" if dialect or not anthropic else path, query)
 
 
+@lru_cache(maxsize=64)
 def dialect_for(path: str) -> tuple[Dialect | None, bool]:
     """Return the dialect that a path speaks, and whether it is an errand's path."""
     if routed := _ROUTED.fullmatch(path):
         path = routed[2] or ""
     for dialect in DIALECTS.values():
-        for known in (dialect.turn_path, *dialect.aside_paths):
+        for known in (dialect.turn_path, *dialect.aside_paths) if dialect.turn_path else ():
             # Other APIs have paths that end in /messages too, as in /threads/ID/messages.
             bare = path == known[3:] if dialect.name == "anthropic" else path.endswith(known[3:])
             if bare or path.endswith(known):

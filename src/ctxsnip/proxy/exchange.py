@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import cast
 
+from msgspec import structs
+
 from ctxsnip.core.codec import Json, dumps, loads
 from ctxsnip.core.errors import NotUnderstood
 from ctxsnip.core.facts import Call, Head, Part, Reply
-from ctxsnip.core.ids import chain
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.callers import Caller
 from ctxsnip.proxy.bodies import Body, Joined, join, split
@@ -15,6 +16,7 @@ from ctxsnip.session.conversation import Conversation
 from ctxsnip.session.declaring import with_tools
 from ctxsnip.session.history import MALFORMED
 from ctxsnip.session.hub import Hub
+from ctxsnip.session.naming import by_opening
 from ctxsnip.session.splicing import Splicer
 from ctxsnip.session.turn import Request, Turn
 
@@ -78,7 +80,9 @@ class Exchange:
         body = split(self._data, self.dialect.history_field, self._continued)
         try:
             name, opening = (self._caller.conversation, 0) if self._caller.conversation else self._name(body)
-            self.conversation = self._held or self.hub.open(name, self.dialect, self._caller.client)
+            self.conversation = self._held or self.hub.open(
+                name, self.dialect, self._caller.client, self._caller.parent
+            )
             memo = self._memo = self._read_head(body, opening)
         except MALFORMED as error:
             raise NotUnderstood(f"it is not in the {self.dialect.name} format") from error
@@ -87,7 +91,8 @@ class Exchange:
             if memo.splicer:
                 with self.conversation.working():
                     messages, self._place = memo.splicer.splice(messages)
-            turn = sending.begin(self.conversation, Request(memo.head, memo.fields, messages, self._aside))
+            head = structs.replace(memo.head, long_window=True) if self._caller.long_window else memo.head
+            turn = sending.begin(self.conversation, Request(head, memo.fields, messages, self._aside))
             if turn and not turn.aside:
                 if not memo.splicer:
                     # The branch's own objects, so that the next comparison is one of pointers.
@@ -113,16 +118,9 @@ class Exchange:
         return Memo(body, head, fields | added, added, splicer, opening)
 
     def _name(self, body: Body) -> tuple[str, int]:
-        """Name a conversation by its opening: all up to the first thing that was typed."""
         if self._held:
             return self._held.key, self._held.memo.opening
-        name, count = "", 0
-        for message in body.messages:
-            facts = self.dialect.describe(loads(message))
-            name, count = chain(name, facts.digest), count + 1
-            if facts.typed or facts.side == "assistant":
-                break
-        return name, count
+        return by_opening(self.dialect, body.messages)
 
     @property
     def outgoing(self) -> Joined | None:

@@ -6,10 +6,11 @@ from typing import Any
 from aiohttp import web
 
 from ctxsnip.core.codec import Json, loads
-from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.errors import CtxsnipError, StoreUnavailable
 from ctxsnip.core.facts import Part
 from ctxsnip.core.tools import TOOLS
 from ctxsnip.proxy.errors import json_response
+from ctxsnip.proxy.patience import patiently
 from ctxsnip.proxy.reading import TooLarge, read_body
 from ctxsnip.session.hub import Hub
 
@@ -88,7 +89,10 @@ async def _call(params: Json, hub: Hub) -> Json:
     meta = params["_meta"] if isinstance(params.get("_meta"), dict) else {}
     call_id = next((meta[name] for name in _CALL_IDS if isinstance(meta.get(name), str)), None)
     try:
-        answer = await asyncio.to_thread(hub.answer, str(tool), params.get("arguments") or {}, call_id)
+        answer = await patiently(lambda: asyncio.to_thread(hub.answer, tool, params.get("arguments") or {}, call_id))
+    except StoreUnavailable as error:
+        text = f"Nothing was done: {error}. Go on, and call {tool} again later if you still need it."
+        return {"content": [{"type": "text", "text": text}], "isError": True}
     except CtxsnipError as error:
         return {"content": [{"type": "text", "text": str(error)}], "isError": True}
     return {"content": [_content(part) for part in answer.parts], "isError": False}

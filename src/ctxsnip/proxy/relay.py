@@ -13,6 +13,7 @@ from ctxsnip.proxy.config import ProxyConfig, UnknownRoute, dialect_for
 from ctxsnip.proxy.errors import error_response
 from ctxsnip.proxy.exchange import Exchange
 from ctxsnip.proxy.own_tools import OwnTools
+from ctxsnip.proxy.patience import patiently
 from ctxsnip.proxy.reading import TooLarge, decompressed, read_body
 from ctxsnip.proxy.responses import pass_on
 from ctxsnip.proxy.turns import Trip
@@ -22,9 +23,6 @@ from ctxsnip.session.hub import Hub
 # Left on the request, for whoever counts or logs afterwards.
 EXCHANGE = web.RequestKey("exchange", Exchange)
 REPLY = web.RequestKey("reply", Reply)
-
-# How long a replica waits for its database before it asks the client to try again.
-_PATIENCE = (0.25, 0.5, 1.0, 1.25)
 
 
 class Relay:
@@ -69,21 +67,18 @@ class Relay:
         self, request: web.Request, hub: Hub, dialect: Dialect, data: bytes, aside: bool
     ) -> Exchange | None:
         """Return None for a request that goes untouched."""
+
+        async def begin() -> Exchange | None:
+            exchange = Exchange(
+                hub, dialect, identify(request.headers), data, aside=aside, own_tools=self._config.own_tools
+            )
+            began = exchange.begin() if exchange.is_quick else await asyncio.to_thread(exchange.begin)
+            return exchange if began else None
+
         try:
             if (encoding := request.headers.get("content-encoding", "identity").lower()) != "identity":
                 data = await asyncio.to_thread(decompressed, data, encoding)
-            pauses = iter(_PATIENCE)
-            while True:
-                exchange = Exchange(
-                    hub, dialect, identify(request.headers), data, aside=aside, own_tools=self._config.own_tools
-                )
-                try:
-                    began = exchange.begin() if exchange.is_quick else await asyncio.to_thread(exchange.begin)
-                    return exchange if began else None
-                except StoreUnavailable:
-                    if (pause := next(pauses, None)) is None:
-                        raise
-                    await asyncio.sleep(pause)
+            return await patiently(begin)
         except NotUnderstood:
             return None
         except (TooLarge, StoreUnavailable, RecursionError):

@@ -34,7 +34,10 @@ def outcome(store: Store, key: str, options: Options | None = None, *, since: fl
     if in_force and tree.responses:
         last = tree.responses[-1]
         scale = last.usage.prompt / last.estimate if last.usage and last.usage.prompt and last.estimate else 1.0
-        listed = options.window or prices.look_up(last.model, tree.header.dialect, options).window
+        listed = (
+            options.window
+            or prices.look_up(last.model + "[1m]" * tree.head.long_window, tree.header.dialect, options).window
+        )
         needs_cuts = last.whole_estimate * scale > view.windows.get(last.model, listed)
     return Outcome(
         key=key,

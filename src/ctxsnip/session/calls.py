@@ -1,15 +1,13 @@
 """The model's calls to `snip` and `recall`: noted when they are seen, answered from their own ancestors."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
 from ctxsnip.core.entries import Marker, OwnCall, Recalled
-from ctxsnip.core.errors import StoreUnavailable
 from ctxsnip.core.facts import Part
-from ctxsnip.core.ids import chain, digest
+from ctxsnip.core.ids import chain, derive_uuid, digest
 from ctxsnip.engine import snip
 from ctxsnip.engine.arguments import as_object, read_recall, read_snip
 from ctxsnip.engine.planner import may_edit
@@ -42,9 +40,7 @@ def store(
         envelope = conversation.envelope(f"call {call_id}", tip)
         history.record([OwnCall(**envelope, call_id=call_id, tool=tool, arguments=arguments, view=view)])
         if conversation.setup.announces:
-            with suppress(StoreUnavailable):  # recording has warned, and this process still knows the call
-                for label in (label_by_id(call_id), label_by_arguments(tool, arguments)):
-                    history.journal.store.label(label, conversation.key)
+            history.journal.label(label_by_id(call_id), label_by_arguments(tool, arguments))
 
 
 def is_awaited(conversation: Conversation, call: OwnCall) -> bool:
@@ -60,7 +56,8 @@ def answer(conversation: Conversation, call_id: str) -> Answer:
         earlier = history.tree.answers.get(call_id)
         if isinstance(earlier, Marker):
             return Answer(earlier.answer)
-        envelope = conversation.envelope(f"answer {call_id}", call.parent_uuid)
+        # Named after the call, so that two replicas that both answer it leave one marker.
+        envelope = conversation.envelope("answer", call.parent_uuid) | {"uuid": derive_uuid(call.uuid, "answer")}
         if call.tool == "snip":
             marker = _marker(conversation, call, Marker(**envelope, call_id=call_id, answer=""))
             history.record([marker])

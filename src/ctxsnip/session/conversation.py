@@ -40,6 +40,7 @@ class Setup:
     # For the log's header.
     client: str = ""
     project: str = ""
+    parent: str = ""
     # Messages are handed over, and freed once they are removed.
     headless: bool = False
     # Calls to our tools are answered over MCP, so they must be findable in the store.
@@ -80,6 +81,7 @@ class Conversation:
             dialect=self.dialect.name,
             client=self.setup.client,
             project=self.setup.project,
+            parent=self.setup.parent,
         )
 
     def envelope(self, name: str, parent: str | None) -> dict[str, Any]:
@@ -153,7 +155,7 @@ class Conversation:
         history, options = self.history, self.setup.options
         if view is None:
             view = inherited_view(history.tree, history.branch, by_hand=not self._mid_thought(head))
-        model = prices.look_up(head.model, self.dialect.name, options)
+        model = prices.look_up(head.model + "[1m]" * head.long_window, self.dialect.name, options)
         return Situation(history.tree, history.layout, view, head, model, options, self.setup.clock(), **details)
 
     def _mid_thought(self, head: Head) -> bool:

@@ -1,7 +1,6 @@
 """A conversation that starts with another's history inherits the cuts of the part that they share."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -25,7 +24,7 @@ def inheritance(journal: Journal, described: Sequence[tuple[Payload, Facts]], st
     matching.extend(Tree(), own, described)
     _, label = matching.lineage(own)
     best: tuple[int, Journal, Branch] | None = None
-    with suppress(StoreUnavailable):
+    try:
         for key in journal.store.labelled(label)[:_MOST_CANDIDATES] if label else ():
             other, branch = Journal(journal.store, key), Branch()
             other.refresh()
@@ -35,6 +34,10 @@ def inheritance(journal: Journal, described: Sequence[tuple[Payload, Facts]], st
                 best = shared, other, branch
         if best:
             return _copied(best[1], best[2], stamp)
+    except StoreUnavailable:
+        # Going on would log the fork for good without its cuts.
+        if journal.store.shared and own.rounds:
+            raise
     return []
 
 
@@ -63,6 +66,6 @@ def _copied(source: Journal, branch: Branch, stamp: str) -> list[Entry]:
     responses = {step.response.uuid: step.response for step in branch.steps if step.response}
     views = dict.fromkeys([*(response.view for response in responses.values()), inherited_view(tree, branch).id])
     edits = {edit.uuid: edit for view in views for edit in tree.chain(view)}
-    answers = [answer for call_id, answer in tree.answers.items() if call_id in branch.by_call]
+    markers = [marker for marker in tree.markers.values() if marker.call_id in branch.by_call]
     inherited = [replace(response, inherited=True, tally={}) for response in responses.values()]
-    return [*replaced, *messages, *edits.values(), *inherited, *answers]
+    return [*replaced, *messages, *edits.values(), *inherited, *markers]

@@ -8,7 +8,7 @@ from operator import ne
 from ctxsnip.core.branch import Branch, Step, is_hidden
 from ctxsnip.core.codec import Json, Payload, as_value, dumps
 from ctxsnip.core.entries import Entry, Header, timestamp
-from ctxsnip.core.errors import NotUnderstood, StoreUnavailable
+from ctxsnip.core.errors import NotUnderstood
 from ctxsnip.core.facts import BYTES_PER_TOKEN, UNREAD, Facts, Part
 from ctxsnip.core.ids import digest
 from ctxsnip.core.tree import Node, Tree
@@ -86,8 +86,7 @@ class History:
         self.tree.tip = self.branch.tip
         position, label = matching.lineage(self.branch)
         if position >= start:
-            with suppress(StoreUnavailable):  # only a fork would miss it, and recording has warned
-                self.journal.store.label(label, self.journal.key)
+            self.journal.label(label)
 
     def go_to(self, tip: str | None) -> None:
         """Make the branch end at this message of the log."""

@@ -1,24 +1,19 @@
 """Finds conversations by name or by a call in them, and keeps the recent ones in memory."""
 
-import threading
-import time
-from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.errors import CtxsnipError, StoreUnavailable
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import dialect_named
 from ctxsnip.engine.recall import Answer
 from ctxsnip.session import calls
 from ctxsnip.session.conversation import Conversation, Setup
 from ctxsnip.session.journal import Journal
+from ctxsnip.session.shelf import Shelf
 from ctxsnip.store.base import Store, key_for
 
-# This many conversations stay while they are in use, up to the hard limit. Others stay within the budget.
-_ACTIVE, _BUDGET, _HARD_LIMIT, _IDLE_SECONDS = 40, 96 << 20, 2 << 30, 3600
-# Bytes held for each estimated token (the body, its messages, and their outgoing forms) and for each message.
-_BYTES_A_TOKEN, _BYTES_A_MESSAGE, _BYTES_EACH = 11, 2500, 100_000
 _MOST_CANDIDATES = 32
 
 
@@ -27,64 +22,45 @@ class UnknownCall(CtxsnipError):
 
 
 class Hub:
-    def __init__(self, store: Store, setup: Callable[[str], Setup]) -> None:
-        """`setup` is given the client's name, where a request tells it."""
-        self.store, self._setup = store, setup
-        self._lock = threading.Lock()
-        # Least recently used first, each with its weight and when it was used.
-        self._held: OrderedDict[str, tuple[Conversation, int, float]] = OrderedDict()
-        self._weight = 0
+    def __init__(self, store: Store, setup: Callable[[str], Setup], shelf: Shelf | None = None) -> None:
+        """`setup` is given the client's name, where a request tells it. Hubs that share a shelf share its budget."""
+        self.store, self._setup, self._shelf = store, setup, shelf or Shelf()
 
     def held(self, name: str, dialect: Dialect) -> Conversation | None:
         """Return a conversation only if it is in memory."""
         for key in _keys(name, dialect):
-            if (found := self._held.get(key)) and found[0].dialect is dialect:
-                return found[0]
+            if (found := self._shelf.get(self, key)) and found.dialect is dialect:
+                return found
         return None
 
     def recent(self) -> list[Conversation]:
-        with self._lock:
-            return [held[0] for held in reversed(self._held.values())]
+        return self._shelf.recent(self)
 
-    def open(self, name: str, dialect: Dialect, client: str = "") -> Conversation:
+    def open(self, name: str, dialect: Dialect, client: str = "", parent: str = "") -> Conversation:
         if found := self.held(name, dialect):
             return found
         # A client that changes provider keeps its session id, but a log holds one dialect.
         first, second = _keys(name, dialect)
-        conversation = self._load(first, dialect, client)
-        return conversation if conversation.dialect is dialect else self._load(second, dialect, client)
+        conversation = self._load(first, dialect, client, parent)
+        return conversation if conversation.dialect is dialect else self._load(second, dialect, client, parent)
 
-    def _load(self, key: str, dialect: Dialect | None, client: str = "") -> Conversation:
-        if found := self._held.get(key):
-            return found[0]
+    def _load(self, key: str, dialect: Dialect | None, client: str = "", parent: str = "") -> Conversation:
+        if found := self._shelf.get(self, key):
+            return found
         journal = Journal.opened(self.store, key)
         header = journal.tree.header
         if header is None and dialect is None:
             raise LookupError(key)
         dialect = dialect if dialect and not header else dialect_named(header.dialect if header else "")
-        return self.touch(Conversation(journal, dialect, self._setup(client or (header.client if header else ""))))
+        setup = replace(self._setup(client or (header.client if header else "")), parent=parent and key_for(parent))
+        return self.touch(Conversation(journal, dialect, setup))
 
     def touch(self, conversation: Conversation) -> Conversation:
         """Note a use, and let go of whatever no longer fits. Return the instance that the hub holds."""
-        now = time.monotonic()
-        with self._lock:
-            conversation, before, _ = self._held.pop(conversation.key, (conversation, 0, now))
-            messages = len(conversation.tree.nodes)
-            weight = _BYTES_EACH + conversation.history.branch.tokens * _BYTES_A_TOKEN + messages * _BYTES_A_MESSAGE
-            self._held[conversation.key] = conversation, weight, now
-            self._weight += weight - before
-            while len(self._held) > 1:
-                _, weight, used = next(iter(self._held.values()))
-                limit = _BUDGET if len(self._held) > _ACTIVE else _HARD_LIMIT
-                if self._weight <= limit and now - used < _IDLE_SECONDS:
-                    break
-                self._held.popitem(last=False)
-                self._weight -= weight
-        return conversation
+        return self._shelf.touch(self, conversation)
 
     def drop(self, conversation: Conversation) -> None:
-        with self._lock:
-            self._weight -= self._held.pop(conversation.key, (conversation, 0, 0))[1]
+        self._shelf.drop(self, conversation.key)
 
     def answer(self, tool: str, arguments: Any, call_id: str | None) -> Answer:
         """Answer a call that came over MCP, if a model's response held it in exactly one conversation."""
@@ -96,6 +72,8 @@ class Hub:
             found = [each for each in alike if not call_id or each[1] == call_id] if alike or not found else found
         if len({conversation for conversation, _, _ in found}) > 1:
             raise UnknownCall("The same call is waiting in several conversations, so nothing was done. Try once more.")
+        if not found and self.store.is_unsettled:
+            raise StoreUnavailable("the database has been away")
         if not found:
             raise UnknownCall(
                 f"ctxsnip did not see this {tool} call in a model's response, so nothing was done. Call the tool "

@@ -24,7 +24,10 @@ class Journal:
         # Set once a line proves unreadable. The rest is still used, but nothing more is written.
         self.damage: DamagedLog | None = None
         self.warn = warn
+        # An edit may or may not have been stored, and the log has not been read since.
+        self.in_doubt = False
         self._waiting: list[bytes] = []
+        self._labels: list[str] = []
 
     @classmethod
     def opened(cls, store: Store, key: str) -> "Journal":
@@ -41,8 +44,11 @@ class Journal:
             start, self.version = self.version, self.version + len(line)
             if start == 0 and line.startswith(BOM_UTF8):
                 start, line = len(BOM_UTF8), line[len(BOM_UTF8) :]
-            if line and not line.isspace():
+            if line in self._waiting:  # it was stored after all, and only the store's answer was lost
+                self._waiting.remove(line)
+            elif line and not line.isspace():
                 self._fold(line, (start, self.version))
+        self.in_doubt = False
         return self.version != before
 
     def _fold(self, line: bytes, span: tuple[int, int]) -> None:
@@ -84,12 +90,36 @@ class Journal:
             for entry, line in zip(new, lines, strict=True):
                 self.tree.fold(entry, line)
 
+    def label(self, *labels: str) -> None:
+        """Let the log be found by these labels. They too wait while a shared store is away."""
+        self._labels += labels
+        with suppress(StoreUnavailable):  # recording has warned
+            while self._labels:
+                self.store.label(self._labels[0], self.key)
+                del self._labels[0]
+        if not self.store.shared:
+            self._labels = []
+
+    def catch_up(self) -> None:
+        """Store whatever is waiting, if the store takes it now."""
+        self.record([])
+        self.label()
+
     def complain(self, error: Exception) -> None:
         self.warn(f"{str(error).rstrip('.')}. Earlier cuts stay, and no new one is made.")
 
     def commit(self, new: Sequence[Entry]) -> None:
         """Raises Conflict if the log has moved on since it was last read."""
-        self._append(new, [entries.encode(entry) for entry in new], durable=True)
+        try:
+            self._append(new, [entries.encode(entry) for entry in new], durable=True)
+        except StoreUnavailable:
+            self.in_doubt = self.store.shared
+            raise
+
+    @property
+    def owes(self) -> bool:
+        """Other machines cannot yet see all that this one has."""
+        return bool(self._waiting or self._labels) and not self.damage
 
     @property
     def is_behind(self) -> bool:

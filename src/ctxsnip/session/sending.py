@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from ctxsnip.core.branch import Branch, Step
 from ctxsnip.core.codec import as_value
 from ctxsnip.core.entries import Change, Entry, HeadChange, Response, Segment
-from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.errors import CtxsnipError, StoreUnavailable
 from ctxsnip.core.facts import UNREAD, Head, Lifetime, Reply
 from ctxsnip.core.tools import own_tools
 from ctxsnip.dialects.callers import AGENTS
@@ -42,6 +42,8 @@ def begin(conversation: Conversation, request: Request) -> Turn | None:
             history.go_to(history.tree.tip)
             history.record([] if aside else _new_head(conversation, request.head))
         elif not known and _is_stranger(conversation, request.head, fresh, aside):
+            if any(facts.side == "assistant" for _, facts in fresh):
+                _refuse_unless_settled(conversation)
             return None
         else:
             if not history.tree.nodes:
@@ -101,10 +103,18 @@ def _new_head(conversation: Conversation, head: Head) -> list[Entry]:
 
 def _refuse_if_behind(conversation: Conversation) -> None:
     """A replica that made the last response itself knows every cut. Any other may not."""
-    rounds = conversation.history.branch.rounds
-    shared = conversation.history.journal.store.shared
-    if conversation.unreachable and shared and rounds and not rounds[-1].steps[0].response:
+    history = conversation.history
+    rounds = history.branch.rounds
+    if history.journal.in_doubt or (rounds and not rounds[-1].response):
+        _refuse_unless_settled(conversation)
+
+
+def _refuse_unless_settled(conversation: Conversation) -> None:
+    store = conversation.history.journal.store
+    if conversation.unreachable and store.shared:
         raise conversation.unreachable
+    if conversation.setup.announces and store.is_unsettled:
+        raise StoreUnavailable("the database has only just come back")
 
 
 def _unseen_response(conversation: Conversation, start: int) -> list[Entry]:
@@ -131,6 +141,8 @@ def _decided(conversation: Conversation, head: Head) -> Situation:
             raise
         except CtxsnipError as error:
             conversation.history.journal.complain(error)
+            if conversation.history.journal.in_doubt:  # other replicas may see the cut, so we must find out
+                conversation.history.journal.refresh()
         except Exception as error:  # a bug of ours must not stop the conversation
             conversation.fault(f"Pruning failed ({type(error).__name__}). Earlier cuts stay.", repr(error))
         return conversation.situation(head)

@@ -72,9 +72,8 @@ class Session:
         header = journal.tree.header
         if header and dialect and header.dialect != dialect:
             raise CtxsnipError(f"The log of {self.name} is in the {header.dialect} dialect, not {dialect}.")
-        kept = (keep_tools,) if isinstance(keep_tools, str) else tuple(keep_tools)
         setup = Setup(
-            options=Options(auto=auto, shadow=shadow, keep_tools=kept, window=window, prices=prices),
+            options=Options(auto=auto, shadow=shadow, keep_tools=keep_tools, window=window, prices=prices),
             client=client,
             project=os.getcwd() if project is None else project,
             headless=headless,

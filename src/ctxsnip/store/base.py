@@ -40,6 +40,11 @@ class Store(ABC):
     # Other machines write to it, so a reader that cannot reach it may be behind.
     shared = False
 
+    @property
+    def is_unsettled(self) -> bool:
+        """A shared store is away, or so lately back that other machines may not yet have written what they hold."""
+        return False
+
     @abstractmethod
     def read(self, key: str, start: int = 0) -> Iterator[bytes]:
         """Yield the whole lines from this version on, with their line ends. A log that does not exist has none."""

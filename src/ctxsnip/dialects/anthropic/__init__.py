@@ -10,6 +10,7 @@ from ctxsnip.core.tools import own_tool
 from ctxsnip.dialects import markers, riders
 from ctxsnip.dialects.anthropic import content, replies
 from ctxsnip.dialects.base import Dialect, Refusal, StreamReader
+from ctxsnip.dialects.callers import asks_long_window
 from ctxsnip.dialects.markers import blocks
 
 # Claude Code's first system block changes from run to run, and the provider takes it off the prompt.
@@ -38,6 +39,7 @@ class Anthropic(Dialect):
         "max_tokens",
         "cache_control",
         "thread",
+        "betas",
         "resumption",
         "fallback_credit_token",
     )
@@ -57,6 +59,7 @@ class Anthropic(Dialect):
             own_tokens=len(dumps(ours)) // BYTES_PER_TOKEN,
             has_tools=bool(tools),
             max_output=fields.get("max_tokens") or 0,
+            long_window=asks_long_window(str(fields.get("betas"))),
             manual_thinking=(fields.get("thinking") or {}).get("type") == "enabled",
             marks=markers.lifetimes([*tools, *system]),
             tail_mark=markers.lifetime_of(fields),
