@@ -1,13 +1,18 @@
 """ctxsnip serve"""
 
 import asyncio
+import logging
+import os
 import signal
 from dataclasses import replace
+from pathlib import Path
 
 import click
 
 from ctxsnip.cli.options import proxy_options
+from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy.config import ProxyConfig
+from ctxsnip.proxy.tokens import Tokens
 
 # As long as providers let one response take.
 _GRACE_SECONDS = 3600
@@ -15,18 +20,54 @@ _GRACE_SECONDS = 3600
 
 @click.command()
 @click.option("--port", type=click.IntRange(0, 65535), default=8787, show_default=True)
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any address but loopback needs access tokens.")
+@click.option(
+    "--tokens-file",
+    type=click.Path(path_type=Path),
+    envvar="CTXSNIP_TOKENS_FILE",
+    metavar="FILE",
+    help="Access tokens, one NAME=TOKEN a line. Each name is a tenant. Or put them in CTXSNIP_TOKENS.",
+)
+@click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: json with tokens, else text]")
 @click.option("--only-declared", is_flag=True, hidden=True)
 @click.option("--client", default="", hidden=True)
 @proxy_options
-def serve(config: ProxyConfig, port: int, only_declared: bool, client: str) -> None:
+def serve(
+    config: ProxyConfig,
+    port: int,
+    host: str,
+    tokens_file: Path | None,
+    log_format: str | None,
+    only_declared: bool,
+    client: str,
+) -> None:
     """Run the proxy, with both tools at /mcp."""
-    asyncio.run(_serve(replace(config, port=port, only_declared=only_declared, client=client, project="")))
+    tokens = _read_tokens(tokens_file)
+    config = replace(config, host=host, port=port, only_declared=only_declared, client=client, project="")
+    asyncio.run(_serve(config, tokens, as_json=log_format == "json" if log_format else bool(tokens)))
 
 
-async def _serve(config: ProxyConfig) -> None:
+def _read_tokens(file: Path | None) -> Tokens | None:
+    if file is None:
+        text = os.environ.get("CTXSNIP_TOKENS")
+        # An empty one is a secret that failed to arrive, and no wish to go without.
+        return None if text is None else Tokens(text, "CTXSNIP_TOKENS")
+    # The name is not repeated: somebody will give a token in its place.
+    try:
+        return Tokens(file.read_text("utf-8-sig"), "the tokens file")
+    except OSError as error:
+        raise CtxsnipError(f"The tokens file cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise CtxsnipError("The tokens file is not UTF-8 text.") from None
+
+
+async def _serve(config: ProxyConfig, tokens: Tokens | None, *, as_json: bool) -> None:
+    from ctxsnip.proxy.logs import JsonLog, Libraries, TextLog
     from ctxsnip.proxy.server import Proxy
 
-    proxy = Proxy(config, lambda text: click.echo(f"ctxsnip: {text}", err=True))
+    log = JsonLog() if as_json else TextLog()
+    logging.getLogger().addHandler(Libraries(log))
+    proxy = Proxy(config, log, tokens)
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
 
     def stopping(*_: object) -> None:
@@ -37,5 +78,8 @@ async def _serve(config: ProxyConfig) -> None:
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, stopping)
     async with proxy.serving(grace=_GRACE_SECONDS):
-        click.echo(f"ctxsnip is listening on {proxy.url}, with its tools at {proxy.url}/mcp", err=True)
+        log.say("info", f"ctxsnip is listening on {proxy.url}, with its tools at {proxy.url}/mcp", url=proxy.url)
+        if proxy.page_url and not as_json:  # logs get collected, and this address is a secret
+            log.say("info", f"Its page is at {proxy.page_url}")
         await stop.wait()
+        log.say("info", "ctxsnip stops once open requests have ended. Interrupt it again to stop now.")

@@ -1,13 +1,15 @@
-"""Who may talk to the proxy. A web page can aim a browser at loopback, so its Host or Origin gives it away."""
+"""Who may talk to the proxy: local programs, or on a shared proxy whoever has a token."""
 
 import ipaddress
+import re
 from functools import lru_cache
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from yarl import URL
 
-from ctxsnip.proxy.errors import error_response
+# For clients that can set nothing but a base URL.
+_IN_PATH = re.compile(r"/t/([^/?]*)/?")
 
 
 @lru_cache(maxsize=64)
@@ -25,9 +27,26 @@ def _is_local(url: str) -> bool:
         return False
 
 
-@web.middleware
-async def local_only(request: web.Request, handler: Handler) -> web.StreamResponse:
+def is_from_local_program(request: web.Request) -> bool:
+    """A web page can aim a browser at loopback, but its Host or Origin gives it away."""
     host, origin = request.headers.get("host", "localhost"), request.headers.get("origin")
-    if not _is_local(f"//{host}") or (origin is not None and not _is_local(origin)):
-        return error_response(request, 403, "ctxsnip answers only local programs: this Host or Origin is foreign.")
-    return await handler(request)
+    return _is_local(f"//{host}") and (origin is None or _is_local(origin))
+
+
+def is_for_us(path: str) -> bool:
+    """Whether a request to this path ends here, and so is never sent upstream."""
+    return path in ("/mcp", "/mcp/") or path.startswith("/ctxsnip/")
+
+
+def take_token(request: web.Request) -> tuple[web.Request, str]:
+    """Return the request without a token in its path, and the token that it came with."""
+    token = request.headers.get("x-ctxsnip-token", "")
+    if in_path := _IN_PATH.match(request.raw_path):
+        path, _, query = request.raw_path[in_path.end() :].partition("?")
+        request = request.clone(rel_url=URL.build(path=f"/{path}", query_string=query, encoded=True))
+        token = token or unquote(in_path[1])
+    # Elsewhere this header is the provider's.
+    if not token and is_for_us(request.path):
+        scheme, _, credential = request.headers.get("authorization", "").partition(" ")
+        token = credential if scheme.lower() == "bearer" else ""
+    return request, token.strip()

@@ -1,4 +1,4 @@
-"""The proxy as a whole: its routes, and how it starts and stops."""
+"""The proxy as a whole, and how it starts and stops."""
 
 import asyncio
 import os
@@ -6,113 +6,110 @@ import socket
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 
 from aiohttp import web
 
 from ctxsnip import prices
 from ctxsnip.core.errors import CtxsnipError
-from ctxsnip.proxy import guard, mcp
 from ctxsnip.proxy.config import ProxyConfig
-from ctxsnip.proxy.errors import json_response
-from ctxsnip.proxy.relay import EXCHANGE, Relay
+from ctxsnip.proxy.guard import is_loopback
+from ctxsnip.proxy.logs import Log
+from ctxsnip.proxy.routes import Routes
+from ctxsnip.proxy.tokens import Tokens
 from ctxsnip.proxy.upstream import Upstream
 from ctxsnip.reports.outcome import Outcome, outcome
-from ctxsnip.session.conversation import Setup
-from ctxsnip.session.hub import Hub
+from ctxsnip.reports.retention import keeping
 from ctxsnip.store.opening import open_store
+from ctxsnip.ui.mount import Page
 
-_MOST_REMEMBERED = 1000
+_PAGE = "/ctxsnip/ui"
+# With a database, most of a thread's time is waiting.
+_THREADS = 16
+# For the last bytes of answers that are complete.
+_LAST_WRITES_SECONDS = 5.0
 
 
 class Proxy:
-    def __init__(self, config: ProxyConfig, on_warning: Callable[[str], None] = lambda _: None) -> None:
-        self.config, self._on_warning = config, on_warning
+    def __init__(self, config: ProxyConfig, log: Log, tokens: Tokens | None = None) -> None:
+        if not tokens and not is_loopback(config.host):
+            raise CtxsnipError(
+                f"Other machines could reach {config.host or 'every address'}, so it needs access tokens. "
+                "Put NAME=TOKEN, one for each tenant, in CTXSNIP_TOKENS or in a file named by --tokens-file."
+            )
+        self.config, self.url = config, ""
         self.store = open_store(config.store)
-        self.hub = Hub(self.store, self._setup)
-        self.url = ""
-        self.warnings: list[str] = []
+        self._routes = Routes(config, self.store, tokens, log)
+        # The page shows a whole store, so tenants get none.
+        self._page = None if tokens else Page(self.store, config.options)
         self._started = time.time()
-        # The conversations that have had a turn, in order.
-        self._served: dict[str, None] = {}
 
-    def _setup(self, client: str) -> Setup:
-        config = self.config
-        return Setup(
-            options=config.options,
-            client=client or config.client,
-            project=config.project,
-            announces=True,
-            only_declared=config.only_declared,
-            warn=self.warn,
-        )
+    @property
+    def warnings(self) -> list[str]:
+        return [text for tenant in self._routes.tenants.values() for text in tenant.warnings]
 
-    def warn(self, text: str) -> None:
-        if text not in self.warnings:
-            self.warnings = [*self.warnings[-_MOST_REMEMBERED:], text]
-            self._on_warning(text)
+    @property
+    def page_url(self) -> str | None:
+        return f"{self.url}{_PAGE}{self._page.path}" if self._page else None
 
     def summaries(self) -> list[Outcome]:
-        """Say what was done to each conversation since the proxy started."""
-        found = (outcome(self.store, key, self.config.options, since=self._started) for key in list(self._served))
+        """Say what was done to each conversation since a proxy without tenants started."""
+        served = list(self._routes.served)
+        found = (outcome(self.store, key, self.config.options, since=self._started) for key in served)
         return [each for each in found if each]
 
-    def _application(self, relay: Relay) -> web.Application:
-        async def provider(request: web.Request) -> web.StreamResponse:
-            try:
-                return await relay.handle(request, self.hub)
-            finally:
-                if (exchange := request.get(EXCHANGE)) and len(self._served) < _MOST_REMEMBERED:
-                    self._served[exchange.conversation.key] = None
-
-        async def tools(request: web.Request) -> web.StreamResponse:
-            return await mcp.handle(request, self.hub)
-
-        async def health(_: web.Request) -> web.StreamResponse:
-            return json_response({"name": "ctxsnip", "pid": os.getpid(), "warnings": self.warnings})
-
-        application = web.Application(middlewares=[guard.local_only])
-        application.router.add_route("*", "/mcp", tools)
-        application.router.add_get("/ctxsnip/health", health)
-        application.router.add_route("*", "/{path:.*}", provider)
-        return application
+    def _listen(self) -> socket.socket:
+        host, port = self.config.host, self.config.port
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            listener = socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+        except (OSError, OverflowError, TypeError, ValueError) as error:
+            number = getattr(error, "errno", None) or 0
+            cause = os.strerror(number).lower() if number > 0 else "there is no such address"
+            raise CtxsnipError(f"Cannot listen on {host}:{port}: {cause}. Choose another --port or --host.") from error
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        return listener
 
     @asynccontextmanager
     async def serving(self, *, grace: float = 1.0) -> AsyncIterator[None]:
         """Listen. On leaving, open streams get `grace` seconds to finish."""
-        host, port = self.config.host, self.config.port
-        try:
-            listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-        except (OSError, OverflowError) as error:
-            cause = os.strerror(error.errno).lower() if isinstance(error, OSError) and error.errno else error
-            raise CtxsnipError(f"Cannot listen on {host}:{port}: {cause}. Choose another --port.") from error
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        upstream = Upstream()
+        listener, upstream = self._listen(), Upstream()
+        if self.store.shared:
+            asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        application = self._routes.application(upstream)
+        if self._page:
+            application.add_subapp(_PAGE, self._page.application())
         runner = web.AppRunner(
-            self._application(Relay(self.config, upstream, self.warn)),
+            application,
             access_log=None,
             # A client that hangs up stops the upstream call, and with it the bill.
             handler_cancellation=True,
             auto_decompress=False,
             read_bufsize=1 << 22,
             max_field_size=1 << 16,
-            shutdown_timeout=grace,
+            shutdown_timeout=min(grace / 10, _LAST_WRITES_SECONDS),
         )
         await runner.setup()
-        try:
-            await web.SockSite(runner, listener).start()
-            threading.Thread(target=prices.warm_up, daemon=True).start()
-            yield
-        finally:
-            await runner.cleanup()
-            await upstream.close()
+        with self._routes.catching_up.running(), keeping(self.store, self.config.keep_days, self._routes.warn):
+            try:
+                site = web.SockSite(runner, listener, backlog=1024)
+                await site.start()
+                threading.Thread(target=prices.warm_up, daemon=True).start()
+                yield
+                await site.stop()
+                await self._routes.drain(grace)
+            finally:
+                await runner.cleanup()
+                await upstream.close()
 
 
 @contextmanager
-def running(config: ProxyConfig) -> Iterator[Proxy]:
+def running(
+    config: ProxyConfig, on_warning: Callable[[str], object] = lambda _: None, *, tokens: Tokens | None = None
+) -> Iterator[Proxy]:
     """Serve from a background thread, printing nothing."""
-    proxy = Proxy(config)
+    proxy = Proxy(config, Log(on_warning), tokens)
     started: Future[Callable[[], object]] = Future()
 
     async def serve() -> None:

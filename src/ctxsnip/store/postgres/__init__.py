@@ -46,6 +46,10 @@ class PostgresStore(Store):
     def __init__(self, database: Database, tenant: str = "") -> None:
         self._database, self._tenant = database, tenant
 
+    @property
+    def is_unsettled(self) -> bool:
+        return self._database.is_unsettled
+
     def _rows(self, statement: str, size: int = 0, /, **values: Any) -> list[tuple[Any, ...]]:
         """Run a statement that may safely run twice."""
         return self._database.run(lambda connection, _: self._execute(connection, statement, values), size)

@@ -4,6 +4,7 @@ psycopg's own pool does not fit: it reconnects in the background with a growing 
 in place of the cause, such as a wrong password.
 """
 
+import math
 import os
 import re
 import threading
@@ -26,6 +27,8 @@ _DEFAULTS = {"connect_timeout": "2", "fallback_application_name": "ctxsnip", "ke
 _PATIENCE_SECONDS, _BYTES_A_SECOND = 3.0, 2 << 20
 # After a failure that took this long, others do not queue up to find out the same.
 _SLOW_SECONDS, _REST_SECONDS = 1.0, 1.0
+# How long after an outage other replicas are given to store what they hold.
+_SETTLING_SECONDS = 2.0
 
 
 class Connection(psycopg.Connection[tuple[Any, ...]]):
@@ -74,7 +77,12 @@ class Database:
         self._idle: list[Connection] = []
         # Why the database last failed slowly, and until when it is left alone.
         self._resting: tuple[str, float] | None = None
+        self._settled_at = 0.0
         weakref.finalize(self, _close, self._idle, self._owner)
+
+    @property
+    def is_unsettled(self) -> bool:
+        return time.monotonic() < self._settled_at
 
     def run(self, work: Callable[[Connection, bool], T], size: int = 0) -> T:
         """Do work that carries about `size` bytes. If its connection breaks it is done again, and is told so."""
@@ -86,6 +94,7 @@ class Database:
                 try:
                     result = self._attempt(work, size, again=False)
                 except psycopg.OperationalError:
+                    self._settled_at = math.inf
                     if time.monotonic() - started > _SLOW_SECONDS:
                         raise
                     result = self._attempt(work, size, again=True)
@@ -93,7 +102,7 @@ class Database:
                 now, problem = time.monotonic(), f"cannot use the database {self.name}: {_cause(error)}"
                 self._resting = (problem, now + _REST_SECONDS) if now - started > _SLOW_SECONDS else None
                 raise StoreUnavailable(problem) from None
-        self._resting = None
+        self._resting, self._settled_at = None, min(self._settled_at, time.monotonic() + _SETTLING_SECONDS)
         return result
 
     def _admit(self) -> float:

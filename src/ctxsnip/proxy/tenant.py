@@ -1,0 +1,36 @@
+"""All that one tenant can reach. A proxy without tokens has a single tenant, who has the whole store."""
+
+from collections.abc import Callable
+
+from ctxsnip.proxy.config import ProxyConfig
+from ctxsnip.session.conversation import Setup
+from ctxsnip.session.hub import Hub
+from ctxsnip.session.shelf import Shelf
+from ctxsnip.store.base import Store
+
+_MOST_WARNINGS = 1000
+
+
+class Tenant:
+    def __init__(
+        self, name: str, config: ProxyConfig, store: Store, shelf: Shelf, on_warning: Callable[[str, str], None]
+    ) -> None:
+        self.name, self._config, self._on_warning = name, config, on_warning
+        self.hub = Hub(store.scoped(name) if name else store, self._setup, shelf)
+        self.warnings: list[str] = []
+
+    def _setup(self, client: str) -> Setup:
+        config = self._config
+        return Setup(
+            options=config.options,
+            client=client or config.client,
+            project=config.project,
+            announces=True,
+            only_declared=config.only_declared,
+            warn=self.warn,
+        )
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings = [*self.warnings[-_MOST_WARNINGS:], text]
+            self._on_warning(text, self.name)
