@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-SECONDS = {"5m": 300, "30m": 1800, "1h": 3600, "12h": 43200, "24h": 86400}
+SECONDS = {"5m": 300, "10m": 600, "30m": 1800, "1h": 3600, "12h": 43200, "24h": 86400}
 WRITE_PRICE = {"5m": 1.25, "30m": 1.25, "1h": 2.0, "12h": 2.5}
 LOOKBACK = 20
 

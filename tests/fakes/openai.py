@@ -63,6 +63,7 @@ class OpenAIStyle(Provider):
                 state.breakpoints += ((state.end, mark.get("ttl")),)
             if mark := part.get("cache_control"):
                 state.marks += ((state.end, mark.get("ttl", "5m")),)
+        return identity
 
     def _check_cache(self, state, body):
         kind = self._kind(body)
@@ -84,7 +85,9 @@ class OpenAIStyle(Provider):
                 marks = [(end, ttl or options.get("ttl", "30m")) for end, ttl in state.breakpoints + implicit]
                 return self._cache.at_marks(state.end, marks[-4:], LOOKBACK + 1)
             case "automatic":
-                # From gpt-5.5 on, the longer retention is the only one.
-                long = body.get("prompt_cache_retention") == "24h" or "gpt-5.5" in body.get("model", "")
-                return self._cache.everywhere(state.end, "24h" if long else "5m")
+                # The lifetimes that the usage recorded in Codex sessions shows.
+                usual = "1h" if "gpt-5.5" in body.get("model", "") else "10m"
+                return self._cache.everywhere(
+                    state.end, "24h" if body.get("prompt_cache_retention") == "24h" else usual
+                )
         return Usage(state.end.tokens)

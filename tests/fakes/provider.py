@@ -214,6 +214,8 @@ class Provider:
             self._seen.append(copy.deepcopy(messages[index]) if request.received is None else messages[index])
         if request.body.get(self.history_key) is messages:
             request.body = {**request.body, self.history_key: list(self._seen)}
+        elif request.received is None:
+            request.body = copy.deepcopy(request.body)
         return copy.copy(self._states[-1])
 
     def _new_call(self, call_id, index):

@@ -7,6 +7,7 @@ import copy
 import json
 from dataclasses import dataclass
 
+from tests.fakes.cache import End
 from tests.fakes.openai import OpenAIStyle, Prompt
 from tests.fakes.provider import Rejected, declared, digest, pieces, sse
 from tests.fakes.reading import history
@@ -22,6 +23,7 @@ class _State(Prompt):
     reasoning: str = ""  # the id of the reasoning item in this run of model output
     successor: str | None = None  # the id that must come next; "" for any model output
     triggered: bool = False
+    unreasoned: End | None = None  # the same prompt without its reasoning
 
 
 class Responses(OpenAIStyle):
@@ -53,7 +55,9 @@ class Responses(OpenAIStyle):
         body = request.body
         if not (items := self._whole(body)):
             raise Rejected("Missing required parameter: 'input'.")
-        state = self._walk(request, self._head_of(body), items)
+        state = self._walk(
+            request, self._head_of(body) | {"keeps": (body.get("reasoning") or {}).get("context")}, items
+        )
         if state.successor is not None:
             raise _alone(state)
         for call_id in state.waiting:
@@ -62,7 +66,8 @@ class Responses(OpenAIStyle):
         return state
 
     def _start(self, head):
-        return _State(end=self._first_end(head))
+        end = self._first_end(head)
+        return _State(end=end, unreasoned=end)
 
     def _step(self, state, item, index):
         if item.get("type") == "item_reference":
@@ -73,7 +78,11 @@ class Responses(OpenAIStyle):
         if state.triggered:
             raise Rejected("'compaction_trigger' must be the last input item.")
         state.triggered = kind == "compaction_trigger"
-        from_model = item.get("role") == "assistant" or kind in ("reasoning", "program") or kind.endswith("_call")
+        from_model = (
+            item.get("role") == "assistant"
+            or kind in ("reasoning", "program", "program_output")
+            or kind.endswith("_call")
+        )
         self._reasoning(state, item, kind, from_model)
         self._pair(state, item, kind, index)
         if kind == "message":
@@ -82,7 +91,13 @@ class Responses(OpenAIStyle):
             _check_parts(item, item["output"], index)
         read = {key: value for key, value in item.items() if not key.startswith("internal_")}
         tokens = self._tokens(read) + len(item.get("encrypted_content") or "") // 6
-        self._append(state, item, item.get("role") == "user" or kind.endswith("_output"), tokens)
+        # A user message ends the turn, and the turn's reasoning leaves the prompt.
+        if item.get("role") == "user" and self._head["keeps"] != "all_turns":
+            state.end = state.unreasoned
+        is_input = item.get("role") == "user" or kind.endswith("_output")
+        identity = self._append(state, item, is_input, tokens)
+        if kind != "reasoning":
+            state.unreasoned = state.unreasoned.then(identity, tokens, step=int(is_input))
 
     def _reasoning(self, state, item, kind, from_model):
         item_id, blob = item.get("id") or "", item.get("encrypted_content")
@@ -97,7 +112,7 @@ class Responses(OpenAIStyle):
                 raise Rejected("The encrypted content could not be verified.", code="invalid_encrypted_content")
         if kind == "reasoning":
             state.reasoning = item_id or (blob or "").rpartition(".")[2]  # some clients send no ids
-            if (blob or item_id) and blob not in self._interrupted:
+            if (item_id or blob) and (item_id or blob) not in self._interrupted:
                 state.successor = blob.split(".")[1] if blob and blob.startswith("fake.") else ""
         elif from_model and (needed := item_id.partition("_with_")[2]) and state.reasoning != "rs_" + needed:
             raise Rejected(f"Item '{item_id}' was provided without its required 'reasoning' item: 'rs_{needed}'.")
@@ -177,7 +192,7 @@ class Responses(OpenAIStyle):
                 blob = f"fake.{successor.get('id', '')}.{digest(item['summary'])}.{item.get('id')}"
                 item.setdefault("encrypted_content", blob)
                 if not successor:
-                    self._interrupted.add(item["encrypted_content"])
+                    self._interrupted |= {item.get("id"), item["encrypted_content"]}
         return output
 
     def _call(self, request, part, suffix):

@@ -55,7 +55,7 @@ def test_chat_rejects_broken_messages(options, messages, complaint):
         Chat(**options).respond({"messages": messages, "tools": [{"type": "function", "function": {"name": "read"}}]})
 
 
-@pytest.mark.parametrize(("model", "minutes"), [("gpt-6.3", 30), ("gpt-4.1", 5)])
+@pytest.mark.parametrize(("model", "minutes"), [("gpt-6.3", 30), ("gpt-4.1", 10)])
 def test_each_model_keeps_its_cache_for_its_own_time(model, minutes):
     clock = Clock()
     fake = Responses(clock=clock)

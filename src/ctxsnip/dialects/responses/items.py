@@ -56,7 +56,7 @@ def describe(item: Json) -> Facts:
     if kind == "reasoning":
         said = _reasoning_text(item)
         return Facts("assistant", digest([kind, said]), max(estimate_tokens(said), _sealed_tokens(item)), silent=True)
-    if kind in _CLIENT_CALLS or kind == "program" or (kind == "tool_search_call" and item.get("call_id")):
+    if _is_call(item, kind):
         return _call(item, kind)
     if kind.endswith("_output") and (call_id := _answered(item)):
         return _output(item, kind, call_id)
@@ -92,10 +92,15 @@ def _is_context(text: str) -> bool:
     return riders.is_rider(text) or (text.startswith(_CODEX_CONTEXT) and text.rstrip().endswith(">"))
 
 
+def _is_call(item: Json, kind: str) -> bool:
+    """Whether another item answers it."""
+    return kind in _CLIENT_CALLS or ((kind == "program" or kind.endswith("_call")) and bool(item.get("call_id")))
+
+
 def _call(item: Json, kind: str) -> Facts:
     part = call_part(item)
-    # The provider answers a program, and a search that it runs itself.
-    late = item.get("async") or kind == "program" or item.get("execution") == "server"
+    # Any other kind is the provider's to answer.
+    late = item.get("async") or not (kind in _CLIENT_CALLS or item.get("execution") == "client")
     return Facts(
         "assistant",
         digest([part.call_id, part.name, part.text if part.arguments is None else part.arguments]),
@@ -131,7 +136,8 @@ def _output(item: Json, kind: str, call_id: str) -> Facts:
         )
     content = output_content(item)
     result = openai.result_of(call_id, content)
-    return Facts("user", digest([call_id, openai.essence(content)]), result.tokens, results=(result,))
+    side: Side = "assistant" if kind == "program_output" else "user"
+    return Facts(side, digest([call_id, openai.essence(content)]), result.tokens, results=(result,))
 
 
 def output_content(item: Json) -> Any:
@@ -193,7 +199,7 @@ def parts(item: Json) -> list[Part]:
         return openai.parts_of(item["content"])
     if kind == "reasoning":
         return [Part("thinking", _reasoning_text(item))]
-    if kind in _CLIENT_CALLS or kind in ("program", "tool_search_call"):
+    if _is_call(item, kind):
         return [call_part(item)]
     if kind.endswith("_output") and kind != "tool_search_output" and (call_id := _answered(item)):
         return openai.result_parts(call_id, output_content(item))
