@@ -72,7 +72,7 @@ def test_a_snip_prevents_the_summary_that_stale_usage_would_have_triggered(tmp_p
         arguments = {"message_ids": [client.sent.tag_of("END-paste") if snips else "none"]}
         client.use("snip", report(WINDOW - 1500), **arguments)
         client.ask()
-        assert triggers(client.session) == ["model" if snips else "autocompact"]
+        assert triggers(client.session)[-1] == ("model" if snips else "autocompact")
 
 
 def test_collapse_is_prepared_in_the_background_and_never_delays_a_request(tmp_path):

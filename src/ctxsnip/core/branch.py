@@ -155,6 +155,13 @@ class Branch:
                 self.declaring.pop()
             self.tokens -= step.facts.tokens + step.facts.thinking_tokens
 
+    def regroup(self, start: int) -> None:
+        """Group the steps from `start` on afresh, now that their response is known."""
+        steps = self.steps[start:]
+        self.truncate(start)
+        for step in steps:
+            self.append(step)
+
     def _touch(self, step: Step) -> None:
         self.changed_from = min(self.changed_from, step.index, *(each.start for each in step.rounds))
 

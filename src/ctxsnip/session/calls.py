@@ -57,7 +57,8 @@ def answer(conversation: Conversation, call_id: str) -> Answer:
         if isinstance(earlier, Marker):
             return Answer(earlier.answer)
         # Named after the call, so that two replicas that both answer it leave one marker.
-        envelope = conversation.envelope("answer", call.parent_uuid) | {"uuid": derive_uuid(call.uuid, "answer")}
+        envelope = conversation.envelope("answer", call.parent_uuid)
+        envelope["uuid"] = derive_uuid(call.uuid, "answer")
         if call.tool == "snip":
             marker = _marker(conversation, call, Marker(**envelope, call_id=call_id, answer=""))
             history.record([marker])

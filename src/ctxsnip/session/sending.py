@@ -212,7 +212,9 @@ def finish(conversation: Conversation, turn: Turn, reply: Reply) -> None:
         for step in steps:
             if any(call.name in turn.tools for call in step.facts.calls):
                 calls.note(conversation, turn, history.parts(as_value(step.source)))
-        history.log(conversation.setup.clock(), [_response(conversation, turn, steps, reply)])
+        response = _response(conversation, turn, steps, reply)
+        history.branch.regroup(start)
+        history.log(conversation.setup.clock(), [response])
         turn.reply_tip = history.branch.tip
         if conversation.setup.headless:
             free(history)
