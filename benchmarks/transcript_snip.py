@@ -1,8 +1,9 @@
 """Time and memory of snipping one very large Claude Code transcript, beside cozempic.
 
-    python benchmarks/transcript_snip.py FOLDER [--cozempic PATH] [--megabytes 100] [--runs 3]
+    python benchmarks/transcript_snip.py [FOLDER] [--cozempic PATH] [--megabytes 100] [--runs 3]
 
 The transcripts in FOLDER are joined, end to end and without their compactions, into one conversation.
+With no FOLDER a conversation of long file reads is generated.
 """
 
 import argparse
@@ -62,9 +63,30 @@ def join(folder: Path, target: Path, size: int) -> None:
                 return
 
 
+def generate(target: Path, size: int) -> None:
+    """An agent that reads the standard library, a file a step. As the client does, it saves each result twice."""
+    files = sorted(Path(os.__file__).parent.glob("[a-r]*/*.py"))
+    tip = None
+    with target.open("w", encoding="utf-8") as file:
+        for step, path in enumerate(itertools.cycle(files)):
+            lines = path.read_text(errors="replace").splitlines()[:600]
+            text = "\n".join(f"{number}\t{line}" for number, line in enumerate(lines, 1))
+            call = {"type": "tool_use", "id": f"toolu_{step:024}", "name": "Read", "input": {"file_path": str(path)}}
+            reply = {"id": f"msg_{step}", "role": "assistant", "model": "claude-opus-4-6", "content": [call]}
+            result = {"type": "tool_result", "tool_use_id": call["id"], "content": text}
+            rows = [{"type": "user", "message": {"role": "user", "content": "Read on."}}] * (step % 25 == 0)
+            rows.append({"type": "assistant", "message": reply})
+            rows.append({"type": "user", "message": {"role": "user", "content": [result]}, "toolUseResult": lines})
+            for row in rows:
+                link = {"parentUuid": tip, "uuid": (tip := str(uuid.uuid4())), "sessionId": SESSION}
+                file.write(json.dumps(row | link | {"timestamp": "2026-01-01T00:00:00Z"}) + "\n")
+            if file.tell() >= size:
+                return
+
+
 def measure(command: list[str], home: Path) -> tuple[float, float, float]:
     """Return wall seconds, CPU seconds and peak megabytes."""
-    env = {"PATH": os.environ["PATH"], "HOME": str(home)} | QUIET
+    env = {"PATH": os.environ["PATH"], "HOME": str(home), "XDG_CACHE_HOME": str(home.parent)} | QUIET
     started = time.perf_counter()
     with (home / "output").open("w+") as output:
         process = subprocess.Popen(command, env=env, cwd=home, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
@@ -76,7 +98,7 @@ def measure(command: list[str], home: Path) -> tuple[float, float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--cozempic", default=shutil.which("cozempic"))
     parser.add_argument("--megabytes", type=int, default=100)
     parser.add_argument("--runs", type=int, default=3)
@@ -87,8 +109,12 @@ def main() -> None:
     figures: dict[str, list[tuple[float, float, float]]] = {name: [] for name in commands}
     with tempfile.TemporaryDirectory() as scratch:
         joined = Path(scratch, "joined.jsonl")
-        join(args.folder, joined, args.megabytes * 10**6)
+        size = args.megabytes * 10**6
+        join(args.folder, joined, size) if args.folder else generate(joined, size)
         print(f"{joined.stat().st_size / 1e6:.0f} MB, median of {args.runs} runs")
+        # The price list is cached once a month, so that is no part of a snip.
+        warm_up = [sys.executable, "-c", "import ctxsnip.prices as prices; prices.warm_up()"]
+        subprocess.run(warm_up, env=os.environ | {"XDG_CACHE_HOME": scratch}, check=True)
         for _, (name, command) in itertools.product(range(args.runs), commands.items()):
             with tempfile.TemporaryDirectory(dir=scratch) as home:
                 copy = Path(home, ".claude/projects/benchmark", f"{SESSION}.jsonl")

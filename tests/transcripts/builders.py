@@ -12,7 +12,7 @@ def stamp(seconds):
 
 
 def noise(word, size=6000):
-    return "\n".join(f"{word} line {n} of the output" for n in range(size // (len(word) + 22)))
+    return " ".join(f"{word} line {n} of the output" for n in range(size // (len(word) + 22)))
 
 
 def text(words):

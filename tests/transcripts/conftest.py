@@ -1,6 +1,13 @@
 import pytest
 
+from ctxsnip import prices
 from tests.clients.conftest import claude, codex, machine  # noqa: F401
+
+
+@pytest.fixture(scope="session", autouse=True)
+def price_list():
+    """Read once, before each test's own home would have it cached afresh."""
+    prices.warm_up()
 
 
 @pytest.fixture(autouse=True)

@@ -79,3 +79,12 @@ def test_a_log_of_ctxsnip_is_not_a_transcript(tmp_path):
 
     assert not is_transcript(tmp_path / session.location)
     assert is_transcript(worked(Claude()).save(tmp_path))
+
+
+def test_usage_that_a_pruning_proxy_made_small_does_not_hide_the_real_size(tmp_path):
+    saved = worked(Claude(), [f"file{number}" for number in range(20)])
+    whole, saved.tokens = saved.tokens, 5000
+    saved.typed("More.")
+    saved.reply(text("Done."))
+
+    assert open_transcript(saved.save(tmp_path)).session.tokens == pytest.approx(whole, rel=0.05)

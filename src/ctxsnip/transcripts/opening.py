@@ -20,7 +20,8 @@ from ctxsnip.session.history import MALFORMED
 from ctxsnip.session.session import Session
 from ctxsnip.transcripts.lines import read_lines
 from ctxsnip.transcripts.model import Message, Response, Stretch, Transcript
-from ctxsnip.transcripts.reading import read_transcript
+from ctxsnip.transcripts.reading import in_bulk, read_transcript
+from ctxsnip.transcripts.sizes import calibrate
 
 CLIENTS = {"claude-code": "claude", "codex": "codex", "body": "library"}
 
@@ -50,6 +51,7 @@ def is_transcript(path: Path) -> bool:
     return True
 
 
+@in_bulk()
 def open_transcript(path: Path | str) -> Opened:
     transcript = read_transcript(path)
     return Opened(transcript, load(transcript, transcript.stretches))
@@ -132,11 +134,16 @@ class _Loader:
         snipped = [step for step in steps if step.uuid in stretch.snipped]
         view = derive_uuid(snipped[-1].uuid, "snip") if snipped else None
         before = [0, *accumulate(0 if step.uuid in stretch.snipped else _tokens(step) for step in steps)]
-        head, end = None, 0
+        turns, end = [], 0
         for sent, reply, response in stretch.turns():
-            start, end = end + len(sent), end + len(sent) + len(reply)
-            usage = usage_of(self._dialect, response)
-            head = head or self._head(usage.prompt - before[start] if usage else 0)
+            turns.append((end + len(sent), reply, response, usage_of(self._dialect, response)))
+            end += len(sent) + len(reply)
+        sizes = calibrate([(before[start], usage.prompt) for start, _, _, usage in turns if usage])
+        # The original can be read again, which is a way back. Declaring `snip` too would put tags on messages.
+        tokens = max(sizes.head, saved_head(self._transcript, self._dialect).tokens)
+        head = Head(model=self._transcript.model, tokens=tokens, tools=("ctxsnip_recall",))
+        for start, reply, response, usage in turns:
+            estimate = sizes.covered(head.tokens + before[start], usage.prompt if usage else 0)
             entry = entries.Response(
                 **self._envelope(f"response {start}", steps[start - 1].uuid if start else None, response.at),
                 message_uuids=tuple(message.uuid for message in reply),
@@ -144,10 +151,10 @@ class _Loader:
                 model=response.model,
                 started_at=response.at or self._ended,
                 usage=usage,
-                estimate=head.tokens + before[start],
-                whole_estimate=head.tokens + before[start],
+                estimate=estimate,
+                whole_estimate=estimate,
             )
-            for step in steps[start:end]:
+            for step in steps[start : start + len(reply)]:
                 step.response = entry
             yield entry
         if snipped:
@@ -155,17 +162,11 @@ class _Loader:
             change = entries.Change(removed_uuids=removed, tokens_freed=freed, trigger="model")
             at = stretch.messages[snipped[-1].index].at
             yield entries.Boundary(**self._envelope("snip", removed[-1], at), snip_metadata=change)
-        yield entries.HeadChange(**self._envelope("head", steps[-1].uuid, None), head=head or self._head(0))
+        yield entries.HeadChange(**self._envelope("head", steps[-1].uuid, None), head=head)
 
     def _envelope(self, name: str, parent: str | None, at: float | None) -> Json:
         stamp = entries.timestamp(at or self._ended)
         return {"uuid": derive_uuid(parent, name), "parent_uuid": parent, "timestamp": stamp}
-
-    def _head(self, unexplained: int) -> Head:
-        """The system prompt and tools are seldom saved: they are what the first request held besides its messages."""
-        tokens = max(unexplained, saved_head(self._transcript, self._dialect).tokens)
-        # The original can be read again, which is a way back. Declaring `snip` too would put tags on messages.
-        return Head(model=self._transcript.model, tokens=tokens, tools=("ctxsnip_recall",))
 
 
 def _tokens(step: Step) -> int:

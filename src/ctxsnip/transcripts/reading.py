@@ -1,6 +1,8 @@
 """Recognise a saved conversation by its content, and read it."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -31,6 +33,19 @@ class _Signs(Struct, rename="camel"):
 _signs = RowDecoder(_Signs)
 
 
+@contextmanager
+def in_bulk() -> Iterator[None]:
+    """Pause the cycle collector, which would walk a growing heap again and again and find nothing."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@in_bulk()
 def read_transcript(path: Path | str) -> Transcript:
     """Read a Claude Code transcript, a Codex rollout or a saved request body, plain or xz."""
     path = Path(path)

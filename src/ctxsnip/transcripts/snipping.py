@@ -13,20 +13,28 @@ from ctxsnip.core.codec import Json, as_bytes, as_value, dumps
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.view import View
 from ctxsnip.dialects.registry import dialect_named
+from ctxsnip.engine import ladder
 from ctxsnip.engine.layout import Layout, Piece, Terms
 from ctxsnip.engine.situation import Situation
+from ctxsnip.session.conversation import Conversation
 from ctxsnip.session.session import Session
 from ctxsnip.transcripts.claude_export import ClaudeCodeRows
 from ctxsnip.transcripts.codex_export import CodexRows, is_resent
 from ctxsnip.transcripts.model import Format, Outgoing, Stretch, Transcript
 from ctxsnip.transcripts.opening import load
 from ctxsnip.transcripts.places import Place, place_for, write_new
-from ctxsnip.transcripts.reading import read_transcript
+from ctxsnip.transcripts.reading import in_bulk, read_transcript
 
 _WAY_BACK = (
     "[ctxsnip removed earlier steps from this conversation. To recall one word for word, run in a shell: "
     "`{command} ID`, or `{command} --query WORDS`]"
 )
+_OUT_OF_REACH = (
+    "The budget of {budget:,} tokens is out of reach. What is left is never cut unasked: the system prompt and tools "
+    "(about {head:,} tokens), instructions, your words, the model's conclusions and the work in hand. Name ids to cut more."
+)
+_WAY_BACK_TOKENS = 200
+_MOST_CUTS = 3
 _MOST_PROBLEMS = 10
 _FORMATS: dict[tuple[str, str], Format] = {("claude", "anthropic"): "claude-code", ("codex", "responses"): "codex"}
 
@@ -53,6 +61,7 @@ class Snipped(Struct, frozen=True, kw_only=True):
         return "\n".join([*lines, "Resume it with:", f"  {self.resume}"] if self.resume else lines)
 
 
+@in_bulk()
 def snip_transcript(
     path: Path | str,
     *,
@@ -74,7 +83,7 @@ def snip_transcript(
     (stretch,) = transcript.stretches
     session = load(transcript, [stretch], readable=False)
     conversation = session.conversation
-    whole = conversation.current().under(View())
+    whole = conversation.current().under(View()) if stretch.snipped else conversation.current()
     tokens, thinking = whole.size, whole.layout.end.thinking_tokens
     remarks = [f"In the original, {problem}." for problem in transcript.problems[:_MOST_PROBLEMS]]
     if start or end or ids:
@@ -84,14 +93,16 @@ def snip_transcript(
         remarks += by_hand.text.splitlines()[1:]
     now = conversation.current()
     if auto or budget:
-        now = conversation.apply(now, conversation.planner.policy.tidy(now, budget))
+        now = _tidied(conversation, now, budget)
     if now.view.id is None:
         why = "is within the budget" if budget and tokens <= budget else "holds nothing that can go"
         raise CtxsnipError(f"No file was written: the conversation, about {tokens:,} tokens, {why}.")
     if transcript.format != "body":
         now = now.under(_with_way_back(now, str(transcript.path.absolute())))
     if budget and now.size > budget:
-        remarks.append(f"The budget of {budget:,} tokens is out of reach: all that is left must stay.")
+        remarks.append(_OUT_OF_REACH.format(budget=budget, head=round(now.head.tokens * now.scale)))
+    if now.size > now.window:
+        remarks.append(f"It is still larger than the model's window of {now.window:,} tokens.")
     messages = list(_aligned(stretch, now.layout.pieces))
     place = _write(transcript, stretch.opening, messages, output)
     return Snipped(
@@ -136,6 +147,19 @@ def export_conversation(session: Session, *, output: Path | str | None = None) -
             thinking_dropped=round(now.layout.end.thinking_tokens * now.scale),
             remarks=[] if place.resume else ["It is a request body: its client has no file that can be resumed."],
         )
+
+
+def _tidied(conversation: Conversation, now: Situation, budget: int | None) -> Situation:
+    planner = conversation.planner
+    aim = max(1, budget - _WAY_BACK_TOKENS) if budget and now.size > budget else budget
+    # What a cut frees is known only once its notices are laid out, so the first may fall a little short.
+    for _ in range(_MOST_CUTS):
+        change = planner.policy.cut_now(now, aim)
+        now = conversation.apply(now, change)
+        if change is None or aim is None or now.size <= aim:
+            break
+    # Nearly full, it would be summarised as soon as it is resumed.
+    return planner.climb(now, conversation.apply, None) if ladder.is_pressed(now) else now
 
 
 def _with_way_back(situation: Situation, original: str) -> View:
