@@ -48,12 +48,15 @@ def forget(
     from ctxsnip.reports import retention, wording
     from ctxsnip.reports.finding import find
     from ctxsnip.reports.outcome import outcome
+    from ctxsnip.reports.overview import opening
 
     if conversation is not None and age is not None:
         raise click.UsageError("Name a conversation or an age, not both.")
     if age is None:
         log = own_log(find(store, conversation), "forget")
         store, keys = log.store, [log.key]
+        if not yes and opening(store, log.key)[0] is None:
+            raise CtxsnipError(f"{store.where(log.key)} does not begin as a log of ctxsnip's. --yes deletes it anyway.")
         if conversation is None and not (yes or dry_run or _agrees(f"Delete the latest conversation, {log.key}?")):
             raise CtxsnipError(f"Nothing was deleted. To delete the latest conversation, name it: {log.key}")
     else:

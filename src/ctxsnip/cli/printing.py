@@ -30,7 +30,7 @@ def everything(history: History, scrollback: Scrollback, most: int | None) -> It
         gone = step.removed_by is not None
         shown, removed = shown + len(messages), removed + gone * len(messages)
         for node, parts in messages:
-            remarks = [_time(node), count(node.tokens, "token"), *_fate(scrollback, step, node)]
+            remarks = [_time(node), count(scrollback.tokens(node), "token"), *_fate(scrollback, step, node)]
             yield _heading(short_id(node.uuid), _speaker(node.side, parts), remarks, gone)
             for part in parts:
                 yield _body(part, most, gone and not scrollback.survives(node, part))
@@ -47,7 +47,7 @@ def model_view(conversation: Conversation, most: int | None) -> Iterator[str]:
     for piece in situation.layout.pieces:
         parts = piece_parts(conversation.history, piece)
         name, speaker = (short_id(piece.step.uuid), _speaker(piece.side, parts)) if piece.step else ("-", "ctxsnip")
-        yield _heading(name, speaker, [count(piece.tokens, "token")], False)
+        yield _heading(name, speaker, [count(round(piece.tokens * situation.scale), "token")], False)
         yield from (_body(part, most, False) for part in parts)
     messages = count(len(situation.layout.pieces), "message")
     yield f"\n{messages}, about {count(situation.size, 'token')} with the system prompt and tools."

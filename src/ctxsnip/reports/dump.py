@@ -15,7 +15,7 @@ def everything(history: History, scrollback: Scrollback) -> Json:
             "uuid": node.uuid,
             "side": node.side,
             "timestamp": node.timestamp,
-            "tokens": node.tokens,
+            "tokens": scrollback.tokens(node),
             "removed_by": step.removed_by,
             "cleared": node.uuid in scrollback.view.cleared,
             "pinned": step.pinned,
@@ -36,7 +36,7 @@ def model_view(conversation: Conversation) -> Json:
             "id": short_id(piece.step.uuid) if piece.step else None,
             "uuid": piece.step.uuid if piece.step else None,
             "side": piece.side,
-            "tokens": piece.tokens,
+            "tokens": round(piece.tokens * situation.scale),
             "message": as_value(piece.payload),
         }
         for piece in situation.layout.pieces

@@ -31,7 +31,7 @@ class Summary:
 
     @property
     def parent(self) -> str:
-        return getattr(self.header, "parent", "")
+        return self.header.parent if self.header else ""
 
     @property
     def project_name(self) -> str:
@@ -102,11 +102,15 @@ def prompt_size(response: Response) -> int:
     return (response.usage.prompt if response.usage else 0) or response.estimate
 
 
+def scale_of(response: Response | None) -> float:
+    """Real tokens for each estimated one."""
+    return min(2.0, max(0.5, prompt_size(response) / response.estimate)) if response and response.estimate else 1.0
+
+
 def context_size(last: Response | None, edits: Iterable[Edit], messages: Iterable[int]) -> int:
     """The last request's size, plus the messages that have come since, less what has been freed since."""
     size = prompt_size(last) if last else 0
-    scale = min(2.0, max(0.5, size / last.estimate)) if last and last.estimate else 1.0
-    return max(0, round(size + scale * sum(messages)) - sum(edit.snip_metadata.tokens_freed for edit in edits))
+    return max(0, round(size + scale_of(last) * sum(messages)) - sum(edit.snip_metadata.tokens_freed for edit in edits))
 
 
 def summarise(store: Store, log: Listing) -> Summary:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.reports.overview import opening
 from ctxsnip.store.base import Listing, Store
 
 DAY = 86400
@@ -14,19 +15,16 @@ _SWEEP_SECONDS = 3600
 
 def older_than(store: Store, seconds: float) -> list[Listing]:
     """Return the logs that have not been written to for this long. Other programs' files are not among them."""
-    from ctxsnip.reports.overview import opening
-
     limit = time.time() - seconds
     return [log for log in store.listing() if log.modified < limit and opening(store, log.key)[0]]
 
 
 def subagents_of(store: Store, key: str) -> list[Listing]:
     """Return the logs of the agents that a conversation started, and of theirs."""
-    from ctxsnip.reports.overview import opening
-
     children: dict[str, list[Listing]] = {}
     for log in store.listing():
-        children.setdefault(getattr(opening(store, log.key)[0], "parent", ""), []).append(log)
+        if header := opening(store, log.key)[0]:
+            children.setdefault(header.parent, []).append(log)
     found = children.pop(key, [])
     for log in found:
         found += children.pop(log.key, [])

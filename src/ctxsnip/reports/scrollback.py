@@ -12,6 +12,7 @@ from ctxsnip.core.ids import short_id
 from ctxsnip.core.tree import Node, Tree
 from ctxsnip.engine.layout import Piece
 from ctxsnip.reports import wording
+from ctxsnip.reports.overview import scale_of
 from ctxsnip.session.history import History
 from ctxsnip.session.steering import view_at_tip
 
@@ -87,10 +88,6 @@ class Step:
         """The message whose id a model knows the step by."""
         return self.nodes[-1].uuid
 
-    @property
-    def tokens(self) -> int:
-        return sum(node.tokens for node in self.nodes)
-
 
 class Scrollback:
     """Built from the log's index. No message is read until it is asked for."""
@@ -101,6 +98,11 @@ class Scrollback:
         undone = {uuid for edit in edits for uuid in edit.snip_metadata.undoes}
         self.cuts = [Cut(edit, edit.uuid in undone) for edit in edits if isinstance(edit, Boundary)]
         self._branches = branches
+        self._scale = scale_of(next(reversed(tree.responses), None))
+
+    def tokens(self, *nodes: Node) -> int:
+        """Estimates, corrected by reported usage as a cut's figure is."""
+        return round(self._scale * sum(node.tokens for node in nodes))
 
     @cached_property
     def steps(self) -> list[Step]:

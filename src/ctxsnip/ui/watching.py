@@ -74,7 +74,7 @@ class Watched:
             },
             "cuts": cuts,
             "steps": [
-                (step.uuid, len(step.nodes), step.tokens, step.removed_by, step.pinned, step.cleared)
+                (step.uuid, len(step.nodes), scrollback.tokens(*step.nodes), step.removed_by, step.pinned, step.cleared)
                 for step in scrollback.steps
             ],
         }
@@ -93,7 +93,7 @@ class Watched:
         for group in groups:
             step, tokens = group[-1].step, sum(piece.tokens for piece in group)
             key = "m" + chain(step.uuid if step else key, f"{tokens}{[piece.key for piece in group]}")
-            self._pieces[key] = group
+            self._pieces[key], tokens = group, round(tokens * situation.scale)
             steps.append((key, step and step.uuid, tokens, bool(step and step.uuid in situation.view.pinned)))
             if step and step.rounds and step.rounds[0].calls and not situation.why_kept(step.rounds[0], "model"):
                 free.append((tokens, step.uuid, key))

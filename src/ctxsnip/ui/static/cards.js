@@ -6,7 +6,7 @@ const SPEAKERS = { user: "You", assistant: "Model", system: "System", ctxsnip: "
 const FATES = { client: "replaced by the client’s summary", branch: "rewound or retried" };
 const LABELS = { thinking: "Thinking", instructions: "Instructions", result: "Result", media: "Attachment", other: "Other" };
 const MOST_MARKS = 300;
-const clock = new Intl.DateTimeFormat(undefined, { hour: "2-digit", minute: "2-digit" });
+const clock = new Intl.DateTimeFormat(undefined, { hour: "numeric", minute: "2-digit" });
 
 const button = (action, picture, label, more = {}) =>
   el("button", { class: "quiet", "data-do": action, ...more }, picture && icon(picture), label);

@@ -12,7 +12,7 @@ const MOST_TOOLS = 3;
 export class Figures {
   constructor({ goToRequest, goToStep, snip }) {
     Object.assign(this, { goToStep, snip });
-    const tick = (amount) => `$${amount >= 1000 ? tokens(amount) : +amount.toPrecision(3)}`;
+    const tick = (amount) => `$${amount >= 1 && amount < 100 && amount % 1 ? amount.toFixed(2) : tokens(amount)}`;
     this.context = new Chart($("context-chart"), { format: tokens, tick: tokens, steps: 4, choose: goToRequest });
     this.cost = new Chart($("cost-chart"), { format: dollars, tick, steps: 3, choose: goToRequest });
   }

@@ -1,0 +1,27 @@
+"""Headless Chromium, and `ctxsnip ui` as a process of its own."""
+
+import contextlib
+import shutil
+import subprocess
+import sys
+
+
+def find_chromium():
+    return shutil.which("chromium") or shutil.which("chromium-browser")
+
+
+def launch(playwright):
+    # It has no business with any name but loopback.
+    flags = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    return contextlib.closing(playwright.chromium.launch(executable_path=find_chromium(), args=flags))
+
+
+@contextlib.contextmanager
+def ui_command(*arguments):
+    """Yield the address that it prints."""
+    command = [sys.executable, "-m", "ctxsnip", "ui", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.terminate()
