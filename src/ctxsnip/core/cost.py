@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import Lifetime, Usage
 
+LONG_WINDOW = 1_000_000
 SECONDS: dict[Lifetime, int] = {"5m": 300, "1h": 3600}
 # A request that read this share of the one before found it in the cache.
 _HIT = 0.9

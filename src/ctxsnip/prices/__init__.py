@@ -1,21 +1,18 @@
 """Looks a model up, and hands plain values on."""
 
-import math
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 
-from ctxsnip.core.cost import Model
-from ctxsnip.core.errors import CtxsnipError
-from ctxsnip.core.options import Options
+from ctxsnip.core.cost import LONG_WINDOW, Model
+from ctxsnip.core.options import PRICE_NAMES, Options
 from ctxsnip.prices.table import Row, spelling, table
 
-NAMES = ("input", "output", "read", "write", "write_hour")
-LONG_WINDOW = 1_000_000
 # What gateways and clouds put around a model's name.
 _WRAPPING = re.compile(r".*/|^(\w+\.)?anthropic\.|\[1m\]$|[@:].*")
 _RELEASE = re.compile(r"-(\d{8}|\d{4}-\d\d-\d\d|v\d+|latest|preview)$")
+# Caches that outlast the usual ten minutes, in seconds.
+_LIVES = {"gpt-5-5": 3600, "deepseek": 86_400}
 
 
 def look_up(name: str, dialect: str, options: Options) -> Model:
@@ -28,18 +25,9 @@ def warm_up() -> None:
     table()
 
 
-def check(prices: Mapping[str, float]) -> None:
-    for name, price in prices.items():
-        if name not in NAMES:
-            raise CtxsnipError(f"{name!r} is not a price. The names are {', '.join(NAMES)}.")
-        if not isinstance(price, int | float) or not math.isfinite(price) or price < 0:
-            raise CtxsnipError(f"The price {name} must be dollars a million tokens, zero or more, not {price!r}.")
-
-
 @lru_cache(maxsize=256)
 def _model(name: str, dialect: str, window: int | None, overrides: tuple[tuple[str, float], ...]) -> Model:
     given = dict(overrides)
-    check(given)
     key = spelling(_WRAPPING.sub("", name.lower()))
     while key not in table() and _RELEASE.search(key):
         key = _RELEASE.sub("", key)
@@ -49,7 +37,7 @@ def _model(name: str, dialect: str, window: int | None, overrides: tuple[tuple[s
     if "input" in given:
         # The other prices keep their proportion to it.
         share = given["input"] / model.input
-        given = {each: getattr(model, each) * share for each in NAMES} | given
+        given = {each: getattr(model, each) * share for each in PRICE_NAMES} | given
     window = window or max(model.window, LONG_WINDOW * name.endswith("[1m]"))
     return replace(model, window=window, known=model.known or "input" in given, **given)  # type: ignore[arg-type]
 
@@ -64,7 +52,7 @@ def _listed(key: str, row: Row, marks: bool) -> Model:
         write_hour=row.write_hour or (2 * row.input if row.write else row.input),
         # OpenAI's models that charge for writes keep entries only where a request ended.
         cache="marks" if marks and row.write else "end" if row.write else "anywhere",
-        life=86_400 if key.startswith(("gpt-5-5", "deepseek")) else 1800 if row.write else 3600,
+        life=next((life for start, life in _LIVES.items() if key.startswith(start)), 1800 if row.write else 600),
         known=True,
         long_from=row.long_from,
         long_factors=row.long_factors,

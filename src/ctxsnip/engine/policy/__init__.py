@@ -12,7 +12,7 @@ from ctxsnip.engine.policy import notices, nudge, pricing
 from ctxsnip.engine.policy.cache import CacheState
 from ctxsnip.engine.policy.pricing import Saving
 from ctxsnip.engine.policy.reading import Reader
-from ctxsnip.engine.policy.stale import Candidate, Survey
+from ctxsnip.engine.policy.stale import Pick, Survey
 from ctxsnip.engine.situation import Situation
 
 # What is worth less than this for a thousand tokens is stale. After an hour away, work has often moved on.
@@ -21,6 +21,10 @@ BAR, AFTER_A_BREAK = 7.0, 2.0
 EXPECTED_REGRETS, _PRIOR, _BOLDEST = 0.012, 3, 1.5
 # While the cache is warm: the requests between two cuts, and between two looks in mid-turn.
 REST, LOOK_EVERY = 20, 10
+# Looks are rarer until the history has grown by this share.
+GROWTH = 0.1
+# Rounds older than this are counted in a notice, not listed.
+_OLDEST_LISTED = 500
 
 
 class Policy:
@@ -45,14 +49,15 @@ class Policy:
         if last is None or (cache.lapsed and cache.in_use):
             return True
         rested = last.memo.get("rested", 0) + 1
-        return rested >= REST and (_is_prompted(situation) or rested % LOOK_EVERY == 0)
+        grown = situation.layout.end.tokens >= last.memo.get("looked", 0) * (1 + GROWTH)
+        return rested >= REST and (_is_prompted(situation) or rested % (LOOK_EVERY * (1 if grown else 4)) == 0)
 
     def cut(self, situation: Situation) -> Change | None:
         """Propose an automatic cut. The model's waiting snips go with it."""
         if not self._looks(situation):
             return None
         cache, snipped = self._cache(situation), _snipped(situation)
-        leaving = frozenset(uuid for marker in situation.markers for uuid in (*marker.removed_uuids, *marker.cleared))
+        leaving = frozenset(uuid for marker in situation.markers for uuid in marker.removed_uuids)
         survey = Survey(situation, self._reader, leaving)
         stale = survey.stale(self._bar(cache)) if situation.can_recall else survey.repeated()
         savings = [*snipped, *(Saving(each.round.start, each.freed, each.age) for each in stale)]
@@ -79,8 +84,9 @@ class Policy:
         excess = 0.0 if budget is None else (situation.size - budget) / situation.scale
         if budget is not None and excess <= 0:
             return None
+        survey = Survey(situation, self._reader)
         while True:
-            stale = Survey(situation, self._reader).stale(bar)
+            stale = survey.stale(bar)
             if sum(each.freed for each in stale) >= excess or bar > 1e12:
                 return _change(situation, stale, "the user asked for a cut") if stale else None
             bar *= 1.5 if bar < 200 else 100
@@ -95,7 +101,7 @@ class Policy:
 
     def nudge(self, situation: Situation) -> str | None:
         if situation.last_response and situation.can_recall and self._looks(situation) and nudge.is_due(situation):
-            return nudge.text(situation, Survey(situation, self._reader).least_needed())
+            return nudge.text(situation, Survey(situation, self._reader))
         return None
 
     def marks(self, situation: Situation) -> Plan | None:
@@ -111,11 +117,12 @@ class Policy:
         if not options.auto or options.shadow:
             return {}
         before = cache.latest.memo if cache.latest else {}
-        why, self._why = self._why or before.get("why", "the conversation is still short"), ""
+        why, self._why = self._why, ""
         return cache.memo() | {
             "rested": 0 if cache.changed or last is None else last.memo.get("rested", 0) + 1,
+            "looked": situation.layout.end.tokens if why or cache.changed else before.get("looked", 0),
             "regrets": before.get("regrets", 0) + self._reader.take_regrets(),
-            "why": "a cut was made lately" if cache.changed else why,
+            "why": "a cut was made lately" if cache.changed else why or before.get("why", "the conversation is short"),
         }
 
 
@@ -138,24 +145,25 @@ def _snipped(situation: Situation) -> list[Saving]:
     return savings
 
 
-def _change(situation: Situation, chosen: Sequence[Candidate], reason: str, *, repeats: bool = False) -> Change:
+def _change(situation: Situation, chosen: Sequence[Pick], reason: str, *, repeats: bool = False) -> Change:
     cleared: dict[str, dict[str, str]] = {}
-    spans: list[list[Candidate]] = []
-    for candidate in chosen:
-        if not candidate.whole:
-            for each in candidate.cleared:
+    spans: list[list[Pick]] = []
+    for pick in chosen:
+        if not pick.whole:
+            for each in pick.cleared:
                 text = notices.REPEATED
                 if not repeats:
-                    text = notices.placeholder(situation, each.step, each.id, each.action, each.output.failed)
-                cleared.setdefault(each.step.uuid, {})[each.id] = text
-        elif spans and _adjoins(situation, spans[-1][-1].round, candidate.round):
-            spans[-1].append(candidate)
+                    text = notices.placeholder(situation, each.uuid, each.id, each.action, each.failed)
+                cleared.setdefault(each.uuid, {})[each.id] = text
+        elif spans and _adjoins(situation, spans[-1][-1].round, pick.round):
+            spans[-1].append(pick)
         else:
-            spans.append([candidate])
+            spans.append([pick])
     notes = {}
     for span in spans:
         first = span[0].round.steps[0].uuid
-        notice = notices.notice(line for each in span for line in each.lines())
+        notice = notices.notice(line for each in span for line in each.work.lines)
+        notice = notices.count(len(span)) if span[-1].age > _OLDEST_LISTED else notice
         notes[first] = "\n".join(filter(None, [situation.view.notes.get(first), notice]))
     return proposal("auto", reason, [each.round for span in spans for each in span], cleared=cleared, notes=notes)
 

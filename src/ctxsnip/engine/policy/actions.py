@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from ctxsnip.core.facts import Part
 from ctxsnip.core.tools import own_tool
 
+# A "lasting" result always stays; of a "list" or plan, which each call rewrites whole, the latest does.
 Kind = Literal["look", "edit", "shell", "other", "lasting", "list", "report", "recall", "snip"]
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -15,7 +16,7 @@ _PATCHED = re.compile(r"\*\*\* (?:Update|Add|Delete) File: ([^\n\\\"]{1,300})")
 _SCRIPTED = re.compile(r'\bcmd"?\s*:\s*"((?:[^"\\]|\\.){1,2000})')
 _CHANGE_FOLDER = re.compile(r"^cd \S+ *(?:&&|;) *")
 _SHOWS_FILE = re.compile(r"(?:^|[|;&] *)(?:cat|sed|nl|head|tail|Get-Content) ")
-_REFERENCE = re.compile(r"(?=.*\d|https?:)\S{4,200}")
+_REFERENCE = re.compile(r"(?=[^\s/]{0,50}\d|https?:)\S{4,200}")
 
 _PATH_KEYS = ("file_path", "filePath", "path", "notebook_path", "filename", "file")
 _LOOKS = {"read", "view", "grep", "glob", "search", "find", "list", "ls", "get", "fetch", "cat", "show", "lookup"}
@@ -33,8 +34,6 @@ class Action(NamedTuple):
     files: frozenset[str]
     # Addresses, tickets and the like, by which a user may have pointed to its result.
     references: frozenset[str]
-    # Its text is a file's content, which a later edit may have to quote.
-    quotable: bool
 
 
 def strings(value: Any) -> Iterator[str]:
@@ -77,17 +76,17 @@ def action_of(call: Part) -> Action:
         kind, paths = "look" if looks else "other", path
     last_part = re.split(r"[/\\]", path)[-1]
     files = files_in(paths) if not path else frozenset([last_part] if "." in last_part or kind == "edit" else [])
-    references = frozenset(value for value in values if len(value) <= 200 and _REFERENCE.fullmatch(value))
-    return Action(call.name, kind, _shortened(aim), files, references, bool(files))
+    references = frozenset(value for value in values if _REFERENCE.fullmatch(value) and kind != "shell")
+    return Action(call.name, kind, _shortened(aim), files, references)
 
 
 def _special(name: str, words: set[str], script: str) -> Kind | None:
     """Return the kind of a call that steers the work rather than does it."""
     if own := own_tool(name):
         return "recall" if own == "recall" else "snip"
-    if words & {"todo", "todos", "todowrite"} or words >= {"update", "plan"} or "tools.update_plan(" in script:
-        return "list"
-    if words & {"skill", "plan", "question", "ask", "human"} or words >= {"user", "input"}:
+    if words & {"todo", "todos", "todowrite", "plan"} or "tools.update_plan(" in script:
+        return "lasting" if words & {"add", "create", "complete"} else "list"
+    if words & {"skill", "question", "ask", "human"} or words >= {"user", "input"}:
         return "lasting"
     if words & {"task", "tasks"} and words & {"create", "update", "list", "get"}:
         return "lasting"

@@ -113,8 +113,23 @@ class CacheState:
         if self.lapsed or not self.in_use or self._last is None:
             return 0.0
         cached = min(situation.estimate, self._last.estimate) - situation.head.tokens
+        if situation.model.cache == "anywhere":
+            cached = min(cached, self._reasoning_kept)
         keeps_head = start.pieces or situation.head.marks or situation.model.cache == "anywhere"
         return max(0.0, cached - start.tokens - freed + (0 if keeps_head else situation.head.tokens))
+
+    @cached_property
+    def _reasoning_kept(self) -> int:
+        """At a new prompt, OpenAI's older models drop the last turn's reasoning, and with it the cache from there."""
+        layout = self._situation.layout
+        kept, prompted, replied = layout.end.tokens, False, False
+        for offset, facts in ((piece.offset, piece.step.facts) for piece in reversed(layout.pieces) if piece.step):
+            if facts.typed and replied:
+                break
+            prompted, replied = prompted or facts.typed, replied or facts.side == "assistant"
+            if facts.silent and prompted:
+                kept = offset
+        return kept
 
     def slack(self) -> float:
         """Return the dollars that may be spent ahead of any saving."""

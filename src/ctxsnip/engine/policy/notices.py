@@ -9,19 +9,18 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import NamedTuple
 
-from ctxsnip.core.branch import Step
 from ctxsnip.core.ids import short_id
 from ctxsnip.engine.policy.actions import Action
 from ctxsnip.engine.situation import Situation
 
-HEADING = "[Steps removed by ctxsnip; recall an id to read it:"
+HEADING = "[Removed by ctxsnip, recall by id:"
 REPEATED = "[Removed by ctxsnip: a later call returned exactly the same.]"
 # How much of each end of a result stays, where it is the only record of what an unknown tool did.
 END_CHARACTERS = 200
-_SENTENCE_END = re.compile(r"(?<=[.!?:;])\s+|\n+| [—-] ")
+_SENTENCE_END = re.compile(r"(?<=[.!?:;])\s+|\n+")
 _ANNOUNCEMENT = re.compile(
     r"(?:(?:ok(?:ay)?|good|great|perfect|now|next|first|then|also|finally)\b[,.!]? *)*"
-    r"(?:$|(?:let me|let's|i'll|i will|i need to|i'm going to|update|add|run|check)\b)",
+    r"(?:$|(?:let me|let's|i'll|i will|i need to|i'm going to)\b)|now (?:update|add|run|check|the|for|fix|remove)\b",
     re.I,
 )
 
@@ -31,18 +30,15 @@ class Line(NamedTuple):
     text: str
 
 
-def findings(prose: str) -> str:
-    """Return what the model said, less the sentences that only announce its next call."""
-    return " ".join(each for each in _SENTENCE_END.split(prose) if not _ANNOUNCEMENT.match(each))
+def said_lines(uuid: str, prose: str) -> list[Line]:
+    """Keep what the model said, less the sentences that only announce its next call."""
+    said = " ".join(each for each in _SENTENCE_END.split(prose) if not _ANNOUNCEMENT.match(each))
+    return [Line(short_id(uuid), f'you said: "{said}"')] if said else []
 
 
-def call_line(step: Step, action: Action, failed: bool) -> Line:
+def call_line(uuid: str, action: Action, failed: bool) -> Line:
     outcome = " (failed)" if failed else "" if action.kind in ("look", "recall") else " (done)"
-    return Line(short_id(step.uuid), f"{action.tool} {action.target}".rstrip() + outcome)
-
-
-def said_line(step: Step, said: str) -> Line:
-    return Line(short_id(step.uuid), f'you said: "{said}"')
+    return Line(short_id(uuid), f"{action.tool} {action.target}".rstrip() + outcome)
 
 
 def notice(lines: Iterable[Line]) -> str:
@@ -51,12 +47,17 @@ def notice(lines: Iterable[Line]) -> str:
     return "\n".join([HEADING, *rows]) + "]"
 
 
-def placeholder(situation: Situation, step: Step, call_id: str, action: Action, failed: bool) -> str:
+def count(steps: int) -> str:
+    """Return the notice for steps so old that listing them would only fill the window."""
+    return f"[{steps} steps removed by ctxsnip; recall with a query before repeating one.]"
+
+
+def placeholder(situation: Situation, uuid: str, call_id: str, action: Action, failed: bool) -> str:
     """Return the text that stands for one result, whose call stays."""
-    way_back = f"recall id {short_id(step.uuid)} to read it"
-    if action.kind == "other":
-        text = "\n".join(p.text for p in situation.parts(step) if p.kind == "result" and p.call_id == call_id)
-        if len(text) > 2 * END_CHARACTERS:
-            return f"{text[:END_CHARACTERS]}\n[Middle removed by ctxsnip; {way_back}]\n{text[-END_CHARACTERS:]}"
-        return f"{text}\n[The rest was removed by ctxsnip; {way_back}]"
-    return f"[{'Failed. ' * failed}Result removed by ctxsnip; {way_back}]"
+    way_back = f"recall id {short_id(uuid)} to read it"
+    if action.kind != "other":
+        return f"[{'Failed. ' * failed}Result removed by ctxsnip; {way_back}]"
+    parts = situation.parts(situation.branch.by_uuid[uuid])
+    text = "\n".join(part.text for part in parts if part.kind == "result" and part.call_id == call_id)
+    start, end = text[:END_CHARACTERS], text[END_CHARACTERS:][-END_CHARACTERS:]
+    return f"{start}\n[Part removed by ctxsnip; {way_back}]\n{end}".strip()

@@ -1,9 +1,9 @@
 """When, and in what words, the model is invited to snip what the policy would not dare to."""
 
-from collections.abc import Sequence
+from heapq import nlargest
 
 from ctxsnip.core.ids import short_id
-from ctxsnip.engine.policy.stale import YOUNG, Candidate
+from ctxsnip.engine.policy.stale import YOUNG, Survey
 from ctxsnip.engine.situation import Situation
 
 # The context is large from LARGE tokens on, and must have grown by GROWTH since the last cut or nudge. In a small
@@ -23,22 +23,22 @@ def is_due(situation: Situation) -> bool:
     events = [*nudged, view.last_cut.parent_uuid if view.last_cut else None]
     since = max((branch.by_uuid[uuid].index for uuid in events if uuid in branch.by_uuid), default=0)
     grown = sum(step.facts.tokens for step in branch.steps[since + 1 :]) * situation.scale
-    return len(nudged) < _MOST_STANDING and grown >= min(GROWTH, GROWTH_SHARE * window)
+    if len(nudged) >= _MOST_STANDING or grown < min(GROWTH, GROWTH_SHARE * window):
+        return False
+    # A quick bound, which spares most conversations the survey.
+    largest = nlargest(_NAMED, (each.tokens for each in branch.rounds[:-YOUNG] if not view.hides(each.steps[0].uuid)))
+    return sum(largest) * situation.scale >= WASTEFUL * situation.size
 
 
-def text(situation: Situation, least_needed: Sequence[Candidate]) -> str | None:
-    def size(candidate: Candidate) -> int:
-        return round(sum(each.tokens for each in candidate.texts() if not each.gone) * situation.scale)
-
-    idle = (each for each in least_needed if each.age > YOUNG and not any(text.in_use for text in each.texts()))
-    largest = sorted(idle, key=size, reverse=True)[:_NAMED]
-    if sum(map(size, largest)) < WASTEFUL * situation.size:
+def text(situation: Situation, survey: Survey) -> str | None:
+    sized = [(round(survey.size(each) * situation.scale), each) for each in survey.idle()]
+    largest = nlargest(_NAMED, sized, key=lambda pair: pair[0])
+    if sum(size for size, _ in largest) < WASTEFUL * situation.size:
         return None
-    lines = [
-        f"{short_id(each.round.named_by.uuid)} {each.exchanges[0].action.tool} {each.exchanges[0].action.target}"
-        f" ({size(each):,} tokens)"
-        for each in largest
-    ]
+    lines = []
+    for size, each in largest:
+        action = each.work.exchanges[0].action
+        lines.append(f"{short_id(each.round.named_by.uuid)} {action.tool} {action.target} ({size:,} tokens)")
     opening = f"[ctxsnip, not the user: your context holds {situation.size:,} tokens. The largest old steps are:"
     closing = "If you are done with some, snip them in one call beside your next step. Otherwise just carry on.]"
     return "\n".join([opening, *lines, closing])

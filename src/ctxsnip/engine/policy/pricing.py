@@ -15,14 +15,14 @@ from ctxsnip.engine.situation import Situation
 
 # The share of its age for which a stale round is taken to have been stale, and the most that counts.
 STALE_SHARE, OLDEST = 0.8, 200
-# In mid-turn the rent must be this many times the price: the model loses the thread of its reasoning.
+# Where a cut voids thinking in mid-turn, the rent must be this many times the price.
 MID_TURN = 2.0
 # The least that is worth a cut, in tokens; and, where a cut costs nothing, as a share of the prompt.
 SMALLEST, SMALLEST_FREE, SHARE_FREE = 8000, 2000, 0.05
 # A model's snip is cut at once if it pays within this many requests, or rewrites no more than this many tokens.
 SOON, TRIFLE = 30, 2000
-# How many requests' saving a bet may count on.
-CREDIT = 3
+# A bet may count on the saving of a few more requests: this share of those so far, up to a limit.
+CREDIT, MOST_CREDIT = 0.1, 15
 
 
 class Saving(NamedTuple):
@@ -52,15 +52,18 @@ def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *,
     places = _Places(situation, cache)
     best, verdict = 0.0, Verdict(None, f"{total:,} stale tokens have not yet cost as much as a cut would")
     freed = rent = 0.0
+    credit = min(MOST_CREDIT, CREDIT * len(situation.branch.rounds))
     for saving in reversed(savings):
         freed += saving.tokens
         rent += saving.tokens * min(saving.age, OLDEST) * STALE_SHARE * model.read
         point, thinking = places.before(saving.start)
         # Voided thinking is not written again. That is never a gain, and in mid-turn it is charged as if it were.
         outlay = cache.rewrite(point, freed + thinking) * (cache.write_price - model.read)
-        price = outlay if prompted else MID_TURN * cache.rewrite(point, freed) * (cache.write_price - model.read)
+        price = outlay
+        if thinking and not prompted:
+            price = MID_TURN * cache.rewrite(point, freed) * (cache.write_price - model.read)
         if rent - price > best and freed * scale >= SMALLEST:
-            if (outlay - CREDIT * freed * model.read) * scale / 1e6 <= cache.slack():
+            if (outlay - credit * freed * model.read) * scale / 1e6 <= cache.slack():
                 best = rent - price
                 verdict = Verdict(saving.start, "carrying the stale steps had cost more than rewriting the cache")
             elif verdict.start is None:
@@ -96,4 +99,4 @@ class _Places:
 
 
 def _thinking_in(piece: Piece) -> int:
-    return piece.tokens - piece.step.facts.tokens if piece.step and piece.side == "assistant" else 0
+    return piece.tokens - piece.step.facts.tokens if piece.step and piece.step.facts.thinking else 0

@@ -1,153 +1,175 @@
-"""What each message holds that a model might need again. A message is read once, when a cut is first considered."""
+"""Rounds and prompts as the policy sees them. Each is read once, when a cut is first considered."""
 
 import re
-from dataclasses import dataclass, field
-from itertools import repeat
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from ctxsnip.core.branch import Step
-from ctxsnip.core.facts import Part
-from ctxsnip.engine.policy.actions import Action, action_of, files_in, strings
+from ctxsnip.core.branch import Round, Step
+from ctxsnip.core.facts import Part, estimate_tokens
+from ctxsnip.engine.policy import notices
+from ctxsnip.engine.policy.actions import Action, action_of, strings
+from ctxsnip.engine.policy.terms import Terms, mentions_in, terms_in
 from ctxsnip.engine.situation import Situation
 
-_WORD_BYTES = bytes(byte if (chr(byte).isalnum() and byte < 128) or byte == 95 else 32 for byte in range(256))
-# Unlike an ordinary word, a name cannot be guessed: snake_case, camelCase, or with digits.
-_NAME = re.compile(rb"(?=.{6}).*?(?:[_0-9]|[a-z][A-Z])")
-# Line numbers and diff signs are no part of a line.
-_MARGIN = "0123456789 \t\r+-:|→".encode()
-_SHORTEST_LINE = 24
-# Of a huge text, this much of each end is read.
-_MOST_READ = 200_000
 _FAILED = re.compile(
-    r"""\W*(?:error|traceback|failed|fatal)\b|.{0,200}?(?:exit(?:ed with)?[ _]code|returncode)\W{1,3}[1-9]""",
-    re.I | re.S,
+    r"\W*(?:error|traceback|failed|fatal)\b|.{0,200}?(?:exit(?:ed with)?[ _]code|returncode)\W{1,3}[1-9]", re.I | re.S
 )
-_FROM_USER = re.compile(r"\W*(?:the )?user(?:'s)? (?:has |doesn't |did|answer|rejected|said|approved|declined)", re.I)
-_MOST_POINTED, _OWN_WORDS = 12, 400
-_ATTACHED = re.compile(r"(?<!\S)@\S{1,300}")
-_CLIENT_NEWS = re.compile(r"\s*<(?:task-notification|subagent_notification|local-command-std|bash-std)")
-_PUNCTUATION = "\"'`()<>[],.;:!?"
+_FROM_USER = re.compile(r"\W*(?:the )?user(?:'s)? (?:has answered|doesn't |did|answer|rejected|said|declined)", re.I)
+# A model's words up to this length move into the notice. Longer ones keep their round.
+_LONGEST_QUOTED = 600
+# An unknown tool's call up to this size stays: with the ends of its result, it is the best record of what was done.
+_LARGEST_RECORD = 450
+# What lies further back than any window reaches is worth nothing, so its terms are not read.
+_HORIZON = 1_000_000
+_MOST_LOST = 50_000
 
 
-class Terms(NamedTuple):
-    """Hashes of the names and of the longer lines in a text."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Text:
+    """A call's arguments, a result, or the model's words. No two texts of a round share a term."""
 
-    names: frozenset[int] = frozenset()
-    lines: frozenset[int] = frozenset()
-
-
-class Output(NamedTuple):
     terms: Terms
-    # The same for equal texts.
+    tokens: int = 0
+    # A later call may have to quote its lines.
+    quotable: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Exchange:
+    """A call and its result."""
+
+    id: str
+    action: Action
+    # The message that holds the result.
+    uuid: str
+    arguments: Text
+    result: Text
+    # The same for equal results.
     fingerprint: int
     failed: bool
     from_user: bool
 
 
-@dataclass(slots=True)
-class Reading:
-    # Of what the user or the model said in words.
-    terms: Terms = field(default_factory=Terms)
-    prose: str = ""
-    # The files and references in typed text.
-    mentions: frozenset[str] = frozenset()
-    # By call id.
-    actions: dict[str, Action] = field(default_factory=dict)
-    arguments: dict[str, Terms] = field(default_factory=dict)
-    outputs: dict[str, Output] = field(default_factory=dict)
-    # It holds more than words and calls: a search that the provider ran, say.
-    opaque: bool = False
+class Work(NamedTuple):
+    """A round."""
+
+    # Its tokens are those of the whole response.
+    prose: Text
+    exchanges: list[Exchange]
+    texts: list[Text]
+    # The lines of its notice, and their size. There are none if it cannot go whole.
+    lines: list[notices.Line]
+    notice_tokens: int
 
 
-def terms_in(text: str) -> Terms:
-    data = _ends(text).encode(errors="replace")
-    names = filter(_NAME.match, set(data.translate(_WORD_BYTES).split()))
-    lines = [line for line in map(bytes.strip, data.split(b"\n"), repeat(_MARGIN)) if len(line) >= _SHORTEST_LINE]
-    # A line that is one name must not count as that name.
-    return Terms(frozenset(map(hash, names)), frozenset(map(hash, zip(lines))))
+class Prompt(NamedTuple):
+    """What a user or a client said."""
+
+    terms: Terms
+    mentions: frozenset[str]
 
 
-def _ends(text: str) -> str:
-    return text if len(text) <= 2 * _MOST_READ else f"{text[:_MOST_READ]}\n{text[-_MOST_READ:]}"
+def _read_prompt(situation: Situation, step: Step) -> Prompt:
+    parts = [part for part in situation.parts(step) if part.kind in ("text", "instructions")]
+    typed = [part.text for part in parts if part.kind == "text" and step.facts.typed and not step.facts.summary]
+    return Prompt(terms_in("\n".join(part.text for part in parts)), frozenset[str]().union(*map(mentions_in, typed)))
 
 
-def read(situation: Situation, step: Step) -> Reading:
-    reading = Reading()
-    said: list[str] = []
-    typed: list[str] = []
-    results: dict[str, list[Part]] = {}
-    for part in situation.parts(step):
-        if part.kind == "call":
-            reading.actions[part.call_id] = action_of(part)
-            text = part.text.replace("\\n", "\n") if part.arguments is None else "\n".join(strings(part.arguments))
-            reading.arguments[part.call_id] = terms_in(text)
-        elif part.call_id:
-            results.setdefault(part.call_id, []).append(part)
-        elif part.kind in ("text", "instructions"):
-            said.append(part.text)
-            typed += [part.text] * (part.kind == "text")
-        elif part.kind != "thinking":
-            reading.opaque = True
-    for call_id, parts in results.items():
-        text = "\n".join(part.text for part in parts if part.kind == "result")
-        failed = any(part.failed for part in parts) or bool(_FAILED.match(text[:300]))
-        fingerprint = hash(tuple(part.text for part in parts))
-        reading.outputs[call_id] = Output(terms_in(text), fingerprint, failed, bool(_FROM_USER.match(text[:60])))
-    if words := "\n".join(said):
-        reading.terms = terms_in(words)
-        if step.facts.side == "assistant":
-            reading.prose = words
-        elif step.facts.typed and not step.facts.summary:
-            reading.mentions = frozenset[str]().union(*map(_mentions, typed))
-    return reading
+def _read_round(situation: Situation, each: Round, terms_of: Callable[[str], Terms]) -> Work:
+    seen: set[int] = set()
+
+    def new_terms(text: str) -> Terms:
+        terms = terms_of(text).without(seen)
+        seen.update(*terms)
+        return terms
+
+    replies = [step for step in each.steps if step.facts.side == "assistant"]
+    said = [part for step in replies for part in situation.parts(step)]
+    words = "\n".join(part.text for part in said if part.kind == "text")
+    prose = Text(Terms(new_terms(words).names), sum(step.facts.tokens for step in replies))
+    calls = {part.call_id: (part, action_of(part), new_terms(_arguments(part))) for part in said if part.kind == "call"}
+    removable = len(words) <= _LONGEST_QUOTED and all(part.kind in ("text", "thinking", "call") for part in said)
+
+    exchanges = []
+    for step in (step for step in each.steps if step.facts.side == "user"):
+        parts: dict[str, list[Part]] = {}
+        for part in situation.parts(step):
+            parts.setdefault(part.call_id, []).append(part)
+        for result in (result for result in step.facts.results if result.call_id in calls):
+            call, action, terms = calls[result.call_id]
+            own = parts.get(result.call_id, [])
+            text = "\n".join(part.text for part in own if part.kind == "result")
+            quotable = bool(action.files) or action.kind == "report"
+            exchanges.append(
+                Exchange(
+                    id=result.call_id,
+                    action=action,
+                    uuid=step.uuid,
+                    arguments=Text(terms, 0, quotable),
+                    result=Text(new_terms(text), result.tokens - result.instruction_tokens, quotable),
+                    fingerprint=hash((call.text, *(part.text for part in own))),
+                    failed=result.failed or (action.kind != "look" and bool(_FAILED.match(text[:300]))),
+                    from_user=bool(_FROM_USER.match(text[:60])),
+                )
+            )
+            removable &= action.kind != "other" or len(call.text) > _LARGEST_RECORD
+    lines = []
+    if removable and len(exchanges) == len(calls) > 0 and not each.instructs:
+        lines = notices.said_lines(each.named_by.uuid, words)
+        lines += [notices.call_line(done.uuid, done.action, done.failed) for done in exchanges]
+    texts = [prose, *(text for done in exchanges for text in (done.arguments, done.result))]
+    return Work(prose, exchanges, texts, lines, sum(estimate_tokens(line.text) + 3 for line in lines))
 
 
-def _mentions(text: str) -> frozenset[str]:
-    if _CLIENT_NEWS.match(text):
-        return frozenset()
-    text = _ends(text)
-    files = files_in(text)
-    if len(files) > _MOST_POINTED:
-        # Something was pasted, such as a trace or a plan. The user's own words are around it, or after an @.
-        files = files_in(f"{text[:_OWN_WORDS]} {text[-_OWN_WORDS:]} {' '.join(_ATTACHED.findall(text))}")
-    return files | {word.strip(_PUNCTUATION) for word in text.split()}
+def _arguments(call: Part) -> str:
+    return call.text.replace("\\n", "\n") if call.arguments is None else "\n".join(strings(call.arguments))
 
 
 class Reader:
-    """Keeps the readings of the messages in view, and notices when the model reaches for a name that we took."""
-
-    _MOST_LOST = 50_000
+    """Keeps the readings of what is in view, and notices when the model reaches for something that was cut."""
 
     def __init__(self) -> None:
-        self._readings: dict[tuple[str, str], Reading] = {}
+        self._known: dict[tuple[str, ...], Work | Prompt] = {}
         self._lost: set[int] = set()
-        # What the model or the user has written, as long as something in view still holds it.
+        # What the model or the user has written.
         self.own: set[int] = set()
         self.regrets = 0
 
-    def read(self, situation: Situation, steps: list[Step]) -> dict[Step, Reading]:
-        """Return the readings of these messages, and forget all others."""
-        known, self._readings = self._readings, {}
-        readings = {}
-        for step in steps:
-            key = step.uuid, step.facts.digest
-            readings[step] = self._readings[key] = known.get(key) or self._first_reading(situation, step)
-        return readings
+    def read(self, situation: Situation, leaving: frozenset[str]) -> Iterator[tuple[Step, Work | Prompt]]:
+        """Yield what is in view and not leaving, in order: a round at its first step. All else is forgotten."""
+        known, self._known = self._known, {}
+        far = situation.layout.end.tokens - _HORIZON
+        for piece in situation.layout.pieces:
+            if (step := piece.step) is None or step.uuid in leaving:
+                continue
+            key: tuple[str, ...]
+            if step.facts.side == "assistant" and step is step.rounds[0].steps[0]:
+                key = (step.uuid, *(other.uuid + other.facts.digest for other in step.rounds[0].steps))
+                reading = known.get(key) or self._noted(situation, step.rounds[0], piece.offset < far)
+            elif step.facts.side != "assistant" and (step.facts.typed or not step.rounds):
+                key = (step.uuid, step.facts.digest)
+                if (reading := known.get(key)) is None:  # type: ignore[assignment]
+                    reading = _read_prompt(situation, step)
+                    self.own.update(*reading.terms)
+                    self._lost.difference_update(*reading.terms)
+            else:
+                continue
+            self._known[key] = reading
+            yield step, reading
 
-    def _first_reading(self, situation: Situation, step: Step) -> Reading:
-        reading = read(situation, step)
-        written = [reading.terms, *reading.arguments.values()]
-        recalls = any(action.kind == "recall" for action in reading.actions.values())
-        missed = any(not self._lost.isdisjoint(each) for terms in written[1:] for each in terms)
-        self.regrets += missed or (recalls and bool(self._lost))
-        for names, lines in written:
-            self.own.update(names, lines)
-        for names, lines in (*written, *(output.terms for output in reading.outputs.values())) if self._lost else ():
-            self._lost.difference_update(names, lines)
-        return reading
+    def _noted(self, situation: Situation, each: Round, far: bool) -> Work:
+        work = _read_round(situation, each, (lambda _: Terms()) if far else terms_in)
+        written = [terms for done in work.exchanges for terms in done.arguments.terms]
+        self.own.update(work.prose.terms.names, *written)
+        if self._lost:
+            recalls = any(done.action.kind == "recall" for done in work.exchanges)
+            self.regrets += recalls or not all(map(self._lost.isdisjoint, written))
+            self._lost.difference_update(*(terms for text in work.texts for terms in text.terms))
+        return work
 
     def lose(self, terms: set[int]) -> None:
-        self._lost = terms | self._lost if len(self._lost) < self._MOST_LOST else terms
+        self._lost = terms | self._lost if len(self._lost) < _MOST_LOST else terms
 
     def take_regrets(self) -> int:
         regrets, self.regrets = self.regrets, 0
