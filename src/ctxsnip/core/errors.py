@@ -13,5 +13,12 @@ class NotUnderstood(CtxsnipError, ValueError):
     """A request is not in the shape that its dialect describes."""
 
 
+class PastLimit(CtxsnipError):
+    """A request is larger, or more deeply nested, than ctxsnip takes."""
+
+    def __init__(self, limit: str) -> None:
+        super().__init__(f"The request is past ctxsnip's limit of {limit}.")
+
+
 class StoreUnavailable(CtxsnipError):
     """The store cannot be read or written just now."""

@@ -197,13 +197,21 @@ class Layout:
         joined = []
         for piece in run:
             host = piece if piece.step and piece.side == "user" else host
-            if piece.step or piece is host or host is None:
+            if piece.step or piece is host or host is None or not self._append_to(host, piece):
                 joined.append(piece)
-            else:
-                host.payload = like(host.payload, self.dialect.append_text(as_value(host.payload), f"\n\n{piece.key}"))
-                host.tokens += piece.tokens
-                host.key += piece.key
         return joined
+
+    def _append_to(self, host: Piece, added: Piece) -> bool:
+        """Some kinds of result take no text."""
+        before = as_value(host.payload)
+        after = self.dialect.append_text(before, f"\n\n{added.key}")
+        if after is not before:
+            host.payload, host.tokens, host.key = (
+                like(host.payload, after),
+                host.tokens + added.tokens,
+                host.key + added.key,
+            )
+        return after is not before
 
     def _repairs(self, last: Round) -> list[Piece]:
         lost = [(call, [Part("text", _NO_RESULT)]) for call in last.unanswered() if call.answered == "next"]

@@ -12,10 +12,14 @@ import msgspec
 from msgspec import Raw
 
 from ctxsnip.core.codec import Json, dumps, without_surrogates
-from ctxsnip.core.errors import NotUnderstood
+from ctxsnip.core.errors import NotUnderstood, PastLimit
 
 _UNSETTLED = 4
 _PROBE = 64
+_STRETCH = 2 << 20
+# Twice what Anthropic takes.
+_MOST_MESSAGES = 200_000
+_NEXT_MESSAGE = re.compile(rb'\}, ?\{"(?:role|type)"')
 _KEY = re.compile(rb'\s*[{,]\s*("(?:[^"\\]|\\.)*")\s*:\s*')
 _BETWEEN = re.compile(rb"\s*[\[,]\s*")
 _read_fields = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -46,12 +50,29 @@ class Body:
 
 
 def split(data: bytes, history_field: str, continued: Body | None = None) -> Body:
-    """`continued` must be a body that `data` continues. Raises NotUnderstood."""
+    """`continued` must be a body that `data` continues. Raises NotUnderstood and PastLimit.
+
+    The parser holds the interpreter, so a large body is read in stretches. Each ends at a guess at where a message
+    does. If the body, closed there, is valid JSON, the guess was right.
+    """
+    at, stretch = continued.settled_at if continued else 0, _STRETCH
+    while guess := _NEXT_MESSAGE.search(data, at + stretch):
+        try:
+            continued = _split(data, history_field, continued, guess.start() + 1)
+            at, stretch = guess.start(), _STRETCH
+        except NotUnderstood:
+            stretch *= 2
+    return _split(data, history_field, continued, None)
+
+
+def _split(data: bytes, history_field: str, continued: Body | None, end: int | None) -> Body:
     known: list[bytes] = []
-    text, skipped = data, 0
+    view, skipped = memoryview(data), 0
     if continued:
         known, skipped = continued.messages[: continued.settled], continued.settled_at - continued.first_at
-        text = data[: continued.first_at] + data[continued.settled_at :]
+    opening = view[: continued.first_at if continued else 0]
+    whole = not continued and not end
+    text = data if whole else b"".join([opening, view[len(opening) + skipped : end], b"]}" * bool(end)])
     try:
         try:
             fields, starts, messages = _parse(text, text, history_field)
@@ -59,7 +80,11 @@ def split(data: bytes, history_field: str, continued: Body | None = None) -> Bod
             fields, starts, messages = _parse(text, without_surrogates(text), history_field)
     except ValueError as error:
         raise NotUnderstood("it is not a JSON object with a list of messages") from error
-    unsettled = max(0, len(starts) - _UNSETTLED)
+    if end and next(reversed(fields)) != history_field:
+        raise NotUnderstood("the guess lay in another list")
+    if len(known) + len(messages) > _MOST_MESSAGES:
+        raise PastLimit(f"{_MOST_MESSAGES:,} messages")
+    unsettled = max(0, len(starts) - (1 if end else _UNSETTLED))
     return Body(
         data, history_field, fields, known + messages, starts[0], len(known) + unsettled, starts[unsettled] + skipped
     )
@@ -77,7 +102,7 @@ def _parse(text: bytes, readable: bytes, history_field: str) -> tuple[dict[str, 
             raise ValueError("a key is repeated")
         fields[name] = b"" if name == history_field else text[at : at + len(value)]
         inner = at
-        for message in _read_list(value) if name == history_field else ():
+        for message in _read_list(value)[: _MOST_MESSAGES + 1] if name == history_field else ():
             inner = _past(_BETWEEN, readable, inner)
             starts.append(inner)
             messages.append(text[inner : (inner := inner + len(message))])

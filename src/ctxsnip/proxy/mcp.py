@@ -6,12 +6,12 @@ from typing import Any
 from aiohttp import web
 
 from ctxsnip.core.codec import Json, loads
-from ctxsnip.core.errors import CtxsnipError, StoreUnavailable
+from ctxsnip.core.errors import CtxsnipError, PastLimit, StoreUnavailable
 from ctxsnip.core.facts import Part
 from ctxsnip.core.tools import TOOLS
 from ctxsnip.proxy.errors import json_response
 from ctxsnip.proxy.patience import patiently
-from ctxsnip.proxy.reading import TooLarge, read_body
+from ctxsnip.proxy.reading import read_body
 from ctxsnip.session.hub import Hub
 
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -41,7 +41,7 @@ async def handle(request: web.Request, hub: Hub) -> web.StreamResponse:
         return web.Response(status=405, headers={"allow": "POST"})
     try:
         message = loads(await read_body(request, _MOST_BYTES))
-    except (ValueError, RecursionError, TooLarge):
+    except (ValueError, RecursionError, PastLimit):
         return json_response(_failure(None, _Refused(-32700, "The body is not JSON of a size that we take.")), 400)
     batch = isinstance(message, list)
     replies = [reply for each in (message if batch else [message]) if (reply := await _reply(each, hub))]

@@ -1,32 +1,30 @@
 """Take in a request's body, within the limits."""
 
+import asyncio
 import sys
 import zlib
 
 from aiohttp import web
 
-from ctxsnip.core.errors import CtxsnipError, NotUnderstood
+from ctxsnip.core.errors import NotUnderstood, PastLimit
 
 # Four times what Anthropic takes, since a client's own history keeps growing behind our cuts.
 MOST_BYTES = 512 << 20
+_LARGE = 16 << 20
 # Real text shrinks about tenfold. Far past that, it is a bomb.
 _MOST_EXPANSION, _ALWAYS_ALLOWED = 200, 64 << 20
 
 
-class TooLarge(CtxsnipError):
-    def __init__(self, limit: int) -> None:
-        super().__init__(f"The request is larger than ctxsnip takes ({limit >> 20} MB).")
-
-
 async def read_body(request: web.Request, limit: int = MOST_BYTES) -> bytes:
     if (request.content_length or 0) > limit:
-        raise TooLarge(limit)
+        raise PastLimit(f"{limit >> 20} MB")
     chunks, size = [], 0
     while (chunk := await request.content.readchunk()) != (b"", False):
         chunks.append(chunk[0])
         if (size := size + len(chunk[0])) > limit:
-            raise TooLarge(limit)
-    return b"".join(chunks)
+            raise PastLimit(f"{limit >> 20} MB")
+    # A large join lets other threads run, but not the rest of its own.
+    return await asyncio.to_thread(b"".join, chunks) if size > _LARGE else b"".join(chunks)
 
 
 def decompressed(data: bytes, encoding: str) -> bytes:
@@ -44,5 +42,5 @@ def decompressed(data: bytes, encoding: str) -> bytes:
     except (zlib.error, zstd.ZstdError) as error:
         raise NotUnderstood(f"it is not valid {encoding}") from error
     if len(plain) > limit:
-        raise TooLarge(limit)
+        raise PastLimit(f"{limit >> 20} MB")
     return plain

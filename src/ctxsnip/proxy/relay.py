@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from ctxsnip.core.errors import NotUnderstood, StoreUnavailable
+from ctxsnip.core.codec import NESTING_LIMIT
+from ctxsnip.core.errors import NotUnderstood, PastLimit, StoreUnavailable
 from ctxsnip.core.facts import Reply
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.callers import identify
@@ -14,7 +15,7 @@ from ctxsnip.proxy.errors import error_response
 from ctxsnip.proxy.exchange import Exchange
 from ctxsnip.proxy.own_tools import OwnTools
 from ctxsnip.proxy.patience import patiently
-from ctxsnip.proxy.reading import TooLarge, decompressed, read_body
+from ctxsnip.proxy.reading import decompressed, read_body
 from ctxsnip.proxy.responses import pass_on
 from ctxsnip.proxy.turns import Trip
 from ctxsnip.proxy.upstream import Unreachable, Upstream
@@ -45,10 +46,10 @@ class Relay:
             return await pass_on(request, await self._upstream.send(request, target, data))
         except UnknownRoute as error:
             return error_response(request, 404, str(error))
-        except TooLarge as error:
+        except PastLimit as error:
             return error_response(request, 413, str(error))
         except RecursionError:
-            return error_response(request, 400, "The request is nested more deeply than ctxsnip takes (300 levels).")
+            return error_response(request, 400, str(PastLimit(NESTING_LIMIT)))
         except StoreUnavailable as error:
             response = error_response(request, 503, f"ctxsnip cannot tell what has been cut: {error}. Try again.")
             response.headers.update({"retry-after": "1", "x-should-retry": "true"})
@@ -81,7 +82,7 @@ class Relay:
             return await patiently(begin)
         except NotUnderstood:
             return None
-        except (TooLarge, StoreUnavailable, RecursionError):
+        except (PastLimit, StoreUnavailable, RecursionError):
             raise
         except Exception as error:  # a bug of ours must not stop the conversation
             self._warn(f"A request was sent untouched, because ctxsnip failed on it ({type(error).__name__}).")

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from ctxsnip.core import entries
 from ctxsnip.core.codec import Json, loads
-from ctxsnip.core.entries import FORMAT_VERSION, Entry, Header
+from ctxsnip.core.entries import FORMAT_VERSION, Entry, Header, Message
 from ctxsnip.core.errors import DamagedLog, StoreUnavailable
 from ctxsnip.core.tree import Place, Tree
 from ctxsnip.store.base import Conflict, LogGone, Store
@@ -54,6 +54,8 @@ class Journal:
     def _fold(self, line: bytes, span: tuple[int, int]) -> None:
         try:
             entry = entries.decode(line)
+            if isinstance(entry, Message) and not self._has_content(entry):
+                raise ValueError("it holds no message")
         except (ValueError, KeyError, RecursionError) as error:
             self._report(span, f"cannot be read ({error})")
             return
@@ -62,6 +64,11 @@ class Journal:
         elif self.tree.header is None and not isinstance(entry, Header):
             self._report(span, "should be the header of a ctxsnip log")
         self.tree.fold(entry, span)
+
+    def _has_content(self, entry: Message) -> bool:
+        if entry.message:
+            return bytes(memoryview(entry.message)[:1]) == b"{"
+        return entry.uuid in self.tree.nodes or not self.tree.whole
 
     def _report(self, span: tuple[int, int], problem: str) -> None:
         if self.damage is None:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from ctxsnip.core.codec import Json, as_value, loads
+from ctxsnip.core.codec import NESTING_LIMIT, Json, as_value, loads
 from ctxsnip.core.entries import Boundary
-from ctxsnip.core.errors import CtxsnipError, NotUnderstood
+from ctxsnip.core.errors import CtxsnipError, NotUnderstood, PastLimit
 from ctxsnip.core.facts import Call, Head, Part
 from ctxsnip.core.options import Options
 from ctxsnip.core.tools import own_tool, own_tools
@@ -113,6 +113,8 @@ class Session:
         with self.conversation.lock:
             try:
                 turn = sending.begin(self.conversation, self._read(given, aside))
+            except RecursionError:
+                raise PastLimit(NESTING_LIMIT) from None
             except NotUnderstood as error:
                 self.conversation.warn(f"A request was sent untouched: {error}.")
                 turn = None
