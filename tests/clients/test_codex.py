@@ -47,7 +47,8 @@ def test_the_configured_provider_becomes_the_upstream(codex):
         codex.configure(
             f'openai_base_url = "{server.url}/built-in/v1"\n'
             f'[model_providers."my.lab"]\nname = "Lab"\nbase_url = "{server.url}/lab"\nenv_key = "LAB_KEY"\n'
-            'query_params = {version = "7"}'
+            'query_params = {version = "7"}\n'
+            f'[model_providers.other]\nname = "Other"\nbase_url = "{server.url}/other"\nenv_key = "LAB_KEY"'
         )
         codex.write(codex.home / ".codex/lab.config.toml", 'model_provider = "my.lab"')
         codex.run(*EXEC, "Hello.", CODEX_API_KEY="lab-key")
@@ -56,10 +57,12 @@ def test_the_configured_provider_becomes_the_upstream(codex):
             *EXEC, "-c", f"openai_base_url={server.url}/flag/v1", "--", "-c is my prompt", CODEX_API_KEY="lab-key"
         )
 
-    paths = ["/built-in/v1/responses", "/lab/responses?version=7", "/flag/v1/responses"]
+        codex.run(*EXEC, "-c", "model_provider=other", "Hello.", LAB_KEY="lab-key")
+
+    paths = ["/built-in/v1/responses", "/lab/responses?version=7", "/flag/v1/responses", "/other/responses"]
     assert [each.path for each in fake.turns] == paths
     assert all(each.tags for each in fake.turns)
-    assert "-c is my prompt" in fake.last.text
+    assert "-c is my prompt" in fake.turns[2].text
 
 
 def test_a_chatgpt_login_and_its_compressed_requests_reach_the_upstream(codex):

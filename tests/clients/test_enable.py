@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import urllib.request
@@ -114,10 +115,16 @@ def test_disable_names_a_conversation_that_fits_only_thanks_to_cuts(claude, port
         enable(claude, port, window)
         off = claude.ctxsnip("disable")
 
-    rescue = f"ctxsnip snip {claude.logs[0].stem} --export"
+        rescue = f"ctxsnip snip {claude.logs[0].stem} --export"
+        session = re.search(r"--resume (\S+)", claude.ctxsnip(*rescue.split()[1:]).stdout)[1]
+        claude.call("claude", "--resume", session, "-p", "Still there?", ANTHROPIC_BASE_URL=server.url)
+
     assert "--export" not in roomy.stderr
     assert rescue in tight.stderr
     assert rescue in off.stderr
+    assert not fake.rejections
+    assert "USEFUL" in fake.last.text
+    assert "NOISE" not in fake.last.text
 
 
 def test_it_shows_the_changes_and_makes_none_when_refused(machine, port):
@@ -198,3 +205,16 @@ def test_nothing_changes_if_the_proxy_cannot_start(machine, port):
     assert "Nothing was changed" in done.stderr
     assert "bad.pem" in done.stderr
     assert not files_of(machine)
+
+
+def test_the_hook_shows_each_of_the_proxys_warnings_once(claude, port):
+    with serve(Anthropic()) as server:
+        enable(claude, port, "--upstream", server.url, CTXSNIP_HOME=str(claude.project / "useful.txt"))
+        assert claude.call("claude", "-p", "Hello.").stdout == "Done.\n"
+    hooks = json.loads((claude.home / ".claude/settings.json").read_text())["hooks"]
+    command = hooks["UserPromptSubmit"][0]["hooks"][0]["command"]
+
+    first, second = (json.loads(claude.call("sh", "-c", command, ANTHROPIC_BASE_URL=None).stdout) for _ in range(2))
+
+    assert "useful.txt" in first["systemMessage"]
+    assert second == {}

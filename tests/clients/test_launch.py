@@ -188,3 +188,12 @@ def test_a_run_inside_another_goes_straight_to_the_upstream(machine):
 
     assert fake.last.path == "/v1/messages"
     assert "no conversation was logged" in done.stderr.splitlines()[-1]
+
+
+def test_a_warning_waits_until_the_program_has_ended(machine):
+    in_the_way = machine.write(machine.home / "file", "")
+    code = ASKS_BOTH + "os.write(2, b'last words\\n')"
+    with serve(Anthropic(), Chat()) as server:
+        done = machine.run(sys.executable, "-c", code, upstream=server.url, CTXSNIP_HOME=str(in_the_way))
+
+    assert done.stderr.startswith("last words\nctxsnip: warning: ")

@@ -7,6 +7,9 @@ import pytest
 from tests.clients.story import TURNS, check_story, story
 from tests.fakes import Anthropic, Chat, Responses, call, extends, serve
 
+# OpenCode takes seconds of CPU to start, and each test starts it several times.
+pytestmark = pytest.mark.timeout(400)
+
 
 def reader(machine):
     return lambda name: call("read", filePath=str(machine.project / name))

@@ -10,7 +10,7 @@ import click
 
 from ctxsnip.cli.naming import json_option, own_log
 from ctxsnip.cli.options import store_option
-from ctxsnip.cli.terminal import print_json, printable, say, styled
+from ctxsnip.cli.terminal import one_line, print_json, say, styled
 from ctxsnip.clients.doctor.findings import Finding, note, problem
 from ctxsnip.core.errors import CtxsnipError
 
@@ -107,6 +107,6 @@ def _to_the_end(findings: Iterable[Finding]) -> Iterator[Finding]:
 
 
 def _print(finding: Finding) -> None:
-    click.echo(f"  {styled(f'{finding.level:8}', fg=_COLOURS[finding.level])} {printable(finding.text)}")
+    click.echo(f"  {styled(f'{finding.level:8}', fg=_COLOURS[finding.level])} {one_line(finding.text)}")
     if finding.fix:
         say(f"  {'':8} {finding.fix}")

@@ -1,5 +1,6 @@
 """Codex."""
 
+import contextlib
 import json
 import re
 import tomllib
@@ -15,6 +16,7 @@ from ctxsnip.core.errors import CtxsnipError
 
 SYSTEM = Path("/etc/codex")
 
+_BEDROCK = "amazon-bedrock"
 _LOCAL_PORTS = {"ollama": "11434", "lmstudio": "1234"}
 _HOUSEKEEPING = (
     "archive", "completion", "debug", "delete", "doctor", "exec-server", "features", "help", "login", "logout", "mcp",
@@ -34,26 +36,47 @@ def plan(start: Start) -> Plan:
     if word := first if first in _DETACHED else flags.given(start.args, "--remote", "--cloud"):
         raise Untouched(f"with `{word}` the conversation runs in another process", would_use_upstream=True)
     layers = list(_layers(start))
-    provider = _provider(start, layers)
-    base, source = (start.upstream, "--upstream") if start.upstream else _base_url(provider, layers, start.env)
-    # A configured base is used to the letter. Its host stays in our URL, which is how Codex recognises Azure.
-    routes = {re.sub(r"[^\w.-]", "-", urlsplit(base).hostname or ""): base} if base and not start.upstream else {}
+    chosen = _provider(start, layers)
+    base, source = (None, "--upstream") if start.upstream else _base_url(chosen, layers, start.env)
+    bases = {chosen: base}
+    # A resumed session or a subagent may use another provider. Only the chosen one may use --upstream.
+    for other in ["openai", *(name for _, content in layers for name in _table(content, "model_providers"))]:
+        with contextlib.suppress(CtxsnipError):
+            base = _base_url(other, layers, start.env)[0]
+            plain = "." not in other and not other.startswith((_BEDROCK, *_LOCAL_PORTS))
+            if plain and (base or (other == "openai" and not start.upstream)):
+                bases.setdefault(other, base)
+    routes, paths = {}, dict.fromkeys(bases, "/v1")
+    for number, (provider, base) in enumerate(bases.items()):
+        if base:
+            # The host stays in our URL, because that is how Codex recognises Azure.
+            name = re.sub(r"[^\w.-]", "-", f"{number}-{urlsplit(base).hostname}")
+            routes[name], paths[provider] = base, f"/to/{name}"
 
     def command(url: str, _private: Path) -> Command:
-        ours = f"{url}/to/{next(iter(routes))}" if routes else f"{url}/v1"
-        overrides = ["-c", f'mcp_servers.ctxsnip={{url="{url}/mcp",{_SERVER}}}']
-        if provider == "openai":
-            overrides += ["-c", f'openai_base_url="{ours}"']
-        elif provider not in _LOCAL_PORTS:
-            key = f"model_providers.{provider}.base_url"
-            table = f'model_providers={{{json.dumps(provider)}={{base_url="{ours}"}}}}'
-            overrides += ["-c", table if "." in provider else f'{key}="{ours}"']
-        env = {"CODEX_OSS_BASE_URL": ours} if provider in _LOCAL_PORTS else {}
+        overrides = [f'mcp_servers.ctxsnip={{url="{url}/mcp",{_SERVER}}}']
+        env = network.direct_to_loopback(start.env)
+        for provider, path in paths.items():
+            if provider in _LOCAL_PORTS:
+                env["CODEX_OSS_BASE_URL"] = url + path
+            elif "." in provider:  # which a key's path cannot spell
+                overrides.append(f'model_providers={{{json.dumps(provider)}={{base_url="{url}{path}"}}}}')
+            else:
+                overrides.append(f'{".".join(_key(provider))}="{url}{path}"')
         options, rest = flags.split(start.args)
         # The last override of a key wins.
-        return Command([*options, *overrides, *rest], {**env, **network.direct_to_loopback(start.env)})
+        return Command([*options, *(word for each in overrides for word in ("-c", each)), *rest], env)
 
     return Plan("codex", command, start.upstream, routes, source)
+
+
+def _key(provider: str) -> tuple[str, ...]:
+    return ("openai_base_url",) if provider == "openai" else ("model_providers", provider, "base_url")
+
+
+def _table(content: Json, key: str) -> Json:
+    table = content.get(key)
+    return table if isinstance(table, dict) else {}
 
 
 def _provider(start: Start, layers: Layers) -> str:
@@ -63,7 +86,7 @@ def _provider(start: Start, layers: Layers) -> str:
             raise CtxsnipError("Add --local-provider ollama or lmstudio, so that ctxsnip knows which server is meant.")
         return str(local)
     provider = str(_look_up(layers, "model_provider")[0] or "openai")
-    if provider.startswith("amazon-bedrock"):
+    if provider.startswith(_BEDROCK):
         raise Untouched("Codex talks to Amazon Bedrock directly")
     if provider not in ("openai", *_LOCAL_PORTS) and _look_up(layers, "model_providers", provider)[0] is None:
         raise Untouched(f"Codex's configuration does not define the provider {provider!r}", would_use_upstream=True)
@@ -76,9 +99,8 @@ def _base_url(provider: str, layers: Layers, env: Env) -> tuple[str | None, str]
         default = f"http://localhost:{env.get('CODEX_OSS_PORT') or _LOCAL_PORTS[provider]}/v1"
         url, source = env.get("CODEX_OSS_BASE_URL") or default, f"the provider {provider}"
     else:
-        path = ("openai_base_url",) if provider == "openai" else ("model_providers", provider, "base_url")
-        url, where = _look_up(layers, *path)
-        source = f"{'.'.join(path)} in {where}"
+        url, where = _look_up(layers, *_key(provider))
+        source = f"{'.'.join(_key(provider))} in {where}"
     return (network.behind(network.checked(url, source), env), source) if url else (None, "the default")
 
 

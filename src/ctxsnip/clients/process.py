@@ -65,9 +65,8 @@ def _wait(child: subprocess.Popen[bytes]) -> int:
             child.returncode = os.waitstatus_to_exitcode(status)
             return child.returncode
         if _foreground_group() is not None:
-            # The shell watches us, so it takes the terminal back only when we stop too.
+            # The shell watches us, so it takes the terminal back only when we stop too. Its `fg` continues both.
             os.kill(os.getpid(), signal.SIGSTOP)
-            os.kill(child.pid, signal.SIGCONT)
 
 
 def _terminal_sent(number: int) -> bool:

@@ -95,12 +95,12 @@ class Edit:
 
     def _write(self, content: Json) -> None:
         text = json.dumps(content, indent=2, ensure_ascii=False) + "\n"
-        for candidate in (text, json.dumps(content), ""):
-            pieces = zip_longest(self.layout or (), _TOKEN.findall(candidate), fillvalue="")
-            if _digest(laid_out := "".join(space + token for space, token in pieces)) == self.digest and (
-                candidate or not content
-            ):
-                text = laid_out
+        # The original may have escaped its accents, or been empty.
+        for spelling in (text, json.dumps(content) if content else ""):
+            pieces = zip_longest(self.layout or (), _TOKEN.findall(spelling), fillvalue="")
+            as_it_was = "".join(space + token for space, token in pieces)
+            if _digest(as_it_was) == self.digest:
+                text = as_it_was
         try:
             replace_file(Path(self.file), text.encode(errors="backslashreplace"))
         except OSError as error:

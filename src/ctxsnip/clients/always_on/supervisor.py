@@ -18,7 +18,8 @@ from ctxsnip.clients.always_on.wake import LOG, PID, health, is_taken, python
 
 _LOG_LIMIT = 1 << 20
 _TRIES = 3
-_HEALTHY_AFTER = 10  # seconds
+# In seconds.
+_HEALTHY_AFTER, _PATIENCE = 10, 20
 
 
 def supervise(folder: Path) -> int:
@@ -35,17 +36,18 @@ def supervise(folder: Path) -> int:
 
 
 def stop(folder: Path, record: Record) -> None:
-    """End the proxy and its supervisor for good."""
+    """End the proxy and its supervisor for good. Responses that are under way are still delivered."""
     Record.delete(folder)
-    deadline = time.monotonic() + 20
-    while time.monotonic() < deadline:
-        # The id comes from the live proxy: one from a file alone may be another program's after a reboot.
-        if report := health(folder, record.port):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(report["pid"], signal.SIGTERM)
-        with contextlib.suppress(Timeout), _lock(folder, timeout=0.2):
-            if not report:
-                return
+    deadline = time.monotonic() + _PATIENCE
+    # The id comes from the live proxy: one from a file alone may be another program's after a reboot.
+    while not (report := health(folder, record.port)):
+        with contextlib.suppress(Timeout), _lock(folder, timeout=0.1):
+            return  # none is starting, either
+        if time.monotonic() > deadline:
+            return
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(report["pid"], signal.SIGTERM)
+    while is_taken(record.port) and time.monotonic() < deadline:
         time.sleep(0.02)
 
 
