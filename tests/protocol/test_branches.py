@@ -94,6 +94,16 @@ def test_a_fork_under_a_new_id_inherits_the_cuts_of_the_shared_part_and_nothing_
     assert "BEGIN-d" not in json.dumps(client.session.log())
 
 
+def test_a_fork_whose_first_request_is_a_compaction_gets_its_cuts_too(client):
+    client.explore("a", "b")
+    client.snip("END-a")
+    client.ask()
+    client.door.name = "fork"
+    client.door.restart()
+    client.door.send(client.body({"role": "user", "content": "CRITICAL: Respond with TEXT ONLY. Summarise."}))
+    assert visible(client) == "b"
+
+
 def test_a_moving_cache_marker_and_string_or_block_form_are_the_same_message(client):
     client.marks = True
     client.explore("a", "b")

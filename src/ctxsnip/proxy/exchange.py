@@ -6,7 +6,7 @@ from typing import cast
 from msgspec import structs
 
 from ctxsnip.core.codec import Json, dumps, loads
-from ctxsnip.core.errors import NotUnderstood
+from ctxsnip.core.errors import CtxsnipError, NotUnderstood
 from ctxsnip.core.facts import Call, Head, Part, Reply
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.callers import Caller
@@ -77,6 +77,19 @@ class Exchange:
 
     def begin(self) -> bool:
         """Return False for a request that goes as it came."""
+        try:
+            return self._begin()
+        except (CtxsnipError, RecursionError):
+            raise
+        except Exception:
+            if self._held is None:
+                raise
+            # What we hold in memory may be to blame. The log has every cut, so start again from that.
+            self.hub.drop(self._held)
+            self._held = self._continued = None
+            return self._begin()
+
+    def _begin(self) -> bool:
         body = split(self._data, self.dialect.history_field, self._continued)
         try:
             name, opening = (self._caller.conversation, 0) if self._caller.conversation else self._name(body)

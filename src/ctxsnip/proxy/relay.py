@@ -70,9 +70,8 @@ class Relay:
         """Return None for a request that goes untouched."""
 
         async def begin() -> Exchange | None:
-            exchange = Exchange(
-                hub, dialect, identify(request.headers), data, aside=aside, own_tools=self._config.own_tools
-            )
+            caller = identify(request.headers)
+            exchange = Exchange(hub, dialect, caller, data, aside=aside, own_tools=self._config.own_tools)
             began = exchange.begin() if exchange.is_quick else await asyncio.to_thread(exchange.begin)
             return exchange if began else None
 

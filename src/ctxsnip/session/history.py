@@ -81,9 +81,9 @@ class History:
 
     def log(self, now: float, also: Sequence[Entry] = ()) -> None:
         """Record what is new on the branch."""
-        start, self._logged = self._logged, len(self.branch.steps)
+        start = self._logged
         self.record([*matching.entries_for(self.tree, self.branch, start, timestamp(now)), *also])
-        self.tree.tip = self.branch.tip
+        self._logged, self.tree.tip = len(self.branch.steps), self.branch.tip
         position, label = matching.lineage(self.branch)
         if position >= start:
             self.journal.label(label)

@@ -38,6 +38,8 @@ def begin(conversation: Conversation, request: Request) -> Turn | None:
             conversation.fault(_SERVER_STATE.format(leaning))
             return None
         aside = request.aside or _is_errand(conversation, fresh)
+        if not history.tree.nodes:
+            history.inherit(fresh, conversation.setup.clock())
         if request.messages is None:
             history.go_to(history.tree.tip)
             history.record([] if aside else _new_head(conversation, request.head))
@@ -46,8 +48,6 @@ def begin(conversation: Conversation, request: Request) -> Turn | None:
                 _refuse_unless_settled(conversation)
             return None
         else:
-            if not history.tree.nodes:
-                history.inherit(fresh, conversation.setup.clock())
             take(conversation, known, fresh, request.head, aside=aside)
         situation = _fitted(conversation, request.head) if aside else _decided(conversation, request.head)
         return make_turn(conversation, request, situation)
