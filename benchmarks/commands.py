@@ -26,7 +26,8 @@ def timed(store, *words, then=None):
 
 
 def run(store, *words):
-    env = os.environ | {"CTXSNIP_STORE": str(store)}
+    # An installed package has its bytecode.
+    env = os.environ | {"CTXSNIP_STORE": str(store), "PYTHONDONTWRITEBYTECODE": ""}
     subprocess.run([sys.executable, "-m", "ctxsnip", *words], env=env, stdout=subprocess.DEVNULL, check=True)
 
 

@@ -1,7 +1,7 @@
 """Time the page in headless Chromium: python -m benchmarks.page
 
-Each run has a new `ctxsnip ui`, which has read nothing yet. The first paint is from the start of navigation to the frame
-after the one that holds the chart and the last messages. Figures are the best of three, in seconds.
+Each run has a new `ctxsnip ui`, which has read nothing yet. The first paint is from the start of navigation until a
+frame with the chart and the last messages has been drawn. Figures are the best of three, in seconds.
 """
 
 import tempfile

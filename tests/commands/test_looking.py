@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ctxsnip import Session
-from tests.harness import Library, client_through, noise
+from tests.harness import Library, client_through, noise, text
 
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b31m[bold red]markup[/] \u202eevil\rover \ud83d \U000e0041\n✂ cut fake: 1 message"
 
@@ -78,6 +78,14 @@ def test_show_has_everything_with_removed_messages_dimmed_and_one_line_a_cut(cli
     assert "\x1b" not in cli("show", color=True, env={"NO_COLOR": "1"})
 
 
+def test_what_outlives_a_removed_round_is_not_dimmed(cli, talk):
+    talk.type("More.")
+    talk.read("e", None, text("Typed meanwhile."), text("<system-reminder>Use tabs.</system-reminder>"))
+    talk.ask()
+    cli("snip", cli.id_of("BEGIN-e"))
+    assert all(each in cli("show") for each in ("┊ BEGIN-e", "│ Typed meanwhile.", "│ <system-reminder>Use tabs."))
+
+
 def test_show_as_json_holds_the_messages_as_received(cli, talk):
     shown = cli.json("show")
     assert [each["message"] for each in shown["messages"]] == talk.history
@@ -87,9 +95,9 @@ def test_show_as_json_holds_the_messages_as_received(cli, talk):
 def test_the_model_view_is_what_the_provider_got(cli, talk):
     messages = [each["message"] for each in cli.json("show", "--model-view")["messages"]]
     assert messages[:-1] == talk.sent.messages
-    text = cli("show", "--model-view")
-    assert noise("a") in text
-    assert "BEGIN-b" not in text
+    shown = cli("show", "--model-view")
+    assert noise("a") in shown
+    assert "BEGIN-b" not in shown
 
 
 def test_show_can_be_brief_and_can_include_what_was_rewound(cli, talk):
@@ -111,8 +119,8 @@ def test_conversation_text_stays_text_in_every_command(cli):
         client.ask()
     commands = [["sessions"], ["show"], ["show", "--model-view"], ["recall", "markup"], ["status"]]
     for command in commands + [[*each, "--json"] for each in commands]:
-        text = cli(*command, color=True, env={"NO_COLOR": "1"})
-        assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e\U000e0041]", text), command
+        said = cli(*command, color=True, env={"NO_COLOR": "1"})
+        assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e\U000e0041]", said), command
     assert r"\x1b[2J\x9b31m[bold red]markup[/] \u202eevil\rover \ud83d" in cli("show")
     assert len([line for line in cli("show").splitlines() if line.startswith("✂")]) == 1
     assert HOSTILE in cli.json("recall", "markup")["text"]

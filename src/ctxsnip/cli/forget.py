@@ -1,14 +1,12 @@
 """ctxsnip forget"""
 
-import os
-import shlex
 import sys
 from typing import TYPE_CHECKING
 
 import click
 
 from ctxsnip.cli.ages import seconds_in
-from ctxsnip.cli.naming import json_option, own_log, with_store
+from ctxsnip.cli.naming import command_line, json_option, own_log, with_store
 from ctxsnip.cli.terminal import print_json, say
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.reports.inert import printable
@@ -46,7 +44,7 @@ def forget(
     Its subagents' logs go with it. The client's own transcripts are never touched.
     """
     from ctxsnip.reports import retention, wording
-    from ctxsnip.reports.finding import find
+    from ctxsnip.reports.finding import Log, find
     from ctxsnip.reports.outcome import outcome
     from ctxsnip.reports.overview import opening
 
@@ -54,20 +52,19 @@ def forget(
         raise click.UsageError("Name a conversation or an age, not both.")
     if age is None:
         log = own_log(find(store, conversation), "forget")
-        store, keys = log.store, [log.key]
+        store, keys, file = log.store, [log.key], log.file
         if not yes and opening(store, log.key)[0] is None:
             raise CtxsnipError(f"{store.where(log.key)} does not begin as a log of ctxsnip's. --yes deletes it anyway.")
         if conversation is None and not (yes or dry_run or _agrees(f"Delete the latest conversation, {log.key}?")):
             raise CtxsnipError(f"Nothing was deleted. To delete the latest conversation, name it: {log.key}")
     else:
-        keys = [each.key for each in retention.older_than(store, age)]
+        keys, file = [each.key for each in retention.older_than(store, age)], ""
 
     # The export reads the log, so this must be said while there still is one.
     needy = [key for key in keys if (found := outcome(store, key)) and found.needs_cuts]
     for key in needy:
-        name = conversation if conversation and os.path.isfile(conversation) else key
         say(f"{key} fits its model's window only thanks to ctxsnip's cuts. To go on with it without ctxsnip:", err=True)
-        say(f"  {_export_command(name)}", err=True)
+        say(f"  {command_line('snip', Log(store, key, file), '--export')}", err=True)
     kept = needy if needy and not (yes or dry_run or _agrees("That needs the log. Delete it all the same?")) else []
     going = [key for key in keys if key not in kept]
     if going and age is None:
@@ -88,12 +85,3 @@ def forget(
 
 def _agrees(question: str) -> bool:
     return sys.stdin.isatty() and click.confirm(printable(question), err=True)
-
-
-def _export_command(name: str) -> str:
-    """Repeat the flags that say where the log is. A database's address may hold a password, so it is left out."""
-    context, words = click.get_current_context(), ["ctxsnip", "snip", name, "--export"]
-    for flag in ("store", "tenant"):
-        if context.get_parameter_source(flag) is click.core.ParameterSource.COMMANDLINE:
-            words += [f"--{flag}", "URL" if "://" in context.params[flag] else context.params[flag]]
-    return shlex.join(words)

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -87,3 +88,13 @@ def conversation_and_ids(store: "Store", words: Sequence[str]) -> tuple["Log | P
             return latest, list(words)
         text = f"{words[0]!r} is no file, no conversation's id, and no id in the latest conversation ({latest.key})."
         raise CtxsnipError(text) from error
+
+
+def command_line(command: str, log: "Log", *more: str) -> str:
+    """Return a command for the same log. A database's address may hold a password, so it is left to fill in."""
+    context = click.get_current_context()
+    words = ["ctxsnip", command, log.file or log.key, *more]
+    for flag in () if log.file else ("store", "tenant"):
+        if context.get_parameter_source(flag) is click.core.ParameterSource.COMMANDLINE:
+            words += [f"--{flag}", "URL" if "://" in context.params[flag] else context.params[flag]]
+    return shlex.join(words)

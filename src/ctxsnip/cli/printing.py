@@ -12,7 +12,7 @@ from ctxsnip.core.facts import Part
 from ctxsnip.core.ids import short_id
 from ctxsnip.core.tree import Node
 from ctxsnip.reports.inert import printable
-from ctxsnip.reports.scrollback import COMPACTED, REWOUND, Scrollback, Step, piece_parts, read_steps, text_of
+from ctxsnip.reports.scrollback import COMPACTED, REWOUND, Scrollback, Step, piece_parts, text_of
 from ctxsnip.reports.wording import count
 from ctxsnip.session.conversation import Conversation
 from ctxsnip.session.history import History
@@ -26,14 +26,14 @@ def everything(history: History, scrollback: Scrollback, most: int | None) -> It
     header, shown, removed = history.tree.header, 0, 0
     about = [history.journal.key, *((header.client, header.project) if header else ())]
     yield styled(one_line(" · ".join(filter(None, about))), bold=True)
-    for step, messages in read_steps(history, scrollback.steps):
+    for step, messages in scrollback.read(history, scrollback.steps):
         gone = step.removed_by is not None
         shown, removed = shown + len(messages), removed + gone * len(messages)
-        for node, parts in messages:
+        for node, fates in messages:
+            parts = [part for part, _ in fates]
             remarks = [_time(node), count(scrollback.tokens(node), "token"), *_fate(scrollback, step, node)]
             yield _heading(short_id(node.uuid), _speaker(node.side, parts), remarks, gone)
-            for part in parts:
-                yield _body(part, most, gone and not scrollback.survives(node, part))
+            yield from (_body(part, most, not in_view) for part, in_view in fates)
         for cut in step.cuts:
             yield "\n" + styled(f"✂ {one_line(cut.line())}", fg="yellow", bold=not cut.undone)
     cuts, others = sum(not cut.undone for cut in scrollback.cuts), len(history.tree.nodes) - shown

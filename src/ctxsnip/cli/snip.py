@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ctxsnip.cli.naming import conversation_and_ids, json_option, with_store, writable
+from ctxsnip.cli.naming import command_line, conversation_and_ids, json_option, with_store, writable
 from ctxsnip.cli.terminal import print_json, say
 from ctxsnip.core.errors import CtxsnipError
 
@@ -63,7 +63,7 @@ def snip(
         if as_json and not export:
             print_json({"conversation": found.key, "cut": cut.as_json(), "text": text})
         else:
-            say(f"{text}\nTo undo it: ctxsnip undo {found.key} {cut.id}", err=as_json)
+            say(f"{text}\nTo undo it: {command_line('undo', found, cut.id)}", err=as_json)
     if export:
         _export(found, output, as_json)
 

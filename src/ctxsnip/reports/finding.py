@@ -28,6 +28,8 @@ class NoSuchConversation(CtxsnipError):
 class Log:
     store: Store
     key: str
+    # The path, where it was named by one.
+    file: str = ""
 
     def journal(self) -> "Journal":
         """Fold the log. A damaged one gives what can be read of it, and says so in `damage`."""
@@ -75,7 +77,7 @@ def _file(path: Path) -> Log | Path:
     if path.suffix == ".xz":
         raise CtxsnipError(f"{path} is a compressed log. Unpack it to a {SUFFIX} file first.")
     store = FileStore(path.parent)
-    return Log(store, store.adopt(path))
+    return Log(store, store.adopt(path), str(path))
 
 
 def short_names(keys: Iterable[str]) -> dict[str, str]:

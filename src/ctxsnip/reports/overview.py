@@ -15,7 +15,7 @@ from ctxsnip.reports.finding import short_names
 from ctxsnip.reports.totals import Totals, running
 from ctxsnip.store.base import Listing, LogGone, Store
 
-_OPENING_LINES, _TAIL, _PROMPT = 40, 8192, 200
+_OPENING_LINES, _TAIL, _PROMPT = 40, 1 << 14, 200
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -95,7 +95,7 @@ def ending(store: Store, log: Listing) -> tuple[Response | None, list[Entry]]:
             later.append(entry)
         if size >= log.size:
             return None, later
-        size *= 16
+        size *= 4
 
 
 def prompt_size(response: Response) -> int:

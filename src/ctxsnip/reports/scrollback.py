@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,11 +14,13 @@ from ctxsnip.core.tree import Node, Tree
 from ctxsnip.engine.layout import Piece
 from ctxsnip.reports import wording
 from ctxsnip.reports.overview import scale_of
-from ctxsnip.session.history import History
+from ctxsnip.session.history import MALFORMED, History
 from ctxsnip.session.steering import view_at_tip
 
 # What took a message, where no cut of ours did.
 COMPACTED, REWOUND = "client", "branch"
+# A message's parts, each with whether the model still gets it.
+Shown = list[tuple[Part, bool]]
 _CHOOSERS = {"user": "you", "model": "the model", "auto": "ctxsnip"}
 
 
@@ -133,17 +136,25 @@ class Scrollback:
             steps[-1].cuts += (cut for cuts in made_at.values() for cut in cuts)
         return steps
 
-    def survives(self, node: Node, part: Part) -> bool:
-        """Whether the model still gets this part of a removed round: what was typed or loaded beside a result."""
-        beside_result = node.side == "user" and bool(node.round) and node.uuid in self.view.removed
-        return beside_result and part.kind == "text" and node.typed
+    def read(self, history: History, steps: Sequence[Step]) -> Iterator[tuple[Step, list[tuple[Node, Shown]]]]:
+        """Yield each step with its messages' parts, from before any shortening by the client."""
+        messages = history.read([node for step in steps for node in step.nodes], fullest=True)
+        for step in steps:
+            yield step, [(node, self._shown(history, step, node, next(messages))) for node in step.nodes]
 
-
-def read_steps(history: History, steps: Sequence[Step]) -> Iterator[tuple[Step, list[tuple[Node, list[Part]]]]]:
-    """Yield each step with its messages' parts, from before any shortening by the client."""
-    messages = history.read([node for step in steps for node in step.nodes], fullest=True)
-    for step in steps:
-        yield step, [(node, history.parts(next(messages))) for node in step.nodes]
+    def _shown(self, history: History, step: Step, node: Node, message: Json) -> Shown:
+        parts = history.parts(message)
+        if step.removed_by is None:
+            cleared = self.view.cleared.get(node.uuid, {})
+            return [(part, part.kind == "call" or part.call_id not in cleared) for part in parts]
+        left: list[Part] = []
+        if len(parts) > 1 and node.side == "user" and self.view.hides(node.uuid):
+            # What was typed or loaded beside a result outlives its round.
+            keep_typed = bool(node.round) and node.uuid not in self.view.summarised
+            with suppress(*MALFORMED):
+                residue = history.dialect.residue(message, keep_typed=keep_typed)
+                left = history.parts(residue) if residue else []
+        return [(part, part in left) for part in parts]
 
 
 def piece_parts(history: History, piece: Piece) -> list[Part]:

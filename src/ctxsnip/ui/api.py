@@ -47,6 +47,8 @@ class Api:
             raise CtxsnipError(f"The request is malformed: {error}.") from error
         if name == "conversations":
             return self._conversations(asked.seen)
+        if name == "latest":
+            return next((log.key for log in self._store.listing()), None)
         if name not in _CALLS:
             raise CtxsnipError("There is no such call.")
         watched = self._watched(asked.key)

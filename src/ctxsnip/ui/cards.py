@@ -13,7 +13,7 @@ _GIST = 160
 _TELLING = ("command", "cmd", "pattern", "query", "file_path", "filePath", "path", "url", "description")
 
 
-def part(side: str, given: Part, survives: bool, *, whole: bool) -> Json:
+def part(side: str, given: Part, in_view: bool, *, whole: bool) -> Json:
     text = text_of(given)
     shown = text[: _MOST if whole else _START]
     return {
@@ -26,7 +26,7 @@ def part(side: str, given: Part, survives: bool, *, whole: bool) -> Json:
         "more": len(text) - len(shown),
         "lines": text.count("\n") + (bool(text) and not text.endswith("\n")),
         "failed": given.failed,
-        "survives": survives,
+        "inView": in_view,
     }
 
 

@@ -15,14 +15,14 @@ from ctxsnip.reports.filling import Filling
 from ctxsnip.reports.growth import growth_of
 from ctxsnip.reports.inert import printable
 from ctxsnip.reports.overview import opening
-from ctxsnip.reports.scrollback import Cut, Scrollback, Step, piece_parts, read_steps, text_of
+from ctxsnip.reports.scrollback import Cut, Scrollback, Step, piece_parts, text_of
 from ctxsnip.reports.status import status_of
 from ctxsnip.session.conversation import Conversation
 from ctxsnip.ui import cards
 
 _LARGEST = 5
 
-# A step's parts, each with its message's side and whether it outlives the step's removal.
+# A step's parts, each with its message's side and whether the model still gets it.
 Parts = list[tuple[str, Part, bool]]
 
 
@@ -99,6 +99,7 @@ class Watched:
                 free.append((tokens, step.uuid, key))
         filling = self._filling.measure(self.conversation.history, situation)
         return {
+            "version": self.version,
             "window": situation.window,
             "steps": steps,
             "filling": [(kind, printable(tool), tokens) for (kind, tool), tokens in filling.items()],
@@ -111,7 +112,7 @@ class Watched:
     def _sent(self, key: str) -> Parts:
         history = self.conversation.history
         return [
-            (piece.side if piece.step else "ctxsnip", part, False)
+            (piece.side if piece.step else "ctxsnip", part, True)
             for piece in self._pieces[key]
             for part in piece_parts(history, piece)
         ]
@@ -120,12 +121,9 @@ class Watched:
         scrollback, keys = self._current(), list(keys)
         yield from ((key, self._sent(key)) for key in keys if key in self._pieces)
         logged = [key for key in keys if key in self._steps]
-        read = read_steps(self.conversation.history, [self._steps[key] for key in logged])
+        read = scrollback.read(self.conversation.history, [self._steps[key] for key in logged])
         for key, (_, messages) in zip(logged, read, strict=True):
-            yield (
-                key,
-                [(node.side, part, scrollback.survives(node, part)) for node, parts in messages for part in parts],
-            )
+            yield key, [(node.side, part, in_view) for node, parts in messages for part, in_view in parts]
 
     def _uuid(self, key: str) -> str | None:
         if key not in self._pieces:

@@ -1,6 +1,6 @@
 // Start-up, the address, polling, and the keyboard.
 
-import { $, icon, toast } from "./basics.js";
+import { $, call, icon, toast } from "./basics.js";
 import { Conversation } from "./conversation.js";
 import { Figures } from "./figures.js";
 import * as list from "./list.js";
@@ -28,8 +28,8 @@ function keyInAddress() {
   }
 }
 
-async function refreshOpen() {
-  const key = keyInAddress() || list.latest();
+async function refreshOpen(painted) {
+  const key = keyInAddress() || (await call("latest"));
   if (!key) return showEmpty("No conversations yet", "Start one, as in “ctxsnip run claude”, and it will appear here.");
   if (key !== open?.key) {
     open?.close();
@@ -39,20 +39,21 @@ async function refreshOpen() {
   }
   const asked = open;
   try {
-    await asked.refresh();
+    await asked.refresh(painted);
   } catch (error) {
     if (!error.status || error.status === 403 || (asked.outline && error.status !== 404)) throw error;
     if (asked === open) showEmpty("Nothing to show", error.message);
-    asked.model = null;
+    asked.outline = asked.model = null;
   }
 }
 
 async function poll() {
   try {
     if (!document.hidden || !open) {
-      // A named conversation need not wait for the list.
-      if (keyInAddress()) await Promise.all([refreshOpen(), list.refresh()]);
-      else await list.refresh().then(refreshOpen);
+      // The list waits for the conversation's first paint, since the server reads one thing at a time.
+      let listed;
+      await refreshOpen(() => (listed = list.refresh()));
+      await (listed ?? list.refresh());
       if ($("live").classList.contains("lost")) toast("");
       Object.assign($("live"), { textContent: "live", className: "live" });
     }
@@ -151,7 +152,7 @@ const CLICKS = {
 for (const [id, action] of Object.entries(CLICKS)) $(id).addEventListener("click", action);
 for (const [id, name] of Object.entries({ previous: "up", next: "down", theme: "theme" })) $(id).append(icon(name));
 
-addEventListener("hashchange", refreshOpen);
+addEventListener("hashchange", () => refreshOpen());
 addEventListener("unhandledrejection", (event) => {
   event.preventDefault();
   complain(event.reason);

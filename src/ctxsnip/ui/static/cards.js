@@ -26,7 +26,7 @@ function marked(text, query) {
 
 function body(part, tag, { query, whole }) {
   const rest = count(part.more, "more character");
-  return el(tag, { class: `text${part.failed ? " failed" : ""}${part.survives ? " survives" : ""}` },
+  return el(tag, { class: `text${part.failed ? " failed" : ""}${part.inView ? " kept" : ""}` },
     marked(part.text, query),
     part.more > 0 && (whole ? el("i", {}, ` … ${rest}: see ctxsnip recall`) : button("whole", null, `Show ${rest}`)));
 }
@@ -84,7 +84,8 @@ export function foldRow(row) {
   const fate = FATES[row.removedBy] ?? (row.cut ? `removed by ${row.cut.by}` : "removed");
   return el("article", { class: "fold", "aria-label": `${count(row.messages, "message")} ${fate}` },
     el("button", { class: "quiet toggle", "data-do": "toggle", "aria-expanded": `${row.open}` },
-      icon("right"), el("b", {}, count(row.messages, "message")), el("span", {}, `${fate} · ${tokens(row.tokens)} tokens`)),
+      icon("right"), el("b", {}, count(row.messages, "message")), el("span", {}, `${fate} · ${tokens(row.tokens)} tokens`),
+      row.cut && el("code", {}, row.cut.id)),
     row.cut && button("undo", "undo", "Undo cut", { title: `Undo all of cut ${row.cut.id} (u)` }));
 }
 

@@ -18,13 +18,21 @@ export class Conversation {
   }
 
   // One at a time, so that an old answer never replaces a newer one.
-  refresh() {
-    const update = () => this.update();
-    return (this.pending = this.pending.then(update, update));
+  inTurn(work) {
+    return (this.pending = this.pending.then(work, work));
   }
 
-  async update() {
-    const outline = await call("outline", { key: this.key, seen: this.model ? this.outline.version : "" });
+  // `painted` is called once the outline is on screen. The model's view takes longer to read, so it comes after.
+  refresh(painted = () => {}) {
+    return this.inTurn(async () => {
+      await this.updateOutline();
+      painted();
+      if (!this.closed && this.model?.version !== this.outline.version) await this.updateModel();
+    });
+  }
+
+  async updateOutline() {
+    const outline = await call("outline", { key: this.key, seen: this.outline?.version });
     if (!outline || this.closed) return;
     const first = !this.outline;
     this.outline = outline;
@@ -36,7 +44,10 @@ export class Conversation {
     if ($("faults").textContent !== faults.join("")) $("faults").replaceChildren(...faults.map((text) => el("p", {}, text)));
     this.figures.show(outline, this.model);
     if (!this.asModel) await this.scrollback.show(outline, null, first ? { follow: true } : {});
+  }
 
+  async updateModel() {
+    const { outline } = this;
     const model = await call("model", { key: this.key });
     if (this.closed) return;
     this.figures.show(outline, (this.model = model));

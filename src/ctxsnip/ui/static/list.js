@@ -9,7 +9,6 @@ let shown = PAGE;
 let items = new Map();
 
 export const linkTo = (key) => `#${encodeURIComponent(key)}`;
-export const latest = () => listing.rows[0]?.key;
 
 function matching() {
   const words = $("filter").value.toLowerCase().split(/\s+/);
@@ -44,9 +43,11 @@ function render() {
 export async function refresh() {
   const fresh = await call("conversations", { seen: listing.version });
   if (!fresh) return;
+  const first = !listing.version;
   listing = fresh;
   $("disk").textContent = `${count(fresh.rows.length, "conversation")} · ${fresh.disk}`;
-  render();
+  if (first) select(current);
+  else render();
 }
 
 export function select(key) {

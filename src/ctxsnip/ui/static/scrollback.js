@@ -39,7 +39,6 @@ export class Scrollback {
     Object.assign(this, { key, rows: [], folds: new Map(), start: 0, end: 0, query: "", anchor: null, turn: 0 });
     this.opened = new Set();
     this.contents = new Map();
-    this.whole = new Set();
     this.nodes = new Map();
     feed.replaceChildren();
   }
@@ -76,7 +75,9 @@ export class Scrollback {
     const turn = ++this.turn;
     [this.start, this.end] = [Math.max(0, start), Math.min(this.rows.length, end, Math.max(0, start) + MOST)];
     const rows = this.rows.slice(this.start, this.end);
-    const names = rows.filter((row) => row.step && !this.contents.has(row.key)).map((row) => row.key);
+    // Which of its parts the model gets depends on a step's fate, so a step that a cut has just taken is read again.
+    const taken = (row) => row.removedBy && this.contents.get(row.key).parts.every((part) => part.inView);
+    const names = rows.filter((row) => row.step && (!this.contents.has(row.key) || taken(row))).map((row) => row.key);
     this.busy = true;
     try {
       if (names.length) await this.load(names, false);
@@ -104,13 +105,12 @@ export class Scrollback {
 
   async load(names, whole) {
     for (const [key, content] of Object.entries(await call("steps", { key: this.key, names, whole }))) {
-      if (whole) this.whole.add(key);
-      if (whole || !this.whole.has(key)) this.contents.set(key, content);
+      this.contents.set(key, { ...content, whole });
     }
   }
 
   node(row) {
-    const look = row.step && { query: this.query, whole: this.whole.has(row.key), anchor: row.uuid === this.anchor && !!row.uuid };
+    const look = row.step && { query: this.query, whole: this.contents.get(row.key).whole, anchor: row.uuid === this.anchor && !!row.uuid };
     const signature = JSON.stringify([row, look]), old = this.nodes.get(row.key);
     if (old?.signature === signature) return old;
     const node = row.step ? stepRow(row, this.contents.get(row.key), look) : row.boundary ? cutRow(row) : foldRow(row);
