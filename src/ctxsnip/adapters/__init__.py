@@ -1,1 +1,1 @@
-"""One thin module a framework, each over the same Session."""
+"""One thin module a framework. All of them drive the same conversations as `Session` and the proxy."""

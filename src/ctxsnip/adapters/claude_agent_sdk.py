@@ -1,0 +1,95 @@
+"""The Claude Agent SDK: `query(prompt=..., options=wrap(options))`, and `ClaudeSDKClient` alike.
+
+The SDK runs Claude Code in another process, so this starts a private proxy, as `ctxsnip run` does.
+"""
+
+import atexit
+import json
+import logging
+import os
+import tempfile
+import threading
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from ctxsnip.adapters.conversations import ProxySettings, options_of
+from ctxsnip.adapters.extras import needing
+from ctxsnip.clients import claude, flags, network
+from ctxsnip.clients.plan import Plan, Start, Untouched
+from ctxsnip.clients.registry import configured
+from ctxsnip.core.ids import digest
+from ctxsnip.proxy.config import ProxyConfig
+from ctxsnip.proxy.server import running
+
+with needing("claude-agent-sdk"):
+    from claude_agent_sdk import ClaudeAgentOptions
+
+_log = logging.getLogger("ctxsnip")
+_lock = threading.Lock()
+_until_exit = ExitStack()
+# One proxy for each upstream and choice of settings, with its URL and a private folder.
+_proxies: list[tuple[ProxyConfig, str, Path]] = []
+
+
+def wrap(options: ClaudeAgentOptions | None = None, **settings: Unpack[ProxySettings]) -> ClaudeAgentOptions:
+    """Return a copy of the options that goes through ctxsnip. If none can, log why and return them as given."""
+    options = options or ClaudeAgentOptions()
+    start = _start(options)
+    try:
+        plan = claude.plan(start)
+        _check_network(plan)
+    except Untouched as reason:
+        _log.warning(f"{reason}, so the agent runs without ctxsnip.")
+        return options
+    project = settings.get("project") or os.getcwd()
+    config = ProxyConfig(options=options_of(settings), store=settings.get("store"), project=project)
+    url, private = _proxy(configured(config, plan))
+    private /= digest([start.args, str(start.folder)])
+    private.mkdir(exist_ok=True)
+    command = plan.command(url, private)
+    servers: Any = {"ctxsnip": claude.mcp_server(url)}
+    extra = {name: value for name, value in options.extra_args.items() if name != "settings"}
+    if isinstance(options.mcp_servers, dict):
+        servers = options.mcp_servers | servers
+    else:  # a file, to which a second flag adds
+        servers, extra["mcp-config"] = options.mcp_servers, json.dumps({"mcpServers": servers})
+    return replace(
+        options,
+        env={**options.env, **command.env, **network.for_nested_runs(plan, url, start.env)},
+        settings=flags.last(command.args, "--settings"),
+        mcp_servers=servers,
+        allowed_tools=list(dict.fromkeys([*options.allowed_tools, *claude.TOOLS])),
+        extra_args=extra,
+    )
+
+
+def _start(options: ClaudeAgentOptions) -> Start:
+    """Return as much of the SDK's command line as decides where requests go."""
+    args = ["--print"]
+    if options.setting_sources is not None:
+        args.append(f"--setting-sources={','.join(options.setting_sources)}")
+    elif options.skills is not None:
+        args.append("--setting-sources=user,project")
+    if given := options.extra_args.get("settings") or options.settings:
+        args.append(f"--settings={given}")
+    return Start("claude", args, {**os.environ, **options.env}, Path(options.cwd or ".").absolute())
+
+
+def _check_network(plan: Plan) -> None:
+    """The proxy lives in this process, and must not reach the provider by another way than the agent would."""
+    for name, value in plan.network.items():
+        if value != os.environ.get(name) and name.lower() != "no_proxy":
+            raise Untouched(f"{name} is set for the agent but not in this program's own environment")
+
+
+def _proxy(config: ProxyConfig) -> tuple[str, Path]:
+    with _lock:
+        if not _proxies:
+            atexit.register(_until_exit.close)
+        if not any(known == config for known, _, _ in _proxies):
+            proxy = _until_exit.enter_context(running(config, _log.warning))
+            folder = _until_exit.enter_context(tempfile.TemporaryDirectory(prefix="ctxsnip-"))
+            _proxies.append((config, proxy.url, Path(folder)))
+        return next((url, folder) for known, url, folder in _proxies if known == config)

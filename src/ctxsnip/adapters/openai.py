@@ -1,0 +1,58 @@
+"""The `openai` SDK, Chat Completions and Responses: `client = wrap(OpenAI())`, or an async or Azure client."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar, Unpack, cast
+
+from ctxsnip.adapters.conversations import Conversations, Settings
+from ctxsnip.adapters.extras import needing
+from ctxsnip.proxy.config import dialect_for
+
+with needing("openai"):
+    from openai import AsyncOpenAI, OpenAI
+
+    from ctxsnip.adapters.lines import BlockingLine, Line, Response, now
+    from ctxsnip.adapters.passage import NAME_HEADER, Passage
+
+Client = TypeVar("Client", bound=OpenAI | AsyncOpenAI)
+
+
+def wrap(client: Client, **settings: Unpack[Settings]) -> Client:
+    """Return a copy of the client that declares the two tools and answers their calls itself."""
+    http = _Http(client._client, Conversations("openai", **settings), blocking=isinstance(client, OpenAI))
+    return cast(Client, client.copy(http_client=cast(Any, http)))
+
+
+class _Http:
+    """The SDK has no middleware. This passes for the client's own HTTP client, whose proxies and pool stay in use."""
+
+    def __init__(self, inner: Any, conversations: Conversations, *, blocking: bool) -> None:
+        self._inner: Any = inner._inner if isinstance(inner, _Http) else inner
+        self._conversations, self._blocking = conversations, blocking
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._inner)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    def send(self, request: Any, **options: Any) -> Response | Awaitable[Response]:
+        dialect, aside = dialect_for(request.url.path) if request.method == "POST" else (None, False)
+        if dialect is None or dialect.name == "anthropic":
+            return self._inner.send(request, **options)
+        if request.headers.get("authorization", "").startswith("AWS4"):
+            self._conversations.warn("A request that is already signed for AWS cannot be changed, so nothing is cut.")
+            return self._inner.send(request, **options)
+        line = (BlockingLine if self._blocking else Line)(self._sender(request, options))
+        passage = Passage(self._conversations, line, request.content)
+        taking = passage.take(dialect, request.headers.get(NAME_HEADER), aside=aside)
+        return now(taking) if self._blocking else taking
+
+    def _sender(self, request: Any, options: dict[str, Any]) -> Callable[[bytes], Any]:
+        headers = [(name, value) for name, value in request.headers.raw if name.lower() != b"content-length"]
+
+        def send(body: bytes) -> Any:
+            changed = type(request)("POST", request.url, headers=headers, content=body, extensions=request.extensions)
+            return self._inner.send(changed, **options)
+
+        return send

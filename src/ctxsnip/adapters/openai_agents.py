@@ -1,0 +1,249 @@
+"""The OpenAI Agents SDK: `Runner = Ctxsnip()`, then `Runner.run`, `run_sync` and `run_streamed` as before.
+
+The SDK picks a model anew for each turn, from the run's settings and the agent's, so the hook has to be the run.
+"""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager
+from contextvars import ContextVar
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, Unpack, cast
+
+from ctxsnip.adapters.conversations import TOOL_NAMES, Conversations, Settings
+from ctxsnip.adapters.extras import needing
+from ctxsnip.adapters.mirror import Translator
+from ctxsnip.core.codec import Json
+from ctxsnip.core.facts import Usage
+from ctxsnip.dialects.openai import read_usage
+from ctxsnip.dialects.registry import dialect_named
+from ctxsnip.session.snapshots import plain, snapshot
+
+with needing("openai-agents"):
+    from agents import (
+        Agent,
+        FunctionTool,
+        Model,
+        ModelProvider,
+        ModelResponse,
+        ModelSettings,
+        RunConfig,
+        Runner,
+        RunResult,
+        RunResultStreaming,
+        ToolOutputFileContent,
+        ToolOutputImage,
+        ToolOutputText,
+    )
+    from agents.tool_context import ToolContext
+    from anyio.to_thread import run_sync
+
+    from ctxsnip.adapters.model_call import ModelCall
+
+
+@dataclass(frozen=True)
+class _Run:
+    conversations: Conversations
+    name: str | None
+    # By id. An agent that one of these uses as a tool has a conversation of its own, and is not among them.
+    agents: dict[int, Agent[Any]]
+
+
+_run: ContextVar[_Run | None] = ContextVar("ctxsnip_run", default=None)
+
+
+class Ctxsnip:
+    """Stands in for `Runner`. A conversation is known by its session's id, failing that by its opening.
+
+    The agent and those that it hands off to are given the two tools. In any other run these are switched off.
+    """
+
+    def __init__(self, **settings: Unpack[Settings]) -> None:
+        self._conversations = Conversations("openai-agents", **settings)
+
+    async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
+        with self._running(starting_agent, options):
+            return await Runner.run(starting_agent, input, **options)
+
+    def run_sync(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
+        with self._running(starting_agent, options):
+            return Runner.run_sync(starting_agent, input, **options)
+
+    def run_streamed(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResultStreaming:
+        with self._running(starting_agent, options):
+            return Runner.run_streamed(starting_agent, input, **options)
+
+    @contextmanager
+    def _running(self, first: Agent[Any], options: Json) -> Iterator[None]:
+        given = options.get("run_config") or {}
+        config = options["run_config"] = RunConfig(**given) if isinstance(given, dict) else copy(given)
+        config.model, config.model_provider = _pruned(config.model), _Provider(config.model_provider)
+        agents = _reachable(first)
+        for agent in agents.values():
+            agent.model = _pruned(agent.model)
+            declared = {tool.name for tool in agent.tools}
+            if missing := [_tool(tool) for tool in self._conversations.tools if tool["name"] not in declared]:
+                agent.tools = [*agent.tools, *missing]
+        token = _run.set(_Run(self._conversations, getattr(options.get("session"), "session_id", None), agents))
+        try:
+            yield
+        finally:
+            _run.reset(token)
+
+
+def _reachable(first: Agent[Any]) -> dict[int, Agent[Any]]:
+    found: dict[int, Agent[Any]] = {}
+    waiting: list[Any] = [first]
+    while waiting:
+        agent = waiting.pop()
+        # A `handoff(...)` names its agent only by a weak reference.
+        agent = reference() if (reference := getattr(agent, "_agent_ref", None)) else agent
+        if isinstance(agent, Agent) and id(agent) not in found:
+            found[id(agent)] = agent
+            waiting += agent.handoffs
+    return found
+
+
+def _tool(tool: Json) -> FunctionTool:
+    def is_enabled(_: Any, agent: Any) -> bool:
+        run = _run.get()
+        return run is not None and id(agent) in run.agents and bool(run.conversations.tools)
+
+    async def invoke(context: ToolContext[Any], arguments: str) -> Any:
+        run = cast(_Run, _run.get())
+        call = run.name, _ITEMS.dialect, tool["name"], arguments, context.tool_call_id
+        answer = await run_sync(run.conversations.answer, *call)
+        media = [
+            ToolOutputImage(image_url=url)
+            if part.name.startswith("image/")
+            else ToolOutputFileContent(file_data=url, filename="recalled")
+            for part in answer.media
+            for url in [f"data:{part.name};base64,{part.text}"]
+        ]
+        return [ToolOutputText(text=answer.text), *media] if media else answer.text
+
+    return FunctionTool(
+        tool["name"], tool["description"], tool["input_schema"], invoke, strict_json_schema=False, is_enabled=is_enabled
+    )
+
+
+class _Items(Translator[Any]):
+    dialect = dialect_named("agent-items")
+
+    def fingerprint(self, item: Any) -> object:
+        return item
+
+    def read(self, item: Any) -> Json:
+        return dict(plain(item))
+
+    def write(self, message: Json, original: Any) -> Any:
+        return snapshot(message)
+
+
+_ITEMS = _Items()
+
+
+class _Provider(ModelProvider):
+    def __init__(self, provider: ModelProvider) -> None:
+        self._provider = provider
+
+    def get_model(self, model_name: str | None) -> Model:
+        return cast(Model, _pruned(self._provider.get_model(model_name)))
+
+    async def aclose(self) -> None:
+        await self._provider.aclose()
+
+
+def _pruned(model: str | Model | None) -> str | Model | None:
+    return _Pruned(model) if isinstance(model, Model) and not isinstance(model, _Pruned) else model
+
+
+class _Pruned(Model):
+    """Outside a run of ours it changes nothing."""
+
+    _OWN = frozenset({"_OWN", "_model", "_call", "get_response", "stream_response", "_reports_dispatch", "__class__"})
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def __getattribute__(self, name: str) -> Any:
+        """All else is the real model's, also where the base class has a default."""
+        own = name in _Pruned._OWN or name.startswith("__")
+        return object.__getattribute__(self, name) if own else getattr(self._model, name)
+
+    def _call(self, request: Json) -> ModelCall[Any] | None:
+        run, tools = _run.get(), [*request["tools"], *request["handoffs"]]
+        if run is None or not (run.conversations.options.shadow or any(map(_is_ours, tools))):
+            return None
+        settings: ModelSettings = request["model_settings"]
+        thinking = (settings.extra_args or {}).get("thinking") or {}
+        fields = {
+            "model": str(getattr(self._model, "model", "")),
+            "instructions": request["system_instructions"],
+            "tools": [_definition(tool) for tool in tools],
+            "max_tokens": settings.max_tokens,
+            "manual_thinking": thinking.get("type") == "enabled",
+            "server_state": next((key for key in ("previous_response_id", "conversation_id") if request[key]), ""),
+        }
+        items = _ITEMS.dialect.history(request["input"])
+        return ModelCall(run.conversations, _ITEMS, items, fields, name=run.name)
+
+    async def get_response(self, *arguments: Any, **named: Any) -> ModelResponse:
+        request = _by_name(arguments, named)
+        if (call := self._call(request)) is None:
+            return await self._model.get_response(**request)
+        response = await call.asend(lambda: self._model.get_response(**_outgoing(request, call)))
+        await call.afinish(response.to_input_items(), _usage(response.usage))
+        return response
+
+    async def stream_response(self, *arguments: Any, **named: Any) -> AsyncIterator[Any]:
+        request = _by_name(arguments, named)
+        call = self._call(request)
+
+        async def opened() -> tuple[Any, Any]:
+            """A refusal comes in place of the first event."""
+            stream = self._model.stream_response(**(_outgoing(request, call) if call else request))
+            return stream, await anext(stream, None)
+
+        stream, event = await (call.asend(opened) if call else opened())
+        async with aclosing(stream):
+            while event is not None:
+                # The runner acts on an event as soon as it sees it, so we store first.
+                if call and event.type == "response.output_item.done" and _is_ours(event.item):
+                    await run_sync(call.note, _ITEMS.dialect.parts(plain(event.item)))
+                if call and event.type in ("response.completed", "response.incomplete"):
+                    await call.afinish(event.response.output, _usage(event.response.usage))
+                yield event
+                event = await anext(stream, None)
+
+
+def _by_name(arguments: tuple[Any, ...], named: Json) -> Json:
+    order = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs", "tracing")
+    return dict(zip(order, arguments, strict=False)) | named
+
+
+def _is_ours(tool: Any) -> bool:
+    return getattr(tool, "name", None) in TOOL_NAMES
+
+
+def _definition(tool: Any) -> Json:
+    """A function tool, a hosted one or a handoff."""
+    fields = vars(tool)
+    return {
+        "name": fields.get("tool_name") or tool.name,
+        "description": fields.get("tool_description") or fields.get("description"),
+        "parameters": fields.get("input_json_schema") or fields.get("params_json_schema"),
+        "defer_loading": fields.get("defer_loading"),
+    }
+
+
+def _outgoing(request: Json, call: ModelCall[Any]) -> Json:
+    if call.is_followed:
+        return request | {"input": call.outgoing}
+    return request | {"tools": [tool for tool in request["tools"] if not _is_ours(tool)]}
+
+
+def _usage(usage: Any) -> Usage | None:
+    details = getattr(usage, "input_tokens_details", None)
+    read, written = (getattr(details, name, 0) for name in ("cached_tokens", "cache_write_tokens"))
+    return usage and read_usage(usage.input_tokens, read, written, usage.output_tokens)

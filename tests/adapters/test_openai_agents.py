@@ -1,0 +1,108 @@
+from ctxsnip.store.opening import open_store
+from tests.adapters.agents import OpenAIAgents
+from tests.adapters.story import ANSWER, check_sent, story
+from tests.fakes import call, last_result, tool_names
+
+
+async def test_cuts_and_tools_follow_a_handoff(served):
+    from agents import handoff
+
+    *until_snip, recall, answer = story()
+    fake, url = served("responses", [*until_snip, call("transfer_to_second"), recall, answer])
+    first = OpenAIAgents("responses", url)
+    second = first.agent.clone(name="second", instructions="You take over.", handoffs=[first.agent])
+    first.agent.handoffs = [handoff(second)]
+
+    assert await first.say("Why?") == ANSWER
+
+    assert not fake.rejections
+    assert "You take over." in fake.last.text
+    assert "NOISE-one" not in fake.last.text
+    assert "NOISE-two line 149" in last_result(fake.last)
+
+
+async def test_a_model_set_on_the_run_or_on_the_agent_is_followed(served):
+    fake, url = served("responses", [*story(), *story()])
+    agent = OpenAIAgents("responses", url)
+    model = agent.config.model_provider.get_model("gpt-5.6")
+
+    agent.config.model = model
+    await agent.runner.run(agent.agent, "Why?", run_config=agent.config)
+    check_sent(fake)
+
+    fake.requests.clear()
+    agent.config.model, agent.agent.model = None, model
+    await agent.runner.run(agent.agent, "Why else?", run_config=agent.config)
+    check_sent(fake)
+
+
+async def test_under_the_plain_runner_the_agent_is_as_it_was(served):
+    from agents import Runner
+
+    fake, url = served("responses")
+    agent = OpenAIAgents("responses", url)
+    agent.agent.model = agent.config.model_provider.get_model("gpt-5.6")
+    await Runner.run(agent.agent, "Hello.", run_config=agent.config)
+    await agent.say("Hello.")
+
+    await Runner.run(agent.agent, "Hello.", run_config=agent.config)
+
+    assert fake.last.body == fake.requests[0].body != fake.requests[1].body
+
+
+async def test_an_agent_used_as_a_tool_stays_out_of_its_callers_conversation(served):
+    fake, url = served("responses", [call("ask", input="Find it."), "The port.", ANSWER])
+    agent = OpenAIAgents("responses", url)
+    agent.agent.tools = [agent.agent.clone(name="helper").as_tool("ask", "Ask the helper.")]
+
+    await agent.say("Why?")
+
+    assert [bool(request.tags) for request in fake.turns] == [True, False, True]
+    assert [each.key for each in open_store().listing()] == ["thread"]
+
+
+async def test_a_history_that_the_provider_holds_is_left_alone(served, warnings):
+    fake, url = served("responses", [call("read", name="one"), ANSWER])
+    agent = OpenAIAgents("responses", url)
+
+    await agent.runner.run(agent.agent, "Why?", run_config=agent.config, auto_previous_response_id=True)
+
+    assert not fake.rejections
+    assert tool_names(fake.last) == ["read"]
+    assert "previous_response_id" in warnings()[0]
+
+
+async def test_claudes_thinking_is_left_out_only_where_a_cut_voids_it():
+    from agents import Agent, function_tool
+    from agents.models.chatcmpl_converter import Converter
+    from agents.testing import ScriptedModel, assistant_message, function_call
+    from openai.types.responses import ResponseReasoningItem
+
+    from ctxsnip.adapters.openai_agents import Ctxsnip
+    from tests.adapters.agents import read
+    from tests.fakes import tag_of
+
+    claude = "anthropic/claude-opus-5-6"
+
+    def step(number, item):
+        origin = {"model": claude, "thinking_blocks": [{"type": "thinking", "thinking": "", "signature": f"s{number}"}]}
+        return [ResponseReasoningItem(id=f"r{number}", type="reasoning", summary=[], provider_data=origin), item]
+
+    def snip(asked):
+        arguments = {"message_ids": [tag_of(asked.input, "NOISE")], "force": True}
+        return step(3, function_call("ctxsnip_snip", arguments, call_id="c3"))
+
+    model = ScriptedModel(
+        [
+            step(1, function_call("read", {"name": "useful"}, call_id="c1")),
+            step(2, function_call("read", {"name": "one"}, call_id="c2")),
+            {"responder": snip},
+            step(4, function_call("read", {"name": "useful"}, call_id="c4")),
+            [assistant_message(ANSWER)],
+        ]
+    )
+
+    await Ctxsnip().run(Agent("finder", model=model, tools=[function_tool(read)]), "Why?")
+
+    sent = Converter.items_to_messages(model.last_call.input, model=claude, preserve_thinking_blocks=True)
+    assert [block["signature"] for message in sent for block in message.get("thinking_blocks", ())] == ["s1", "s4"]
