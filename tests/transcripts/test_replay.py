@@ -15,9 +15,9 @@ def long_run(saved, rounds=70, pause=0):
     saved.typed("Tidy the project.")
     for number in range(rounds):
         saved.round(f"step{chr(97 + number % 26)}{chr(97 + number // 26)}")
+        saved.now += pause * (number % 2)
         if number % 10 == 9:
             saved.say("Done so far.") if isinstance(saved, Codex) else saved.reply(text("Done so far."))
-            saved.now += pause
             saved.typed("Go on.")
     return saved
 
@@ -64,7 +64,7 @@ def test_with_no_automatic_cuts_our_tools_and_tags_show_as_a_loss(tmp_path):
 def test_the_lifetime_saves_only_where_the_transcript_shows_the_short_one(tmp_path):
     short, long = (long_run(Claude(lifetime=life), pause=900).save(tmp_path / life) for life in ("5m", "1h"))
 
-    assert figures(short, "--keep-tool", "Read")["saved_by_lifetime"] > 0
+    assert figures(short)["saved_by_lifetime"] > 0
     assert (figures(long)["saved_by_lifetime"], figures(long)["hour_requests"]) == (0, 77)
     assert figures(short, "--ttl", "1h")["cost"] == figures(long)["cost"]
 

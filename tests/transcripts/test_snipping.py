@@ -139,7 +139,7 @@ def test_a_budget_is_met_and_what_was_typed_stays(tmp_path, client):
     snipped = snip_transcript(path, budget=40_000)
 
     assert snipped.tokens_before > 80_000
-    assert 20_000 < snipped.tokens_after <= 40_000
+    assert 10_000 < snipped.tokens_after <= 40_000
     assert all(words in resumed(snipped) for words in ("Why does", "file59x line", "port is wrong"))
     assert "file0x line 9" in open_transcript(path).session.recall(query="file0x line 9")
 

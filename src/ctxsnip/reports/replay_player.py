@@ -140,7 +140,9 @@ class _Player:
 
     def play(self, stretch: Stretch) -> None:
         exchanges = list(self._exchanges(stretch))
-        sizes = calibrate([(each.size, each.usage.prompt) for each in exchanges if each.usage])
+        reported = [(each.size, each.usage.prompt) for each in exchanges if each.usage]
+        # Another model counts tokens in its own way, so then the usage tells only the size of the system prompt.
+        sizes = calibrate(reported if self._terms.model in (None, self._transcript.model) else reported[:1])
         saved = saved_head(self._transcript, self._dialect).tokens
         # A compaction leaves the system prompt and the tools as they were, and so in the cache.
         self._head_tokens = self._head_tokens or max(sizes.head, saved)

@@ -38,7 +38,7 @@ def read_claude_code(path: Path, lines: Iterable[tuple[int, bytes]]) -> Transcri
     uses = Counter(row.line for stretch in stretches for row in stretch)
     earlier: set[int] = set()
     for stretch_rows in stretches:
-        stretch = Stretch(opening=sorted(settings.values()))
+        stretch = Stretch()
         for group in _grouped(stretch_rows, stretch.opening):
             message = _message(group, carried=group[0].line in earlier)
             stretch.messages.append(message)
@@ -51,6 +51,8 @@ def read_claude_code(path: Path, lines: Iterable[tuple[int, bytes]]) -> Transcri
         earlier = {row.line for row in stretch_rows}
         if stretch.messages:
             transcript.stretches.append(stretch)
+    for stretch in transcript.stretches[-1:]:
+        stretch.messages[-1].lines += sorted(settings.values())
     return transcript
 
 

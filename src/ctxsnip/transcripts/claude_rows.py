@@ -59,7 +59,7 @@ class Fields(Struct, rename="camel", gc=False):
     is_sidechain: bool | None = False
     is_meta: bool | None = False
     is_api_error_message: bool | None = False
-    message: Raw = _NULL
+    message: Any = None
     attachment: Raw = _NULL
     rendered: Raw = _NULL
     compact_metadata: _Compaction | None = None
@@ -95,7 +95,6 @@ class Row(Struct, gc=False):
 
 
 decode_fields = RowDecoder(Fields)
-_decode_message = RowDecoder(_Message)
 
 
 def to_row(number: int, fields: Fields) -> Row | None:
@@ -109,7 +108,7 @@ def to_row(number: int, fields: Fields) -> Row | None:
         number, uuid or "", fields.parent_uuid, "unseen", seconds(fields.timestamp), bool(fields.is_sidechain), []
     )
     if fields.type in ("user", "assistant"):
-        message = _decode_message(bytes(fields.message))
+        message = msgspec.convert(fields.message, _Message)
         row.blocks = [_block(block) for block in _as_blocks(message.content)]
         if fields.type == "user":
             answers = any(block.answers is not None for block in row.blocks)
@@ -133,7 +132,7 @@ def to_row(number: int, fields: Fields) -> Row | None:
                 row.kept.tail_uuid = kept.preserved_segment.tail_uuid
     elif fields.snip_metadata:
         row.snips = fields.snip_metadata.removed_uuids
-    elif b'"role"' in bytes(fields.message):
+    elif isinstance(fields.message, dict) and "role" in fields.message:
         raise msgspec.ValidationError(f"it holds a message, but its type is {fields.type!a}")
     return row
 
@@ -141,7 +140,7 @@ def to_row(number: int, fields: Fields) -> Row | None:
 def shown_blocks(fields: Fields) -> list[Json]:
     """Return the blocks that this row adds to a request."""
     if fields.type in ("user", "assistant"):
-        return [] if fields.is_api_error_message else _as_blocks(_decode_message(bytes(fields.message)).content)
+        return [] if fields.is_api_error_message else _as_blocks(msgspec.convert(fields.message, _Message).content)
     if fields.type != "attachment":
         return []
     if rendered := loads(bytes(fields.rendered)):

@@ -98,7 +98,7 @@ def describe(transcript: Transcript, dialect: Dialect, message: Message) -> Fact
     try:
         return dialect.describe(loads(message.payload))
     except (*MALFORMED, RecursionError) as error:
-        where = f"the message at line {max(message.lines)}" if any(message.lines) else "a message"
+        where = f"the message at line {message.lines[0]}" if message.lines[0] else "a message"
         raise DamagedLog(f"{transcript.path}: {where} is not in the {dialect.name} format ({error!r}).") from error
 
 

@@ -31,7 +31,8 @@ _WAY_BACK = (
 )
 _OUT_OF_REACH = (
     "The budget of {budget:,} tokens is out of reach. What is left is never cut unasked: the system prompt and tools "
-    "(about {head:,} tokens), instructions, your words, the model's conclusions and the work in hand. Name ids to cut more."
+    "(about {head:,} tokens), instructions, your words, the model's conclusions and the work in hand. "
+    "Name ids to cut more."
 )
 _WAY_BACK_TOKENS = 200
 _MOST_CUTS = 3
