@@ -114,6 +114,9 @@ class Tree:
         self.tip = entry.uuid
 
     def _fold_response(self, response: Response) -> None:
+        first = self.nodes.get(response.message_uuids[0]) if response.message_uuids else None
+        if first and first.response == response:  # two writers have copied it into one fork
+            return
         self.responses.append(response)
         if response.usage and response.usage.prompt > self.largest_prompts.get(response.model, 0):
             self.largest_prompts[response.model] = response.usage.prompt

@@ -123,7 +123,8 @@ class Conversation:
         with self.lock:
             journal, self.unreachable = self.history.journal, None
             try:
-                if journal.refresh() and not self.tree.whole:
+                # What waits here will be stored after what others wrote, so it must be folded after it too.
+                if journal.refresh() and (journal.is_behind or not self.tree.whole):
                     self.unfree()
             except LogGone:
                 self._log_gone()
@@ -145,9 +146,9 @@ class Conversation:
             self.history.log(self.setup.clock())
 
     def unfree(self) -> None:
-        """Read back what a headless session has freed."""
+        """Read the log again from its start, and with it whatever a headless session has freed."""
         tip = self.history.branch.tip
-        self.history = self.history.whole()
+        self.history = self.history.reread()
         self.history.go_to(tip)
 
     def situation(self, head: Head, view: View | None = None, **details: Any) -> Situation:

@@ -32,7 +32,8 @@ def inheritance(journal: Journal, described: Sequence[tuple[Payload, Facts]], st
             shared = max((step.index + 1 for step in branch.steps if step.response), default=0)
             if shared > (best[0] if best else 0):
                 best = shared, other, branch
-        if best:
+        # Another replica may have begun this very log in the meantime.
+        if best and not journal.refresh():
             return _copied(best[1], best[2], stamp)
     except StoreUnavailable:
         # Going on would log the fork for good without its cuts.

@@ -43,6 +43,8 @@ class History:
         # How much of the branch the log holds. What follows came from an errand.
         self._logged = 0
         self._freed_under: str | None = None
+        # How many of the log's responses the branch has been checked against.
+        self._met = 0
 
     @property
     def tree(self) -> Tree:
@@ -68,6 +70,12 @@ class History:
 
     def known(self, messages: Sequence[Payload]) -> int:
         """Return how many of these messages the branch begins with."""
+        # Another replica may store a response after we have met its messages. They are then taken in afresh.
+        late = [uuid for response in self.tree.responses[self._met :] for uuid in response.message_uuids]
+        self._met = len(self.tree.responses)
+        for step in filter(None, map(self.branch.by_uuid.get, late)):
+            if step.response is None:
+                self._logged = min(self._logged, step.index)
         return min(self._logged, shared_length(messages, self.branch.sources))
 
     def attach(self, start: int, described: Described, *, new: bool = False) -> None:
@@ -128,7 +136,10 @@ class History:
 
     def whole(self) -> "History":
         """Return a history that has freed nothing: this one, or the same log read again."""
-        return self if self.tree.whole else History(self.journal.reread(), self.dialect, self._header)
+        return self if self.tree.whole else self.reread()
+
+    def reread(self) -> "History":
+        return History(self.journal.reread(), self.dialect, self._header)
 
     def free(self, view: View) -> None:
         """Let go of removed messages. Those that a note or an instruction stands on keep their place, emptied."""

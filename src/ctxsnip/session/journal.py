@@ -154,7 +154,7 @@ class Journal:
         """Return a journal that has read the same log from its start."""
         fresh = Journal(self.store, self.key, self.warn)
         fresh.refresh()
-        fresh._waiting = list(self._waiting)
+        fresh._waiting, fresh._labels = list(self._waiting), list(self._labels)
         for line in self._waiting:
             fresh.tree.fold(entries.decode(line), line)
         return fresh
