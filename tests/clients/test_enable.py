@@ -41,8 +41,12 @@ def reboot(port):
     eventually(lambda: proxy_pid(port) is None)
 
 
+def is_cache(path):
+    return {".cache", "Caches"} & set(path.parts)
+
+
 def files_of(machine):
-    return {path: path.read_bytes() for path in machine.home.rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in machine.home.rglob("*") if path.is_file() and not is_cache(path)}
 
 
 def enable(machine, port, *flags, **options):

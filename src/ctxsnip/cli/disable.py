@@ -4,6 +4,8 @@ import os
 
 import click
 
+from ctxsnip.core.errors import CtxsnipError
+
 
 @click.command()
 @click.argument("client", type=click.Choice(["claude"]), default="claude")
@@ -21,5 +23,8 @@ def disable(client: str) -> None:
     for line in switch.disable(folder, record):
         click.echo(line)
     click.echo(f"ctxsnip is off. Restart any session of {client} that is still open.")
-    for line in switch.left_behind(record):
-        click.echo(f"ctxsnip: {line}", err=True)
+    try:
+        for line in switch.left_behind(record):
+            click.echo(f"ctxsnip: {line}", err=True)
+    except CtxsnipError as error:  # it is off all the same
+        click.echo(f"ctxsnip: could not check whether any conversation needs its cuts: {error}", err=True)
