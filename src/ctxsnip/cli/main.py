@@ -1,5 +1,7 @@
 """The command group. A command's module is imported only when it runs, so that start-up stays quick."""
 
+import atexit
+import gc
 from importlib import import_module
 
 import click
@@ -34,3 +36,5 @@ class Commands(click.Group):
 @click.version_option(package_name="ctxsnip")
 def main() -> None:
     """Cut the noise out of the middle of a long agent conversation, with no summary."""
+    # The last collection would only walk a heap that is about to go.
+    atexit.register(gc.freeze)
