@@ -13,7 +13,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from ctxsnip.core.codec import dumps, loads
+from ctxsnip.core.codec import Json, dumps
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.transcripts.lines import read_lines
 from ctxsnip.transcripts.opening import open_transcript
@@ -22,7 +22,7 @@ from ctxsnip.transcripts.snipping import snip_transcript
 from tests.fakes import Anthropic, Chat, Rejected, Responses
 
 
-def content(path: Path) -> list[list[bytes]]:
+def content(path: Path) -> list[list[Json]]:
     return [[message.payload for message in stretch.messages] for stretch in read_transcript(path).stretches]
 
 
@@ -41,7 +41,7 @@ def typed(path: Path | str) -> list[str]:
 def send(path: str) -> None:
     """The fakes made none of the signatures, so they get the history without its reasoning."""
     transcript = read_transcript(path)
-    messages = [loads(message.payload) for message in transcript.stretches[-1].messages]
+    messages = [message.payload for message in transcript.stretches[-1].messages]
     body = {"model": transcript.model, "max_tokens": 9, "messages": [*messages, {"role": "user", "content": "Go on."}]}
     if transcript.dialect == "anthropic":
         for message in messages:

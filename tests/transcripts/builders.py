@@ -1,5 +1,6 @@
 """Small transcripts, written the way that the clients write them."""
 
+import copy
 import json
 import uuid
 from datetime import UTC, datetime
@@ -28,7 +29,7 @@ def call(call_id, name="Read", **arguments):
 
 
 def wire(stretch):
-    return [json.loads(message.payload) for message in stretch.messages]
+    return [copy.deepcopy(message.payload) for message in stretch.messages]
 
 
 def rows_of(path):

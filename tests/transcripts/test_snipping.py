@@ -17,7 +17,7 @@ from tests.transcripts.builders import Claude, Codex, call, noise, rows_of, text
 
 def id_of(path, words):
     messages = read_transcript(path).stretches[-1].messages
-    return next(short_id(message.uuid) for message in messages if words.encode() in message.payload)
+    return next(short_id(message.uuid) for message in messages if words in str(message.payload))
 
 
 def resumed(snipped):

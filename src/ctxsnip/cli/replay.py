@@ -1,5 +1,7 @@
 """ctxsnip replay"""
 
+import io
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -68,6 +70,8 @@ def replay(
         if more := len(report.unreadable) - len(shown):
             say(f"Skipped {more:,} more: --all lists them.", err=True)
         if report.played:
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(errors="replace")  # prompts may hold what the terminal's encoding lacks
             console = Console(highlight=False)
             console.print(render(report, None if everything else _ROWS, console.width, console.options.ascii_only))
     if not report.played:

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from ctxsnip import prices
-from ctxsnip.core.codec import Json, dumps, loads
+from ctxsnip.core.codec import Json, dumps
 from ctxsnip.core.cost import Cache, Model, Tally
 from ctxsnip.core.entries import Boundary
 from ctxsnip.core.facts import Head, Lifetime, Reply, Usage, estimate_tokens
@@ -134,7 +134,7 @@ class _Player:
             if usage is None and self._transcript.format != "body":
                 waiting += sent + reply  # never billed, or copied from a conversation that paid for it
                 continue
-            asked, said = ([loads(message.payload) for message in each] for each in (waiting + sent, reply))
+            asked, said = ([message.payload for message in each] for each in (waiting + sent, reply))
             yield _Exchange(asked, said, response.at, response.model, usage, size - reply_size, reply_size, thinks)
             waiting = []
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from ctxsnip.core.codec import Json, dumps, loads
+from ctxsnip.core.codec import Json, loads
 from ctxsnip.core.errors import DamagedLog
 from ctxsnip.transcripts.lines import MAX_LINE_BYTES, NoConversation, NotATranscript, cause
 from ctxsnip.transcripts.model import Message, Response, Stretch, Transcript, place_uuid
@@ -40,7 +40,7 @@ def read_body(path: Path, lines: Iterable[tuple[int, bytes]]) -> Transcript:
                 raise DamagedLog(f"{path}: message {index + 1} has no role.")
             raise NotATranscript(f"{path}: {EXPECTED}: it is one JSON array, where a transcript has a row a line.")
         response = Response(None, model, None) if value["role"] == "assistant" else None
-        messages.append(Message(place_uuid("", index), dumps(value), [0], None, response))
+        messages.append(Message(place_uuid("", index), value, [0], None, response))
     dialect = "anthropic" if "system" in head or any(map(_has_anthropic_blocks, values)) else "chat"
     return Transcript(path=path, format="body", dialect=dialect, stretches=[Stretch(messages)], head=head)
 

@@ -1,11 +1,11 @@
 """Read a Claude Code transcript as the Anthropic messages that it stands for."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from ctxsnip.transcripts.claude_rows import Block, Row, decode_fields, to_row
+from ctxsnip.core.codec import Json
+from ctxsnip.transcripts.claude_rows import Row, decode_fields, is_result, to_row
 from ctxsnip.transcripts.claude_tree import Tree
 from ctxsnip.transcripts.lines import read_rows
 from ctxsnip.transcripts.model import Message, Stretch, Transcript, place_uuid
@@ -34,8 +34,6 @@ def read_claude_code(path: Path, lines: Iterable[tuple[int, bytes]]) -> Transcri
     rows = [row for row in rows if transcript.subagent or not row.sidechain]
     snipped = {uuid for row in rows for uuid in row.snips or ()}
     stretches = Tree(path, rows, transcript.problems).stretches()
-    # A kept message is in two stretches, and its blocks can go only after the last.
-    uses = Counter(row.line for stretch in stretches for row in stretch)
     earlier: set[int] = set()
     for stretch_rows in stretches:
         stretch = Stretch()
@@ -44,10 +42,6 @@ def read_claude_code(path: Path, lines: Iterable[tuple[int, bytes]]) -> Transcri
             stretch.messages.append(message)
             if snipped and _names_all(snipped, group):
                 stretch.snipped.add(message.uuid)
-            for row in group:
-                uses[row.line] -= 1
-                if not uses[row.line]:
-                    row.blocks = []
         earlier = {row.line for row in stretch_rows}
         if stretch.messages:
             transcript.stretches.append(stretch)
@@ -61,14 +55,14 @@ def _grouped(rows: list[Row], opening: list[int]) -> list[list[Row]]:
     groups: list[list[Row]] = []
     pieces: list[Row] = []
     results: list[Row] = []
-    waiting: list[str] = []
+    waiting: list[object] = []
     for row in rows:
         if row.kind == "reply":
             if not pieces or row.reply != pieces[0].reply:
                 pieces, results, waiting = [], [], []
                 groups += [pieces, results]
             pieces.append(row)
-            waiting += [block.calls for block in row.blocks if block.calls is not None]
+            waiting += [block.get("id") for block in row.blocks if block.get("type") == "tool_use"]
         elif row.kind == "result":
             wanted = [block for block in row.blocks if _is_wanted(block, waiting)]
             row.blocks, row.whole = wanted, row.whole and len(wanted) == len(row.blocks)
@@ -96,12 +90,12 @@ def _names_all(uuids: set[str], rows: list[Row]) -> bool:
     return bool(spoken) and all(row.uuid in uuids for row in spoken)
 
 
-def _is_wanted(block: Block, waiting: list[str]) -> bool:
+def _is_wanted(block: Json, waiting: list[object]) -> bool:
     """A result whose call is gone, or already answered, cannot be sent."""
-    if block.answers is None:
+    if not is_result(block):
         return True
-    if block.answers in waiting:
-        waiting.remove(block.answers)
+    if (call := block.get("tool_use_id")) in waiting:
+        waiting.remove(call)
         return True
     return False
 
@@ -111,16 +105,16 @@ def _message(rows: list[Row], *, carried: bool) -> Message:
     first = next((row for row in rows if row.kind == "result"), None) or next(row for row in rows if row.blocks)
     response = None
     if first.kind == "reply":
-        role = b"assistant"
+        role = "assistant"
         pieces = [row.response for row in rows if row.response]
         if pieces and not carried:
             # Each piece repeats the usage as it then stood.
             response = pieces[0]
             response.usage = max((piece.usage or {} for piece in pieces), key=_output_tokens) or None
     else:
-        role = b"user"
-        blocks.sort(key=lambda block: block.answers is None)
-    payload = b'{"role":"%b","content":[%b]}' % (role, b",".join([block.json for block in blocks]))
+        role = "user"
+        blocks.sort(key=lambda block: not is_result(block))
+    payload = {"role": role, "content": blocks}
     uuid = first.uuid if _HEX.match(first.uuid) else place_uuid(first.uuid, 0)  # short ids are made from hex digits
     return Message(uuid, payload, [row.line for row in rows], first.at, response, all(row.whole for row in rows))
 

@@ -37,11 +37,11 @@ class ClaudeCodeRows:
             yield from self._copy(raw_fields(next(lines)))
         for each in messages:
             saved = [next(lines) for _ in each.source.lines] if each.source else []
-            if each.source and each.payload == each.source.payload and each.source.whole:
+            if each.source and each.payload is each.source.payload and each.source.whole:
                 for line in saved:
                     yield from self._copy(raw_fields(line))
             else:
-                yield from self._changed(saved, loads(each.payload) if each.payload else {"content": []})
+                yield from self._changed(saved, each.payload or {"content": []})
 
     def _changed(self, saved: list[bytes], message: Json) -> Iterator[Json]:
         """Keep of each row the blocks that the message still has. Blocks from no row get a new one."""

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Raw, Struct
 
-from ctxsnip.core.codec import Json, dumps, loads
+from ctxsnip.core.codec import Json, loads
 from ctxsnip.transcripts.lines import RowDecoder
 from ctxsnip.transcripts.model import Response, seconds
 
@@ -73,12 +73,6 @@ class _Message(Struct, gc=False):
     usage: Json | None = None
 
 
-class Block(Struct, gc=False):
-    json: bytes
-    calls: str | None
-    answers: str | None
-
-
 class Row(Struct, gc=False):
     line: int
     uuid: str
@@ -86,7 +80,7 @@ class Row(Struct, gc=False):
     kind: Kind
     at: float | None
     sidechain: bool
-    blocks: list[Block]
+    blocks: list[Json]
     reply: str = ""  # shared by the streamed pieces of one response
     response: Response | None = None
     whole: bool = True
@@ -109,9 +103,9 @@ def to_row(number: int, fields: Fields) -> Row | None:
     )
     if fields.type in ("user", "assistant"):
         message = msgspec.convert(fields.message, _Message)
-        row.blocks = [_block(block) for block in _as_blocks(message.content)]
+        row.blocks = _as_blocks(message.content)
         if fields.type == "user":
-            answers = any(block.answers is not None for block in row.blocks)
+            answers = any(is_result(block) for block in row.blocks)
             row.kind = "result" if answers else "beside" if fields.is_meta else "typed"
         elif fields.is_api_error_message:
             row.blocks = []
@@ -122,7 +116,7 @@ def to_row(number: int, fields: Fields) -> Row | None:
         if not row.blocks and row.kind != "reply":
             row.kind = "unseen"
     elif fields.type == "attachment":
-        row.blocks = [_block(block) for block in shown_blocks(fields)]
+        row.blocks = shown_blocks(fields)
         row.kind = "beside" if row.blocks else "unseen"
     elif fields.subtype == "compact_boundary":
         row.kind, row.parent = "compaction", fields.logical_parent_uuid or row.parent
@@ -171,8 +165,5 @@ def _as_blocks(content: str | list[Json]) -> list[Json]:
     return [block for block in blocks if block.get("type") != "text" or str(block.get("text") or "").strip()]
 
 
-def _block(block: Json) -> Block:
-    kind = block.get("type")
-    calls = str(block.get("id")) if kind == "tool_use" else None
-    answers = str(block.get("tool_use_id")) if kind == "tool_result" else None
-    return Block(dumps(block), calls, answers)
+def is_result(block: Json) -> bool:
+    return block.get("type") == "tool_result"

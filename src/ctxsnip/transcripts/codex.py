@@ -5,9 +5,10 @@ from pathlib import Path
 from sys import maxsize
 from typing import Any
 
+import msgspec
 from msgspec import Raw, Struct
 
-from ctxsnip.core.codec import Json, dumps, loads
+from ctxsnip.core.codec import Json, loads
 from ctxsnip.core.errors import DamagedLog
 from ctxsnip.transcripts.lines import RowDecoder, read_lines, read_rows
 from ctxsnip.transcripts.model import Message, Response, Stretch, Transcript, place_uuid, seconds
@@ -19,6 +20,7 @@ _STATE = ("turn_context", "world_state")
 TURN_EVENTS = ("task_started", "task_complete", "turn_aborted", "thread_settings_applied")
 _ANNOUNCEMENTS = ("agent_message", "AgentMessage")
 _ECHOES = ("user_message", "UserMessage")
+_EVENTS = ("token_count", "thread_rolled_back", "item_completed", *TURN_EVENTS, *_ANNOUNCEMENTS, *_ECHOES)
 _MAX_FORKS = 100
 _INJECTED = ("<", "# AGENTS.md instructions")
 
@@ -46,6 +48,10 @@ class _Usage(Struct, gc=False):
 class _Item(Struct, gc=False):
     type: str = "message"
     role: str | None = None
+
+
+class _Kind(Struct, gc=False):
+    type: Any = None
 
 
 class _Event(Struct, gc=False):
@@ -81,7 +87,7 @@ class _Compacted(Struct):
     replacement_history: list[Json] | None = None
 
 
-_row, _event, _item = RowDecoder(_Row), RowDecoder(_Event), RowDecoder(_Item)
+_row, _kind, _event = RowDecoder(_Row), RowDecoder(_Kind), RowDecoder(_Event)
 _meta, _context, _compacted = RowDecoder(_Meta), RowDecoder(_Context), RowDecoder(_Compacted)
 
 
@@ -116,9 +122,11 @@ class _Rollout:
         if row.ordinal >= self._end:
             return
         if row.type == "response_item":
-            self._add_item(bytes(row.payload), number, seconds(row.timestamp))
+            self._add_item(loads(bytes(row.payload)), number, seconds(row.timestamp))
         elif row.type == "event_msg":
-            self._note_event(_event(bytes(row.payload)), number)
+            payload = bytes(row.payload)
+            if _kind(payload).type in _EVENTS:  # others may use the same field names for something else
+                self._note_event(_event(payload), number)
         elif row.type == "compacted":
             self._compact(_compacted(bytes(row.payload)), seconds(row.timestamp))
         elif row.type == "session_meta" and not self._meta_lines:  # a fork goes on with a copy of its parent's
@@ -131,7 +139,7 @@ class _Rollout:
     def _keep_line(self, number: int) -> None:
         (self._messages[-1].lines if self._messages else self._transcript.stretches[-1].opening).append(number)
 
-    def _append(self, payload: bytes, line: int, at: float | None, response: Response | None = None) -> None:
+    def _append(self, payload: Json, line: int, at: float | None, response: Response | None = None) -> None:
         self._count += 1
         uuid = place_uuid(self._transcript.session_id, self._count)
         self._messages.append(Message(uuid, payload, [*self._announced, line], at, response))
@@ -165,8 +173,8 @@ class _Rollout:
             for message in stretch.messages:
                 self._append(message.payload, 0, message.at)
 
-    def _add_item(self, payload: bytes, number: int, at: float | None) -> None:
-        item = _item(payload)
+    def _add_item(self, payload: Json, number: int, at: float | None) -> None:
+        item = msgspec.convert(payload, _Item)
         if item.type == "ghost_snapshot":  # saved among the items, but never sent
             return
         if item.type == "additional_tools":  # then the instructions are items too
@@ -209,17 +217,17 @@ class _Rollout:
                 "role": "user",
                 "content": [{"type": "input_text", "text": compacted.message}],
             }
-            payloads = [message.payload for message in self._messages if _is_typed(message)] + [dumps(summary)]
+            payloads = [message.payload for message in self._messages if _is_typed(message)] + [summary]
         else:
-            payloads = [dumps(item) for item in compacted.replacement_history]
+            payloads = compacted.replacement_history
         self._transcript.stretches.append(Stretch(opening=list(self._meta_lines)))
         for payload in payloads:
             self._append(payload, 0, at)
 
 
 def _is_typed(message: Message) -> bool:
-    if _item(message.payload).role != "user":
+    if message.payload.get("role") != "user":
         return False
-    content = loads(message.payload).get("content")
+    content = message.payload.get("content")
     texts = [part.get("text") for part in content if isinstance(part, dict)] if isinstance(content, list) else [content]
     return any(not str(text).startswith(_INJECTED) for text in texts)

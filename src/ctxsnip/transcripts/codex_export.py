@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, count
 from pathlib import Path
 
-from msgspec import Raw
-
 from ctxsnip.core.codec import Json, dumps, loads
 from ctxsnip.core.entries import timestamp
 from ctxsnip.dialects.responses.items import LABELS
@@ -51,13 +49,13 @@ class CodexRows:
                 if number:
                     yield from self._copy(raw_fields(next(lines)), each.payload)
                 elif each.payload:
-                    yield {"timestamp": self._now, "type": "response_item", "payload": Raw(each.payload)}
+                    yield {"timestamp": self._now, "type": "response_item", "payload": each.payload}
 
-    def _copy(self, row: Json, item: bytes | None) -> Iterator[Json]:
+    def _copy(self, row: Json, item: Json | None) -> Iterator[Json]:
         kind = bytes(row["type"])
         if kind == _ITEM:
             if item:
-                yield row | {"payload": Raw(item)}
+                yield row | {"payload": item}
         elif kind == _META:
             yield row | self._meta(loads(bytes(row["payload"])))
         elif kind == _EVENT:

@@ -22,10 +22,10 @@ class Response(Struct, gc=False):
 
 
 class Message(Struct, gc=False):
-    """One entry of a request's history, as JSON in the transcript's dialect."""
+    """One entry of a request's history, in the transcript's dialect."""
 
     uuid: str
-    payload: bytes
+    payload: Json
     lines: list[int]  # with the rows beside it that no model sees; 0 stands for no row
     at: float | None = None
     response: Response | None = None
@@ -58,7 +58,7 @@ class Outgoing(Struct, gc=False):
     """What a new file holds in the place of one message."""
 
     source: Message | None  # None for a notice, and for whatever else no file has held
-    payload: bytes | None  # None where the source is removed
+    payload: Json | None  # None where the source is removed
 
 
 class Transcript(Struct, kw_only=True):

@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from ctxsnip.core import entries
 from ctxsnip.core.branch import Step
-from ctxsnip.core.codec import Json, loads
+from ctxsnip.core.codec import Json, dumps
 from ctxsnip.core.errors import DamagedLog
 from ctxsnip.core.facts import Facts, Head, Usage
 from ctxsnip.core.ids import derive_uuid
@@ -96,7 +96,7 @@ def saved_head(transcript: Transcript, dialect: Dialect) -> Head:
 
 def describe(transcript: Transcript, dialect: Dialect, message: Message) -> Facts:
     try:
-        return dialect.describe(loads(message.payload))
+        return dialect.describe(message.payload)
     except (*MALFORMED, RecursionError) as error:
         where = f"the message at line {message.lines[0]}" if message.lines[0] else "a message"
         raise DamagedLog(f"{transcript.path}: {where} is not in the {dialect.name} format ({error!r}).") from error
@@ -122,7 +122,8 @@ class _Loader:
             entry = entries.Message(
                 facts.side, step.uuid, parent, entries.timestamp(message.at or self._ended), facts.digest, facts.tokens,
                 round_uuid=step.rounds[0].steps[0].uuid if step.rounds else "", typed=facts.typed,
-                continues=() if parent else continues, message=Raw(message.payload) if self._readable else entries.HELD,
+                continues=() if parent else continues,
+                message=Raw(dumps(message.payload)) if self._readable else entries.HELD,
             )  # fmt: skip
             log.append(entry)
         history.record([*log, *self._events(stretch)])

@@ -42,6 +42,9 @@ def in_bulk() -> Iterator[None]:
         yield
     finally:
         if was_on:
+            if not gc.get_freeze_count():  # this ages what was made, without the walk that is otherwise due at once
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
 
 

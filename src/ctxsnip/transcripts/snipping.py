@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
-from ctxsnip.core.codec import Json, as_bytes, as_value, dumps
+from ctxsnip.core.codec import Json, as_value, dumps
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.view import View
 from ctxsnip.dialects.registry import dialect_named
@@ -132,7 +132,7 @@ def export_conversation(session: Session, *, output: Path | str | None = None) -
         layout = Layout(dialect, history.branch)
         layout.update(replace(view, nudges={}), Terms(head_untouched=False), lambda _: None)
         values = [dialect.unmarked(as_value(payload)) for payload in layout.payloads]
-        messages = [Outgoing(None, dumps(value)) for value in values if format != "codex" or not is_resent(value)]
+        messages = [Outgoing(None, value) for value in values if format != "codex" or not is_resent(value)]
         head = {"model": now.head.model}
         target = Transcript(
             path=Path(), format=format, dialect=dialect.name, stretches=[], cwd=header.project, head=head
@@ -181,7 +181,7 @@ def _aligned(stretch: Stretch, pieces: list[Piece]) -> Iterator[Outgoing]:
     for piece in pieces:
         while gone and piece.step and gone[0] < piece.step.index:
             yield Outgoing(stretch.messages[gone.popleft()], None)
-        yield Outgoing(stretch.messages[piece.step.index] if piece.step else None, as_bytes(piece.payload))
+        yield Outgoing(stretch.messages[piece.step.index] if piece.step else None, as_value(piece.payload))
     yield from (Outgoing(stretch.messages[index], None) for index in gone)
 
 
@@ -196,6 +196,6 @@ def _write(transcript: Transcript, opening: list[int], messages: list[Outgoing],
         rows = CodexRows(place.session_id, transcript.cwd, now).rows(source, opening, messages)
     else:
         field = dialect_named(transcript.dialect).history_field
-        rows = [transcript.head | {field: [Raw(each.payload) for each in messages if each.payload]}]
+        rows = [transcript.head | {field: [each.payload for each in messages if each.payload]}]
     write_new(place.path, (dumps(row) + b"\n" for row in rows))
     return place
