@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from subprocess import DEVNULL
 
 from benchmarks.commands_logs import write_log, write_many
 
@@ -28,7 +29,7 @@ def timed(store, *words, then=None):
 def run(store, *words):
     # An installed package has its bytecode.
     env = os.environ | {"CTXSNIP_STORE": str(store), "PYTHONDONTWRITEBYTECODE": ""}
-    subprocess.run([sys.executable, "-m", "ctxsnip", *words], env=env, stdout=subprocess.DEVNULL, check=True)
+    subprocess.run([sys.executable, "-m", "ctxsnip", *words], env=env, stdout=DEVNULL, stderr=DEVNULL, check=True)
 
 
 def on_a_store(folder, count):

@@ -86,7 +86,7 @@ def play(store):
         "And the refund job?",
     ):
         agent.type(prompt)
-        agent.wander(44)
+        agent.wander(40)
         agent.turn("Nothing there explains it yet.")
     agent.type("It only happens after a timeout. Look at how we retry.")
     agent.wander(7)

@@ -61,9 +61,12 @@ def _table(summaries: list["Summary"], names: dict[str, str]) -> list[str]:
     ]
     heading, *rows = aligned([_HEADINGS, *cells], right=(4, 5))
     columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else 200
-    room = max(_PROMPT, columns - width_of("  ".join(heading)) - 3)
-    lines = [styled("  ".join([*heading, "FIRST PROMPT"]), bold=True)]
+    room = columns - width_of("  ".join(heading)) - 3
+    # In a narrow terminal the prompt has a line of its own.
+    gap, room = ("  ", room) if room >= _PROMPT else ("\n  ", max(_PROMPT, columns - 3))
+    lines = [styled("  ".join(heading).rstrip() if "\n" in gap else "  ".join([*heading, "FIRST PROMPT"]), bold=True)]
     for each, (name, *middle, saving) in zip(summaries, rows, strict=True):
         prompt = clipped(one_line(each.prompt), room) if each.header else "(not readable as a log: `show` says why)"
-        lines.append("  ".join([styled(name, fg="cyan"), *middle, by_sign(saving, wording.gain(each.totals)), prompt]))
+        figures = [styled(name, fg="cyan"), *middle, by_sign(saving, wording.gain(each.totals))]
+        lines.append("  ".join(figures) + gap + prompt)
     return [*lines, ""]

@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import click
@@ -33,7 +35,7 @@ def print_json(value: object) -> None:
 def page(lines: Iterable[str]) -> None:
     """Print lines that are safe already, through the user's pager where they would not fit the screen."""
 
-    def chunks() -> Iterable[str]:
+    def chunks() -> Iterator[str]:
         gathered, size = list[str](), 0
         for line in lines:
             gathered += (line, "\n")
@@ -42,12 +44,14 @@ def page(lines: Iterable[str]) -> None:
                 gathered, size = [], 0
         yield "".join(gathered)
 
-    if not sys.stdout.isatty():
-        for chunk in chunks():
+    rest = chunks()
+    first = next(rest)
+    if sys.stdout.isatty() and (len(first) > _CHUNK or first.count("\n") >= shutil.get_terminal_size().lines):
+        os.environ.setdefault("LESS", "FRX")
+        click.echo_via_pager(chunk for chunk in chain([first], rest))
+    else:
+        for chunk in chain([first], rest):
             click.echo(chunk, nl=False)
-        return
-    os.environ.setdefault("LESS", "FRX")
-    click.echo_via_pager(chunks())
 
 
 def width_of(text: str) -> int:

@@ -32,6 +32,11 @@ class Filling:
         scale = situation.size / max(1, total.total())
         return {label: round(tokens * scale) for label, tokens in total.most_common() if tokens}
 
+    def removable(self, piece: Piece) -> int:
+        """Return the estimated tokens of a measured message that would go with its round."""
+        shares = self._known[piece.key, piece.tokens]
+        return piece.tokens - shares["typed", ""] - shares["instructions", ""]
+
 
 def _divide(history: History, piece: Piece) -> Counter[Label]:
     step = piece.step

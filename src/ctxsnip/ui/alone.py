@@ -1,5 +1,6 @@
 """Serve the page on loopback, with no proxy."""
 
+import gc
 import os
 import socket
 from collections.abc import Callable
@@ -22,6 +23,7 @@ def serve_alone(store: Store, port: int, announce: Callable[[str], None]) -> Non
         raise CtxsnipError(f"Cannot listen on port {port}: {cause}. Choose another --port.") from error
     page = Page(store)
     import_module("ctxsnip.ui.api")  # a visit is certain, so it should not wait for this
+    gc.freeze()  # or each collection, while a log is read, goes through all that was imported
     url = f"http://127.0.0.1:{listener.getsockname()[1]}{page.path}"
     # aiohttp prints once it listens and handles signals, which is the moment to announce.
     web.run_app(page.application(), sock=listener, access_log=None, shutdown_timeout=1, print=lambda _: announce(url))

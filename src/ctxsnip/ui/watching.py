@@ -81,6 +81,7 @@ class Watched:
 
     def model(self) -> Json:
         situation = self.conversation.current()
+        filling = self._filling.measure(self.conversation.history, situation)
         groups: list[list[Piece]] = []
         for piece in situation.layout.pieces:
             before = groups[-1][-1].step if groups else None
@@ -96,8 +97,7 @@ class Watched:
             self._pieces[key], tokens = group, round(tokens * situation.scale)
             steps.append((key, step and step.uuid, tokens, bool(step and step.uuid in situation.view.pinned)))
             if step and step.rounds and step.rounds[0].calls and not situation.why_kept(step.rounds[0], "model"):
-                free.append((tokens, step.uuid, key))
-        filling = self._filling.measure(self.conversation.history, situation)
+                free.append((round(sum(map(self._filling.removable, group)) * situation.scale), step.uuid, key))
         return {
             "version": self.version,
             "window": situation.window,

@@ -5,7 +5,7 @@ import { Chart } from "./chart.js";
 
 const KINDS = {
   results: "Tool results", head: "System prompt and tools", instructions: "Instructions", typed: "What you typed",
-  replies: "Replies", thinking: "Thinking", calls: "Tool calls", media: "Images and files", notices: "Notices of cuts",
+  replies: "Replies", thinking: "Thinking", calls: "Tool calls", media: "Images and files", notices: "Added by ctxsnip",
 };
 const MOST_TOOLS = 3;
 
