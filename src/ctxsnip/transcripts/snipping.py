@@ -159,6 +159,10 @@ def _tidied(conversation: Conversation, now: Situation, budget: int | None) -> S
         now = conversation.apply(now, change)
         if change is None or aim is None or now.size <= aim:
             break
+    if aim and now.size > aim:
+        # What is not stale yet may still go to make room, as it would in a window that the budget half fills.
+        cramped = replace(now, options=replace(now.options, window=int(aim / ladder.RELAXED)))
+        now = conversation.apply(now, ladder.microcompact(cramped, planner.policy.least_needed(now)))
     # Nearly full, it would be summarised as soon as it is resumed.
     return planner.climb(now, conversation.apply, None) if ladder.is_pressed(now) else now
 
