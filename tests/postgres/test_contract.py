@@ -118,3 +118,4 @@ def test_tenants_share_nothing(logs):
     bob.append("k", [B], 0)
     assert list(logs.scoped("ann").read("k")) == [A]
     assert (ann.labelled("l"), list(bob.fetch("k", [(0, len(B))])), bob.tail("k", 99)) == (["k"], [B], [B])
+    assert set(logs.tenants()) == {"ann", "bob"}
