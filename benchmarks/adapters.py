@@ -171,7 +171,7 @@ async def main(steps, folder):
             "ctxsnip, nothing cut": middleware_alone(for_langchain.Ctxsnip(**settings(auto=False))),
         }
         theirs, ours, _ = (await report("LangChain's hook alone", hooks, rounds)).values()
-        print(f"  ctxsnip takes {ours[2] / theirs[2]:.2f} of its mean")
+        print(f"  ctxsnip takes {ours[1] / theirs[1]:.2f} of its median")
         for make in (langchain, pydantic_ai, openai_agents, anthropic_sdk, openai_sdk):
             whole = {"without": make({}), "with": make(settings()), "with, nothing cut": make(settings(auto=False))}
             await report(f"A whole step of {make.__name__}", whole, rounds)

@@ -58,6 +58,9 @@ class LangChain:
             assert len([piece async for piece in self.graph.astream(*asked, stream_mode="messages")]) > 2
         return self.messages(thread)[-1].text
 
+    async def say_unnamed(self, text):
+        await self.graph.copy({"checkpointer": None}).ainvoke({"messages": text})
+
     def messages(self, thread="thread"):
         return self.graph.get_state({"configurable": {"thread_id": thread}}).values["messages"]
 
@@ -187,6 +190,9 @@ class Sdk:
 
     def stored(self, thread="thread"):
         return self.saved[thread]
+
+    async def say_unnamed(self, text):
+        await self.say(text, thread="")
 
     async def _anthropic(self, client, history, mode, options):
         tools = [{"name": "read", "input_schema": SCHEMA}]

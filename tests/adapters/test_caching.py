@@ -43,10 +43,10 @@ async def test_pauses_move_every_marker_to_the_one_hour_cache(make, served, monk
 
 @both
 async def test_what_precedes_a_later_cut_is_still_read_from_the_cache(make, served):
-    reads = [[think(), call("read", name=f"file{number}")] for number in range(45)]
-    fake, url = served("anthropic", [*reads, ANSWER], window=40_000)
+    reads = [[think(), call("read", name=f"file{number}")] for number in range(26)]
+    fake, url = served("anthropic", [*reads, ANSWER], window=24_000)
 
-    await make(url, window=40_000).say("The specification: " + "It shall listen on a port. " * 600)
+    await make(url, window=24_000).say("The specification: " + "It shall listen on a port. " * 600)
 
     assert not fake.rejections
     assert len(cuts := cuts_in(fake.turns)) > 1

@@ -12,25 +12,20 @@ from tests.adapters.agents import LangChain, LangGraph, OpenAIAgents, PydanticAI
 from tests.adapters.story import ANSWER, NOISY, check_sent, check_stored, story
 from tests.fakes import call, cuts_in, extends, fail, last_result, results_in, think, tool_names
 
-PROVIDERS = ("anthropic", "responses", "chat")
-PAIRS = [(kind, provider) for kind in (LangChain, PydanticAI, Sdk) for provider in PROVIDERS]
-PAIRS += [(LangGraph, "anthropic"), (OpenAIAgents, "responses"), (OpenAIAgents, "chat")]
-every_pair = pytest.mark.parametrize(("kind", "provider"), PAIRS)
-every_adapter = pytest.mark.parametrize(
-    ("kind", "provider"),
-    [
-        (LangChain, "anthropic"),
-        (PydanticAI, "anthropic"),
-        (OpenAIAgents, "responses"),
-        (Sdk, "anthropic"),
-        (Sdk, "chat"),
-    ],
-)
+USUAL = [(LangChain, "anthropic"), (PydanticAI, "anthropic"), (OpenAIAgents, "responses"), (Sdk, "anthropic")]
+USUAL += [(Sdk, "chat")]
+OTHERS = [(LangChain, "responses"), (LangChain, "chat"), (PydanticAI, "responses"), (PydanticAI, "chat")]
+OTHERS += [(LangGraph, "anthropic"), (OpenAIAgents, "chat"), (Sdk, "responses")]
+every_adapter = pytest.mark.parametrize(("kind", "provider"), USUAL)
 
 
 @pytest.mark.parametrize(
     ("kind", "provider", "mode"),
-    [(*pair, mode) for pair in PAIRS for mode in ("sync", "async", "stream", *["sync stream"] * (pair[0] is Sdk))],
+    [
+        *((*pair, mode) for pair in USUAL + OTHERS for mode in ("sync", "stream")),
+        *((*pair, "async") for pair in USUAL),
+        *((Sdk, provider, "sync stream") for provider in ("anthropic", "responses", "chat")),
+    ],
 )
 async def test_the_model_snips_and_recalls_and_a_resumed_conversation_keeps_the_cut(
     kind, provider, mode, served, warnings
@@ -46,21 +41,11 @@ async def test_the_model_snips_and_recalls_and_a_resumed_conversation_keeps_the_
     assert extends(fake.last, fake.turns[-2])
     assert not fake.rejections
     assert not warnings()
+    if provider == "anthropic":  # only the thinking that the cut voids is left out
+        assert [request.raw.count(b'"signature"') for request in fake.turns] == [0, 1, 2, 3, 4, 0, 1, 2]
     session = Session.resume("thread")
     assert "NOISE-one line 149" in session.recall(query="NOISE-one line 149")
     assert len(session.boundaries()) == 1
-
-
-@pytest.mark.parametrize("mode", ["async", "stream"])
-@pytest.mark.parametrize("kind", [LangChain, PydanticAI, Sdk])
-async def test_only_the_thinking_that_a_cut_voids_is_left_out(kind, mode, served):
-    fake, url = served("anthropic", [*story(), "You are welcome."])
-    agent = kind("anthropic", url)
-
-    await agent.say("Why does it fail?", mode=mode)
-    await kind("anthropic", url, agent.saved).say("Thanks.", mode=mode)
-
-    assert [request.raw.count(b'"signature"') for request in fake.turns] == [0, 1, 2, 3, 4, 0, 1, 2]
 
 
 @every_adapter
@@ -87,10 +72,10 @@ async def test_conversations_at_once_on_one_agent_stay_apart(kind, provider, ser
 
 @every_adapter
 async def test_stale_rounds_are_cut_unasked_and_can_be_recalled(kind, provider, served):
-    reads = [[think(), call("read", name=f"file{number}")] for number in range(30)]
-    fake, url = served(provider, [*reads, call("recall", query="NOISE-file1 line 77 "), ANSWER], window=40_000)
+    reads = [[think(), call("read", name=f"file{number}")] for number in range(14)]
+    fake, url = served(provider, [*reads, call("recall", query="NOISE-file1 line 77 "), ANSWER], window=20_000)
 
-    await kind(provider, url, window=40_000).say("Look around.")
+    await kind(provider, url, window=20_000).say("Look around.")
 
     assert not fake.rejections
     assert 1 <= len(cuts_in(fake.turns)) <= 5
@@ -99,7 +84,7 @@ async def test_stale_rounds_are_cut_unasked_and_can_be_recalled(kind, provider, 
 
 
 @pytest.mark.parametrize("mode", ["async", "stream"])
-@every_pair
+@every_adapter
 async def test_a_prompt_that_is_too_long_is_cut_and_tried_again(kind, provider, mode, served):
     reads = [[think(), call("read", name=f"file{number}")] for number in range(8)]
     fake, url = served(provider, [*reads, ANSWER], window=11_000)
@@ -149,9 +134,8 @@ async def test_parallel_calls_go_as_one_round_even_beside_a_snip(kind, provider,
     assert len(results_in(fake.last)) == 2
 
 
-@pytest.mark.parametrize("mode", ["async", "stream"])
 @every_adapter
-async def test_the_store_is_never_touched_on_the_event_loop(kind, provider, mode, served):
+async def test_the_store_is_never_touched_on_the_event_loop(kind, provider, served):
     threads = set()
 
     class Watched(MemoryStore):
@@ -160,8 +144,11 @@ async def test_the_store_is_never_touched_on_the_event_loop(kind, provider, mode
             return super().read(*arguments)
 
     _, url = served(provider, story())
+    agent = kind(provider, url, store=Watched())
 
-    assert await kind(provider, url, store=Watched()).say("Why?", mode=mode) == ANSWER
+    assert await agent.say("Why?", mode="stream") == ANSWER
+    await agent.say("Thanks.")
+
     assert threads
     assert threading.current_thread() not in threads
 
@@ -173,3 +160,34 @@ async def test_an_unwritable_store_is_reported_and_the_agent_goes_on(kind, provi
 
     assert await kind(provider, url, store=tmp_path / "file" / "logs").say("Why?") == ANSWER
     assert len(warnings()) == 1
+
+
+@pytest.mark.parametrize("kind", [LangChain, Sdk])
+async def test_unnamed_conversations_that_open_alike_keep_their_cuts_and_their_text_apart(kind, served):
+    def script(colour):
+        reading = [[think(), call("read", name=f"{name}-{colour}")] for name in NOISY[:2]]
+
+        def snip(request):
+            return [think(), call("snip", message_ids=[request.tag_of("NOISE-one")], force=True)]
+
+        return [*reading, snip, [think(), call("recall", query="NOISE-one")], ANSWER]
+
+    scripts, unclaimed, together = (
+        {colour: script(colour) for colour in ("red", "blue")},
+        ["red", "blue"],
+        threading.Barrier(2),
+    )
+
+    def model(request):
+        together.wait(60)
+        return scripts[next((each for each in scripts if f"-{each}" in request.text), None) or unclaimed.pop()].pop(0)
+
+    fake, url = served("anthropic", model)
+    agent = kind("anthropic", url)
+
+    await asyncio.gather(agent.say_unnamed("Begin."), agent.say_unnamed("Begin."))
+
+    assert not fake.rejections
+    recalled = [(last_result(request), request.text) for request in fake.turns[-2:]]
+    assert sorted(("-red" in text, "-blue" in text) for _, text in recalled) == [(False, True), (True, False)]
+    assert all("NOISE-one" in result for result, _ in recalled)

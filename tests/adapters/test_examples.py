@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from ctxsnip import Options
 from ctxsnip.cli.main import main
 from ctxsnip.store.opening import open_store
+from ctxsnip.ui.api import Api
 from tests.adapters.agents import read
 from tests.adapters.story import ANSWER, NOISY, check_sent, check_stored, story
 
@@ -54,7 +56,9 @@ def test_an_example_sends_the_view_and_keeps_the_history(
     check_sent(fake)
     check_stored(str(history))
     assert client in CliRunner().invoke(main, ["sessions"]).output
-    assert "Why does the service fail?" in CliRunner().invoke(main, ["show", open_store().listing()[0].key]).output
+    (log,) = open_store().listing()
+    assert "Why does the service fail?" in CliRunner().invoke(main, ["show", log.key]).output
+    assert "Why does the service fail?" in str(Api(open_store(), Options()).call("outline", {"key": log.key}))
 
 
 def test_without_its_framework_an_adapter_gives_the_install_command_and_logs_stay_readable():

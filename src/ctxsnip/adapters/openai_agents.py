@@ -45,8 +45,8 @@ with needing("openai-agents"):
 class _Run:
     conversations: Conversations
     name: str | None
-    # By id. An agent that one of these uses as a tool has a conversation of its own, and is not among them.
-    agents: dict[int, Agent[Any]]
+    # By name, since the SDK copies agents. One that these use as a tool has its own history, and is not among them.
+    agents: set[str]
 
 
 _run: ContextVar[_Run | None] = ContextVar("ctxsnip_run", default=None)
@@ -79,19 +79,20 @@ class Ctxsnip:
         config = options["run_config"] = RunConfig(**given) if isinstance(given, dict) else copy(given)
         config.model, config.model_provider = _pruned(config.model), _Provider(config.model_provider)
         agents = _reachable(first)
-        for agent in agents.values():
+        for agent in agents:
             agent.model = _pruned(agent.model)
             declared = {tool.name for tool in agent.tools}
             if missing := [_tool(tool) for tool in self._conversations.tools if tool["name"] not in declared]:
                 agent.tools = [*agent.tools, *missing]
-        token = _run.set(_Run(self._conversations, getattr(options.get("session"), "session_id", None), agents))
+        name = getattr(options.get("session"), "session_id", None)
+        token = _run.set(_Run(self._conversations, name, {agent.name for agent in agents}))
         try:
             yield
         finally:
             _run.reset(token)
 
 
-def _reachable(first: Agent[Any]) -> dict[int, Agent[Any]]:
+def _reachable(first: Agent[Any]) -> list[Agent[Any]]:
     found: dict[int, Agent[Any]] = {}
     waiting: list[Any] = [first]
     while waiting:
@@ -101,13 +102,13 @@ def _reachable(first: Agent[Any]) -> dict[int, Agent[Any]]:
         if isinstance(agent, Agent) and id(agent) not in found:
             found[id(agent)] = agent
             waiting += agent.handoffs
-    return found
+    return list(found.values())
 
 
 def _tool(tool: Json) -> FunctionTool:
     def is_enabled(_: Any, agent: Any) -> bool:
         run = _run.get()
-        return run is not None and id(agent) in run.agents and bool(run.conversations.tools)
+        return run is not None and agent.name in run.agents and bool(run.conversations.tools)
 
     async def invoke(context: ToolContext[Any], arguments: str) -> Any:
         run = cast(_Run, _run.get())

@@ -34,12 +34,16 @@ class Passage:
     async def take(self, dialect: Dialect, name: str | None, *, aside: bool) -> Response:
         """A client also makes one-off calls. With no tools and no name, a request is none of our business."""
         wanted = name or any(sign in self._data for sign in _SIGNS_OF_TOOLS)
+        # The response to a background request is fetched later, past us, and would show calls to our tools.
+        wanted = wanted and not (dialect.name == "responses" and b'"background":true' in self._data)
         if not (wanted and await self._line.work(self._begin, dialect, Caller(conversation=name or ""), aside)):
             return await self._line.send(self._data)
         response = await self._ask()
         if not response.is_success or self._exchange.turn.aside:
             return response
-        if "event-stream" in response.headers.get("content-type", "event-stream"):
+        # Some backends stream with no content type at all.
+        kind = response.headers.get("content-type")
+        if "event-stream" in kind if kind else b'"stream":true' in self._data:
             return self._line.streamed(response, self._streamed(response))
         return await self._whole(response)
 

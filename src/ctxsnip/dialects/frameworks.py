@@ -68,7 +68,6 @@ class AgentItems(Responses):
 
     name = "agent-items"
     turn_path = ""
-    aside_paths = ()
 
     def read_head(self, fields: Json) -> Head:
         return _head(fields)
@@ -83,7 +82,8 @@ class AgentItems(Responses):
 
     def without_thinking(self, message: Json) -> Json:
         """The SDK sends Claude nothing for an empty item."""
-        return {"type": "reasoning", "id": message.get("id"), "summary": []}
+        origin = {"model": message["provider_data"]["model"]}
+        return {"type": "reasoning", "id": message.get("id"), "summary": [], "provider_data": origin}
 
     def refusal(self, status: int, text: str) -> Refusal | None:
         return _of_either_provider(super().refusal(status, text), status, text)
