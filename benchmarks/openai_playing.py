@@ -74,7 +74,7 @@ class _Playing:
             known, typed = "", []
             seen: list[Request] = []
             for sent, reply, response in stretch.turns():
-                history += [message.payload for message in sent]
+                history += [json.dumps(value).encode() for value in _values(sent)]
                 known += "\n" + text_of(_values(sent))
                 typed += [
                     text for each in _values(sent) if each.get("role") == "user" for text in strings(each["content"])
@@ -83,7 +83,7 @@ class _Playing:
                     self._charge(request, _values(reply), response, known)
                     seen = [*seen[-1:], request]
                     self.score.counts["cuts"] += any(not extends(later, earlier) for earlier, later in pairwise(seen))
-                history += [message.payload for message in reply]
+                history += [json.dumps(value).encode() for value in _values(reply)]
                 known += "\n" + text_of(_values(reply))
             view = seen[-1].text if seen else ""
             self.score.counts["typed_lost"] += sum(text.strip() not in view for text in typed)
@@ -148,7 +148,7 @@ class _Playing:
 
 
 def _values(messages: list[Message]) -> list[dict]:
-    return [json.loads(message.payload) for message in messages]
+    return [message.payload for message in messages]
 
 
 def _marked(payload: bytes) -> bytes:
