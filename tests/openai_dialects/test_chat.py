@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.fakes import Chat, call, cuts_in, fail, raw, say, think
+from tests.fakes import Chat, Clock, call, cuts_in, fail, raw, say, think
 from tests.openai_dialects.agents import CHAT, noise, user
 
 MARK = {"cache_control": {"type": "ephemeral"}}
@@ -116,3 +116,20 @@ def test_no_cache_marker_is_sent_to_a_server_that_was_sent_none(start, way):
     agent.finish()
 
     assert not any(b"cache_control" in request.raw for request in agent.fake.requests)
+
+
+def test_pauses_move_every_one_of_opencodes_markers_to_the_one_hour_cache(start):
+    clock = Clock()
+    agent = start(CHAT, "library", Chat(clock=clock, claude=True), clock=clock)
+    agent.fields["model"] = "anthropic/claude-opus-5.6"
+    agent.read("first")
+    for name in "abcdefghijkl":
+        bare = list(agent.history)
+        system, *middle, made, result = bare
+        agent.history = [system | MARK, *middle, made | {"tool_calls": [made["tool_calls"][0] | MARK]}, result | MARK]
+        agent.read(name)
+        agent.history[: len(bare)] = bare
+        clock.advance(600)
+
+    assert agent.seen.raw.count(b'"ttl": "1h"') == agent.seen.raw.count(b"cache_control") >= 3
+    assert agent.seen.usage.read > 0
