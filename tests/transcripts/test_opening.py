@@ -78,6 +78,8 @@ def test_a_log_of_ctxsnip_is_not_a_transcript(tmp_path):
     session.prepare(model="claude-opus-4-6", messages=[{"role": "user", "content": "Hi"}])
 
     assert not is_transcript(tmp_path / session.location)
+    (damaged := tmp_path / "damaged").write_text("# mine\n" + (tmp_path / session.location).read_text())
+    assert not is_transcript(damaged)
     assert is_transcript(worked(Claude()).save(tmp_path))
 
 

@@ -1,10 +1,14 @@
 import json
 import lzma
+import re
+import shlex
 import stat
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from ctxsnip.cli.main import main
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.ids import short_id
 from ctxsnip.session.session import Session
@@ -64,6 +68,14 @@ def test_the_new_transcript_is_one_chain_with_a_new_name_and_no_usage(tmp_path, 
     assert {row["sessionId"] for row in rows} == {new.stem}
     assert {sum(row["message"]["usage"].values()) for row in rows if row["type"] == "assistant"} == {0}
     assert (new.parents[1], snipped.resume) == (scratch_home / ".claude/projects", f"claude --resume {new.stem}")
+
+
+def test_the_command_that_the_model_is_told_brings_a_removed_step_back(tmp_path):
+    path = worked(Claude()).save(tmp_path / "a folder")
+    name = id_of(path, "beta line")
+    command = re.search(r"`ctxsnip (recall .*?) ID`", resumed(snip_transcript(path, ids=[name])))[1]
+
+    assert noise("beta") in CliRunner().invoke(main, [*shlex.split(command), name]).stdout
 
 
 def test_thinking_before_the_cut_stays_and_thinking_after_it_goes(tmp_path):

@@ -1,8 +1,9 @@
 """Open another program's transcript as a Session in memory, so that whatever works on a log works on it."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, islice
 from pathlib import Path
 
 from msgspec import Raw
@@ -23,7 +24,8 @@ from ctxsnip.transcripts.model import Message, Response, Stretch, Transcript
 from ctxsnip.transcripts.reading import in_bulk, read_transcript
 from ctxsnip.transcripts.sizes import calibrate
 
-CLIENTS = {"claude-code": "claude", "codex": "codex", "body": "library"}
+_LOG_HEADER = re.compile(rb'"subtype":\s*"header"')
+_CLIENTS = {"claude-code": "claude", "codex": "codex", "body": "library"}
 
 
 class TranscriptSession(Session):
@@ -43,12 +45,8 @@ class Opened:
 
 def is_transcript(path: Path) -> bool:
     """Whether a file is anything but one of ctxsnip's own logs."""
-    for _, line in read_lines(path):
-        try:
-            return not isinstance(entries.decode(line), entries.Header)
-        except (ValueError, KeyError, RecursionError):
-            break
-    return True
+    # Not by parsing: a log with a damaged header is still a log, and is refused as one.
+    return not any(_LOG_HEADER.search(line) for _, line in islice(read_lines(path), 3))
 
 
 @in_bulk()
@@ -65,7 +63,7 @@ def load(transcript: Transcript, stretches: list[Stretch], *, readable: bool = T
         transcript.session_id or transcript.path.name.partition(".")[0] or None,
         store=":memory:",
         dialect=transcript.dialect,
-        client=CLIENTS[transcript.format],
+        client=_CLIENTS[transcript.format],
         project=transcript.cwd,
         clock=lambda: ended,
     )
