@@ -130,7 +130,7 @@ def export_conversation(session: Session, *, output: Path | str | None = None) -
         view = now.view if format == "body" else _with_way_back(now, log)
         # Nothing will answer to tags or nudges, and all thinking is bound to the tags and tools that it was made with.
         layout = Layout(dialect, history.branch)
-        layout.update(replace(view, nudges={}), Terms(head_untouched=False), lambda _: None)
+        layout.update(replace(view, nudges={}), Terms(head_untouched=False), lambda *_: None)
         values = [dialect.unmarked(as_value(payload)) for payload in layout.payloads]
         messages = [Outgoing(None, value) for value in values if format != "codex" or not is_resent(value)]
         head = {"model": now.head.model}
