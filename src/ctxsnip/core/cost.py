@@ -122,6 +122,7 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
     unpriced: int = 0
     # Gaps that the five-minute cache does not outlast and the one-hour cache does.
     pauses: int = 0
+    since_pause: int = 0
     # In shadow mode, what ctxsnip would have saved, in dollars and in prompt tokens.
     would_save: float = 0.0
     would_save_tokens: int = 0
@@ -176,6 +177,7 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
             estimated=self.estimated + (reported is None),
             unpriced=self.unpriced + (not model.known),
             pauses=self.pauses + is_pause(gap),
+            since_pause=0 if is_pause(gap) else self.since_pause + 1,
             at=request.at,
             prompt=usage.prompt,
             plain_prompt=whole,

@@ -16,8 +16,12 @@ from ctxsnip.engine.situation import Situation
 
 # A rewrite is a bet. None is made that would leave the bill this far above the one without ctxsnip.
 RISK = 0.03
-# The one-hour cache is given up once the bill is this far above.
-GIVE_UP = 0.025
+# The one-hour cache is given up if it has not paid, and this many requests have come with no pause.
+CALM = 80
+# How much each pause after the first adds to the odds of another.
+NEXT_PAUSE = 0.8
+# The move must also cover the dearer writing of this many tokens to come.
+AHEAD = 50_000
 
 
 class Point(NamedTuple):
@@ -141,14 +145,19 @@ class CacheState:
         situation, tally = self._situation, self.tally
         if self.asked != "5m" or situation.model.cache != "marks" or "markers" in situation.view.refused:
             return False
-        if self.latest and self.latest.memo.get("hour"):
-            return tally.cost <= tally.plain_cost * (1 + GIVE_UP)
-        # Moving writes everything again, so it waits until that is due anyway.
-        if situation.aside or not self.lapsed or not (tally.pauses or is_pause(self.idle)):
+        had = bool(self.latest and self.latest.memo.get("hour"))
+        if had or situation.aside or not self.lapsed:
+            return had and (tally.since_pause < CALM or tally.cost <= tally.plain_cost)
+        # Moving up writes everything again, so the choice is made only when that is due anyway.
+        pauses = tally.pauses + is_pause(self.idle)
+        if not pauses:
             return False
         model = situation.model
         plain = (situation.head.tokens + situation.branch.tokens) * situation.scale * model.write
-        return situation.size * model.write_hour - plain * (1 + RISK) < self.slack() * 1e6
+        extra = situation.size * model.write_hour - plain * (1 + RISK) + AHEAD * (model.write_hour - model.write)
+        # One pause may be chance. Each further one makes it likelier that the next will repay the move.
+        expected = min(1.0, (pauses - 1) * NEXT_PAUSE) * situation.size * (model.write - model.read)
+        return extra - expected < self.slack() * 1e6
 
     @property
     def write_price(self) -> float:

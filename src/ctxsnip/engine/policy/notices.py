@@ -30,9 +30,12 @@ class Line(NamedTuple):
     text: str
 
 
-def said_lines(uuid: str, prose: str) -> list[Line]:
-    """Keep what the model said, less the sentences that only announce its next call."""
-    said = " ".join(each for each in _SENTENCE_END.split(prose) if not _ANNOUNCEMENT.match(each))
+def findings(prose: str) -> str:
+    """Return what the model said, less the sentences that only announce its next call."""
+    return " ".join(each for each in _SENTENCE_END.split(prose) if not _ANNOUNCEMENT.match(each))
+
+
+def said_lines(uuid: str, said: str) -> list[Line]:
     return [Line(short_id(uuid), f'you said: "{said}"')] if said else []
 
 

@@ -18,11 +18,11 @@ STALE_SHARE, OLDEST = 0.8, 200
 # Where a cut voids thinking in mid-turn, the rent must be this many times the price.
 MID_TURN = 2.0
 # The least that is worth a cut, in tokens; and, where a cut costs nothing, as a share of the prompt.
-SMALLEST, SMALLEST_FREE, SHARE_FREE = 8000, 2000, 0.05
+SMALLEST, SMALLEST_FREE, SHARE_FREE = 8000, 2000, 0.025
 # A model's snip is cut at once if it pays within this many requests, or rewrites no more than this many tokens.
 SOON, TRIFLE = 30, 2000
 # A bet may count on the saving of a few more requests: this share of those so far, up to a limit.
-CREDIT, MOST_CREDIT = 0.1, 15
+CREDIT, MOST_CREDIT = 0.1, 10
 
 
 class Saving(NamedTuple):

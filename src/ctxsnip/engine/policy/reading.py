@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 from ctxsnip.core.branch import Round, Step
@@ -15,6 +16,7 @@ from ctxsnip.engine.situation import Situation
 _FAILED = re.compile(
     r"\W*(?:error|traceback|failed|fatal)\b|.{0,200}?(?:exit(?:ed with)?[ _]code|returncode)\W{1,3}[1-9]", re.I | re.S
 )
+_DELETED = re.compile(r"^-.*", re.M)
 _FROM_USER = re.compile(r"\W*(?:the )?user(?:'s)? (?:has answered|doesn't |did|answer|rejected|said|declined)", re.I)
 # A model's words up to this length move into the notice. Longer ones keep their round.
 _LONGEST_QUOTED = 600
@@ -61,6 +63,9 @@ class Work(NamedTuple):
     # The lines of its notice, and their size. There are none if it cannot go whole.
     lines: list[notices.Line]
     notice_tokens: int
+    # The names that its notice repeats, and the lines that its edits replaced. Neither can be missed.
+    lasting: frozenset[int]
+    replaced: frozenset[int]
 
 
 class Prompt(NamedTuple):
@@ -87,8 +92,13 @@ def _read_round(situation: Situation, each: Round, terms_of: Callable[[str], Ter
     replies = [step for step in each.steps if step.facts.side == "assistant"]
     said = [part for step in replies for part in situation.parts(step)]
     words = "\n".join(part.text for part in said if part.kind == "text")
+    asked = [(part, action_of(part)) for part in said if part.kind == "call"]
+    # These stay in view whatever happens: in the round, or in its notice.
+    findings = notices.findings(words) if len(words) <= _LONGEST_QUOTED else words
+    lasting = new_terms("\n".join([findings, *(action.target for _, action in asked)]))
     prose = Text(Terms(new_terms(words).names), sum(step.facts.tokens for step in replies))
-    calls = {part.call_id: (part, action_of(part), new_terms(_arguments(part))) for part in said if part.kind == "call"}
+    calls = {part.call_id: (part, action, new_terms(_written(part))) for part, action in asked}
+    replaced = new_terms("\n".join(_replaced(part) for part, action in asked if action.kind == "edit"))
     removable = len(words) <= _LONGEST_QUOTED and all(part.kind in ("text", "thinking", "call") for part in said)
 
     exchanges = []
@@ -100,7 +110,7 @@ def _read_round(situation: Situation, each: Round, terms_of: Callable[[str], Ter
             call, action, terms = calls[result.call_id]
             own = parts.get(result.call_id, [])
             text = "\n".join(part.text for part in own if part.kind == "result")
-            quotable = bool(action.files) or action.kind == "report"
+            quotable = bool(action.files) or action.kind == "report" or "\n@@ -" in text
             exchanges.append(
                 Exchange(
                     id=result.call_id,
@@ -116,14 +126,23 @@ def _read_round(situation: Situation, each: Round, terms_of: Callable[[str], Ter
             removable &= action.kind != "other" or len(call.text) > _LARGEST_RECORD
     lines = []
     if removable and len(exchanges) == len(calls) > 0 and not each.instructs:
-        lines = notices.said_lines(each.named_by.uuid, words)
+        lines = notices.said_lines(each.named_by.uuid, findings)
         lines += [notices.call_line(done.uuid, done.action, done.failed) for done in exchanges]
     texts = [prose, *(text for done in exchanges for text in (done.arguments, done.result))]
-    return Work(prose, exchanges, texts, lines, sum(estimate_tokens(line.text) + 3 for line in lines))
+    size = sum(estimate_tokens(line.text) + 3 for line in lines)
+    return Work(prose, exchanges, texts, lines, size, lasting.names, replaced.lines)
 
 
-def _arguments(call: Part) -> str:
-    return call.text.replace("\\n", "\n") if call.arguments is None else "\n".join(strings(call.arguments))
+def _written(call: Part) -> str:
+    if call.arguments is None:
+        return _DELETED.sub("", call.text.replace("\\n", "\n"))
+    return "\n".join(strings([value for key, value in call.arguments.items() if not key.startswith("old")]))
+
+
+def _replaced(edit: Part) -> str:
+    if edit.arguments is None:
+        return "\n".join(_DELETED.findall(edit.text.replace("\\n", "\n")))
+    return "\n".join(strings([value for key, value in edit.arguments.items() if key.startswith("old")]))
 
 
 class Reader:
@@ -131,6 +150,7 @@ class Reader:
 
     def __init__(self) -> None:
         self._known: dict[tuple[str, ...], Work | Prompt] = {}
+        self._notices: dict[str, Terms] = {}
         self._lost: set[int] = set()
         # What the model or the user has written.
         self.own: set[int] = set()
@@ -161,12 +181,18 @@ class Reader:
     def _noted(self, situation: Situation, each: Round, far: bool) -> Work:
         work = _read_round(situation, each, (lambda _: Terms()) if far else terms_in)
         written = [terms for done in work.exchanges for terms in done.arguments.terms]
-        self.own.update(work.prose.terms.names, *written)
+        self.own.update(work.prose.terms.names, work.lasting, *written)
         if self._lost:
             recalls = any(done.action.kind == "recall" for done in work.exchanges)
             self.regrets += recalls or not all(map(self._lost.isdisjoint, written))
             self._lost.difference_update(*(terms for text in work.texts for terms in text.terms))
         return work
+
+    def noticed(self, situation: Situation) -> Iterator[int]:
+        """Yield the names in the notices that stand in the view."""
+        known = self._notices
+        self._notices = {text: known.get(text) or terms_in(text) for text in situation.view.notes.values()}
+        return chain.from_iterable(terms.names for terms in self._notices.values())
 
     def lose(self, terms: set[int]) -> None:
         self._lost = terms | self._lost if len(self._lost) < _MOST_LOST else terms

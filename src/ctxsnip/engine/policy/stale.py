@@ -18,7 +18,7 @@ from ctxsnip.engine.situation import Situation
 
 # Worth, where a name that a tool has just printed is 1.
 OWN = 8.0
-FILE_LINE, OTHER_LINE = 0.15, 0.03
+FILE_LINE, OTHER_LINE = 0.2, 0.04
 # Worth falls with the square root of 1 + age / AGEING. Ages are in rounds.
 AGEING = 15
 # The newest rounds stay: fewer once the user has spoken again.
@@ -56,9 +56,10 @@ class Survey:
         self._holders: Counter[int] = Counter()
         self._fading: dict[int, float] = {}
         mentions: list[frozenset[str]] = []
+        safe = set(reader.noticed(situation))
         for step, reading in reader.read(situation, leaving):
             if not isinstance(reading, Work):
-                self._holders.update(chain(*reading.terms))
+                safe.update(*reading.terms)
                 mentions += [reading.mentions] * step.facts.typed
                 continue
             age = ages[step.rounds[0]]
@@ -66,7 +67,9 @@ class Survey:
             self._gone.update(done.result for done in reading.exchanges if done.id in cleared.get(done.uuid, ()))
             held = list(chain(*(terms for text in self._left(reading) for terms in text.terms)))
             self._holders.update(held)
+            safe.update(reading.lasting, reading.replaced)
             self._fading.update(zip(held, repeat((1 + age / AGEING) ** -0.5)))
+        self._holders.update(safe)
         self._sole = set(compress(self._holders, map((1).__eq__, self._holders.values())))
         self._own.intersection_update(self._fading)
         self._kept, self._in_use = protected(situation, self._rounds, mentions)
