@@ -10,7 +10,7 @@ from ctxsnip.prices.table import Row, spelling, table
 
 # What gateways and clouds put around a model's name.
 _WRAPPING = re.compile(r".*/|^(\w+\.)?anthropic\.|\[1m\]$|[@:].*")
-_RELEASE = re.compile(r"-(\d{8}|\d{4}-\d\d-\d\d|v\d+|latest|preview)$")
+_RELEASE = re.compile(r"(-(\d{8}|\d{4}-\d\d-\d\d|latest))?((?<=\d)-v\d)?$")
 # Caches that outlast the usual ten minutes, in seconds.
 _LIVES = {"gpt-5-5": 3600, "deepseek": 86_400}
 
@@ -29,10 +29,9 @@ def warm_up() -> None:
 def _model(name: str, dialect: str, window: int | None, overrides: tuple[tuple[str, float], ...]) -> Model:
     given = dict(overrides)
     key = spelling(_WRAPPING.sub("", name.lower()))
-    while key not in table() and _RELEASE.search(key):
-        key = _RELEASE.sub("", key)
     marks = dialect == "anthropic" or key.startswith("claude")
-    row = table().get(key)
+    # Resellers list dated names, at times with other windows, so the maker's plain name comes first.
+    row = table().get(_RELEASE.sub("", key)) or table().get(key)
     model = _listed(key, row, marks) if row else Model(cache="marks" if marks else "end")
     if "input" in given:
         # The other prices keep their proportion to it.

@@ -16,7 +16,7 @@ from ctxsnip.engine.policy.stale import Pick, Survey
 from ctxsnip.engine.situation import Situation
 
 # What is worth less than this for a thousand tokens is stale. After an hour away, work has often moved on.
-BAR, AFTER_A_BREAK = 5.5, 3.5
+BAR, AFTER_A_BREAK = 5.2, 3.5
 # The bar moves with how often the model reaches for what was cut, against this share of requests.
 EXPECTED_REGRETS, _PRIOR, _BOLDEST = 0.012, 3, 1.5
 # While the cache is warm: the requests between two cuts, and between two looks in mid-turn.

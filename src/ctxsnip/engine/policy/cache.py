@@ -18,7 +18,7 @@ from ctxsnip.engine.situation import Situation
 RISK = 0.03
 # The one-hour cache is given up if it has not paid, and this many requests have come with no pause.
 CALM = 80
-# How much each pause after the first adds to the odds of another.
+# How many pauses to come each one after the first foretells.
 NEXT_PAUSE = 0.8
 # The move must also cover the dearer writing of this many tokens to come.
 AHEAD = 50_000
@@ -156,7 +156,7 @@ class CacheState:
         plain = (situation.head.tokens + situation.branch.tokens) * situation.scale * model.write
         extra = situation.size * model.write_hour - plain * (1 + RISK) + AHEAD * (model.write_hour - model.write)
         # One pause may be chance. Each further one makes it likelier that the next will repay the move.
-        expected = min(1.0, (pauses - 1) * NEXT_PAUSE) * situation.size * (model.write - model.read)
+        expected = (pauses - 1) * NEXT_PAUSE * situation.size * (model.write - model.read)
         return extra - expected < self.slack() * 1e6
 
     @property

@@ -13,8 +13,8 @@ from ctxsnip.engine.layout import Piece
 from ctxsnip.engine.policy.cache import CacheState, Point
 from ctxsnip.engine.situation import Situation
 
-# The share of its age for which a stale round is taken to have been stale, and the most that counts.
-STALE_SHARE, OLDEST = 0.8, 200
+# A stale round is taken to have paid rent since it was made, for at most this many requests.
+OLDEST = 90
 # Where a cut voids thinking in mid-turn, the rent must be this many times the price.
 MID_TURN = 2.0
 # The least that is worth a cut, in tokens; and, where a cut costs nothing, as a share of the prompt.
@@ -55,7 +55,7 @@ def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *,
     credit = min(MOST_CREDIT, CREDIT * len(situation.branch.rounds))
     for saving in reversed(savings):
         freed += saving.tokens
-        rent += saving.tokens * min(saving.age, OLDEST) * STALE_SHARE * model.read
+        rent += saving.tokens * min(saving.age, OLDEST) * model.read
         point, thinking = places.before(saving.start)
         # Voided thinking is not written again. That is never a gain, and in mid-turn it is charged as if it were.
         outlay = cache.rewrite(point, freed + thinking) * (cache.write_price - model.read)

@@ -17,7 +17,7 @@ from ctxsnip.engine.policy.reading import Exchange, Reader, Text, Work
 from ctxsnip.engine.situation import Situation
 
 # Worth, where a name that a tool has just printed is 1.
-OWN = 8.0
+OWN = 6.0
 FILE_LINE, OTHER_LINE = 0.2, 0.04
 # Worth falls with the square root of 1 + age / AGEING. Ages are in rounds.
 AGEING = 15
