@@ -23,7 +23,7 @@ with needing("anthropic"):
     )
 
     from ctxsnip.adapters.lines import BlockingLine, Line, Response, now
-    from ctxsnip.adapters.passage import NAME_HEADER, Passage
+    from ctxsnip.adapters.sdk_request import NAME_HEADER, take
 
 _DIALECT = dialect_named("anthropic")
 _SUMMARY_PROMPT = (
@@ -49,7 +49,7 @@ class Ctxsnip(Middleware):
             answers.append(call_next(request if body is data else _changed(request, body)))
             return answers[-1].http_response
 
-        response = now(self._take(request, BlockingLine(send), data))
+        response = now(self._take(request, BlockingLine(send, data)))
         answers[-1].http_response = response
         return answers[-1]
 
@@ -62,15 +62,15 @@ class Ctxsnip(Middleware):
             answers.append(await call_next(request if body is data else _changed(request, body)))
             return answers[-1].http_response
 
-        response = await self._take(request, Line(send), data)
+        response = await self._take(request, Line(send, data))
         answers[-1].http_response = response
         return answers[-1]
 
-    async def _take(self, request: APIRequest, line: Line, data: bytes) -> Response:
+    async def _take(self, request: APIRequest, line: Line) -> Response:
         if "BetaToolRunner" in _header(request, "x-stainless-helper") and not self._conversations.options.shadow:
             _decline_thread(request)
         name, aside = _header(request, NAME_HEADER), request.path != _DIALECT.turn_path
-        return await Passage(self._conversations, line, data).take(_DIALECT, name, aside=aside)
+        return await take(self._conversations, line, _DIALECT, name, aside=aside)
 
 
 def _header(request: APIRequest, name: str) -> str:

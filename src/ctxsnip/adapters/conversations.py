@@ -11,7 +11,7 @@ from ctxsnip.core.tools import TOOLS
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.engine.recall import Answer
 from ctxsnip.session import calls
-from ctxsnip.session.conversation import Setup
+from ctxsnip.session.conversation import GAVE_UP, LOST_TRACK, Setup
 from ctxsnip.session.hub import Hub, UnknownCall
 from ctxsnip.session.summariser import Summarise
 from ctxsnip.store.opening import StoreSpec, open_store
@@ -71,11 +71,11 @@ class Conversations:
 
     def gave_up(self, error: Exception) -> None:
         """A bug of ours must not stop the agent."""
-        self.warn(f"A request was sent untouched, because ctxsnip failed on it ({type(error).__name__}).")
+        self.warn(GAVE_UP.format(type(error).__name__))
 
     def lost_track(self, error: Exception) -> None:
         """A response is paid for, and must reach the agent."""
-        self.warn(f"ctxsnip could not follow a response ({type(error).__name__}). The conversation goes on.")
+        self.warn(LOST_TRACK.format(type(error).__name__))
 
     def answer(self, name: str | None, dialect: Dialect, tool: str, arguments: Any, call_id: str) -> Answer:
         """Run a call to one of our tools. A conversation with no name is found by the call."""

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 from anyio.to_thread import run_sync
 
+from ctxsnip.proxy.bodies import Joined
+
 T = TypeVar("T")
 # Of httpx or of httpx2, whichever the caller's client uses.
 Response = Any
@@ -23,13 +25,24 @@ def now(work: Awaitable[T]) -> T:
 
 
 class Line:
-    def __init__(self, send: Callable[[bytes], Any]) -> None:
-        self._send = send
+    def __init__(self, send: Callable[[bytes], Any], data: bytes) -> None:
+        self._send, self.data = send, data
         self.last: Response = None
 
-    async def send(self, body: bytes) -> Response:
-        self.last = await self._send(body)
+    async def send(self, body: Joined | None) -> Response:
+        self.last = await self._send(self._bytes(body))
         return self.last
+
+    def _bytes(self, body: Joined | None) -> bytes:
+        return b"".join(body.chunks(len(body))) if body else self.data
+
+    def status(self, response: Response) -> int:
+        return int(response.status_code)
+
+    def is_stream(self, response: Response) -> bool:
+        # Some backends stream with no content type at all.
+        kind = response.headers.get("content-type")
+        return "event-stream" in kind if kind else b'"stream":true' in self.data
 
     async def read(self, response: Response) -> bytes:
         return bytes(await response.aread())
@@ -41,20 +54,27 @@ class Line:
     async def close(self) -> None:
         await self.last.aclose()
 
-    async def work(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Do what may wait for a disk or a database."""
-        return await run_sync(function, *arguments)
+    async def work(self, function: Callable[[], T], *, quick: bool = False) -> T:
+        """The event loop is the caller's, so even quick work leaves it."""
+        return await run_sync(function)
+
+    async def _closing(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in chunks:
+                yield chunk
+        finally:
+            await self.close()
 
     def streamed(self, model: Response, chunks: AsyncIterator[bytes]) -> Response:
         """Return a response like the model, with this body. Closing it hangs up on the provider."""
-        response = with_body(model, chunks)
+        response = with_body(model, self._closing(chunks))
         response.stream.aclose = self.close
         return response
 
 
 class BlockingLine(Line):
-    async def send(self, body: bytes) -> Response:
-        self.last = self._send(body)
+    async def send(self, body: Joined | None) -> Response:
+        self.last = self._send(self._bytes(body))
         return self.last
 
     async def read(self, response: Response) -> bytes:
@@ -67,12 +87,13 @@ class BlockingLine(Line):
     async def close(self) -> None:
         self.last.close()
 
-    async def work(self, function: Callable[..., T], *arguments: Any) -> T:
-        return function(*arguments)
+    async def work(self, function: Callable[[], T], *, quick: bool = False) -> T:
+        return function()
 
     def streamed(self, model: Response, chunks: AsyncIterator[bytes]) -> Response:
         def blocking() -> Iterator[bytes]:
-            while (chunk := now(anext(chunks, None))) is not None:
+            closing = self._closing(chunks)
+            while (chunk := now(anext(closing, None))) is not None:
                 yield chunk
 
         response = with_body(model, blocking())

@@ -11,7 +11,7 @@ with needing("openai"):
     from openai import AsyncOpenAI, OpenAI
 
     from ctxsnip.adapters.lines import BlockingLine, Line, Response, now
-    from ctxsnip.adapters.passage import NAME_HEADER, Passage
+    from ctxsnip.adapters.sdk_request import NAME_HEADER, take
 
 Client = TypeVar("Client", bound=OpenAI | AsyncOpenAI)
 
@@ -43,9 +43,8 @@ class _Http:
         if request.headers.get("authorization", "").startswith("AWS4"):
             self._conversations.warn("A request that is already signed for AWS cannot be changed, so nothing is cut.")
             return self._inner.send(request, **options)
-        line = (BlockingLine if self._blocking else Line)(self._sender(request, options))
-        passage = Passage(self._conversations, line, request.content)
-        taking = passage.take(dialect, request.headers.get(NAME_HEADER), aside=aside)
+        line = (BlockingLine if self._blocking else Line)(self._sender(request, options), request.content)
+        taking = take(self._conversations, line, dialect, request.headers.get(NAME_HEADER), aside=aside)
         return now(taking) if self._blocking else taking
 
     def _sender(self, request: Any, options: dict[str, Any]) -> Callable[[bytes], Any]:

@@ -11,18 +11,21 @@ class EventReader:
     def __init__(self) -> None:
         self._unfinished: list[bytes] = []
         self._data: list[bytes] = []
+        self._after_cr = False
 
     def feed(self, chunk: bytes) -> Iterator[Json]:
         """Yield the events that this chunk completes. Those that are not JSON objects are passed over."""
+        # A line may end in CR, LF or both, and a chunk may end between the two.
+        chunk, self._after_cr = chunk.removeprefix(b"\n" * self._after_cr), chunk.endswith(b"\r")
         self._unfinished.append(chunk)
-        if b"\n" not in chunk:
+        if b"\n" not in chunk and b"\r" not in chunk:
             return
-        *lines, rest = b"".join(self._unfinished).split(b"\n")
-        self._unfinished = [rest] if rest else []
+        lines = b"".join(self._unfinished).splitlines()
+        self._unfinished = [] if chunk.endswith((b"\n", b"\r")) else [lines.pop()]
         for line in lines:
             if line.startswith(b"data:"):
                 self._data.append(line[5:])
-            elif self._data and line in (b"", b"\r"):
+            elif self._data and not line:
                 data, self._data = b"\n".join(self._data), []
                 try:
                     event = loads(data)

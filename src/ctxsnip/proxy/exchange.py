@@ -13,7 +13,7 @@ from ctxsnip.dialects.callers import Caller
 from ctxsnip.proxy.bodies import Body, Joined, join, split
 from ctxsnip.session import calls, recovery, sending
 from ctxsnip.session.conversation import Conversation
-from ctxsnip.session.declaring import with_tools
+from ctxsnip.session.declaring import is_settled, with_tools
 from ctxsnip.session.history import MALFORMED
 from ctxsnip.session.hub import Hub
 from ctxsnip.session.naming import by_opening
@@ -119,12 +119,13 @@ class Exchange:
     def _read_head(self, body: Body, opening: int) -> Memo:
         last: Memo | None = self.conversation.memo
         names = self.dialect.head_fields
-        if last and all(body.fields.get(name) == last.body.fields.get(name) for name in names):
+        settled = last and (not self._own_tools or is_settled(last.head))
+        if last and settled and all(body.fields.get(name) == last.body.fields.get(name) for name in names):
             return replace(last, body=body, opening=opening)
         fields = {name: loads(body.fields[name]) for name in names if name in body.fields}
         # Of several choices only one could be continued.
         if self._own_tools and body.fields.get("n", b"1") in (b"1", b"null"):
-            head, added = with_tools(self.conversation, fields)
+            head, added = with_tools(self.conversation, fields, body.messages)
         else:
             head, added = self.dialect.read_head(fields), {}
         splicer = (last and last.splicer) or Splicer(self.conversation) if added else None
@@ -174,7 +175,7 @@ class Exchange:
             return False
         asked = list(turn.request.messages or ())
         self._hidden_from = len(asked) if self._hidden_from is None else self._hidden_from
-        answers = [(call, calls.answer(conversation, call.id).parts) for call in ours]
+        answers = [(call, calls.answer(conversation, turn.calls_seen[call.id]).parts) for call in ours]
         results = self.dialect.results(answers) if answers else []
         if ours and len(ours) == len(made) and not last:
             messages = [*asked, *map(dumps, (*reply.messages, *results))]

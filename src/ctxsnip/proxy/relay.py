@@ -6,19 +6,19 @@ from collections.abc import Callable
 from aiohttp import web
 
 from ctxsnip.core.codec import NESTING_LIMIT
-from ctxsnip.core.errors import NotUnderstood, PastLimit, StoreUnavailable
+from ctxsnip.core.errors import NotUnderstood, PastLimit, StoreUnavailable, Unreachable
 from ctxsnip.core.facts import Reply
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.callers import identify
 from ctxsnip.proxy.config import ProxyConfig, UnknownRoute, dialect_for
 from ctxsnip.proxy.errors import error_response
 from ctxsnip.proxy.exchange import Exchange
-from ctxsnip.proxy.own_tools import OwnTools
+from ctxsnip.proxy.line import ProxyLine, answer
+from ctxsnip.proxy.passage import Passage
 from ctxsnip.proxy.patience import patiently
 from ctxsnip.proxy.reading import decompressed, read_body
-from ctxsnip.proxy.responses import pass_on
-from ctxsnip.proxy.turns import Trip
-from ctxsnip.proxy.upstream import Unreachable, Upstream
+from ctxsnip.proxy.upstream import Upstream
+from ctxsnip.session.conversation import GAVE_UP
 from ctxsnip.session.hub import Hub
 
 # Left on the request, for whoever counts or logs afterwards.
@@ -38,12 +38,12 @@ class Relay:
         try:
             target = self._config.target(request.raw_path, request.headers)
             if dialect is None:
-                return await pass_on(request, await self._upstream.send(request, target, None))
+                return await self._pass_on(request, target, None)
             data = await read_body(request)
             if exchange := await self._begin(request, hub, dialect, data, aside):
                 request[EXCHANGE] = exchange
-                return await self._take(Trip(request, target, data, exchange, self._upstream, self._warn))
-            return await pass_on(request, await self._upstream.send(request, target, data))
+                return await _take(request, exchange, ProxyLine(self._upstream, request, target, data))
+            return await self._pass_on(request, target, data)
         except UnknownRoute as error:
             return error_response(request, 404, str(error))
         except PastLimit as error:
@@ -57,12 +57,9 @@ class Relay:
         except Unreachable as error:
             return error_response(request, 502, str(error))
 
-    async def _take(self, trip: Trip) -> web.StreamResponse:
-        try:
-            return await (OwnTools(trip).take() if trip.exchange.answers_calls else trip.take())
-        finally:
-            if trip.reply:
-                trip.request[REPLY] = trip.reply
+    async def _pass_on(self, request: web.Request, target: str, data: bytes | None) -> web.StreamResponse:
+        async with await self._upstream.send(request, target, data) as response:
+            return await answer(request, response, response.content.iter_any(), decoded=False)
 
     async def _begin(
         self, request: web.Request, hub: Hub, dialect: Dialect, data: bytes, aside: bool
@@ -84,5 +81,20 @@ class Relay:
         except (PastLimit, StoreUnavailable, RecursionError):
             raise
         except Exception as error:  # a bug of ours must not stop the conversation
-            self._warn(f"A request was sent untouched, because ctxsnip failed on it ({type(error).__name__}).")
+            self._warn(GAVE_UP.format(type(error).__name__))
             return None
+
+
+async def _take(request: web.Request, exchange: Exchange, line: ProxyLine) -> web.StreamResponse:
+    passage = Passage(exchange, line)
+    try:
+        response, body = await passage.take()
+        if body is None:
+            # A refusal has been read already. An errand's answer has not, and may be a stream.
+            own = line.chunks(response) if response.status < 300 else await line.read(response)
+            return await answer(request, response, own, decoded=True)
+        return await answer(request, response, body, decoded=True)
+    finally:
+        line.close()
+        if passage.reply:
+            request[REPLY] = passage.reply

@@ -13,7 +13,7 @@ from aiohttp.abc import AbstractStreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
-from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.errors import CtxsnipError, Unreachable
 from ctxsnip.proxy.bodies import Joined
 from ctxsnip.proxy.guard import is_loopback
 
@@ -25,10 +25,6 @@ _CHUNK = 1 << 18
 _CONNECT_SECONDS = 30
 # What coding agents read besides the system's certificates. Without them a company's gateway would stop working.
 _CERTIFICATE_VARIABLES = ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE")
-
-
-class Unreachable(CtxsnipError):
-    pass
 
 
 def end_to_end(headers: Mapping[str, str], *without: str) -> CIMultiDict[str]:
