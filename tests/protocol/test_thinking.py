@@ -167,7 +167,7 @@ def test_an_upstream_that_refuses_any_change_gets_none_from_then_on(door, tmp_pa
         client.door.restart()
         assert "Nothing was snipped" in client.use("snip", message_ids=["abc"])
         client.ask()
-        assert len(fake.rejections) == 1 and not client.sent.tags
+        assert len(fake.rejections) == 2 and not client.sent.tags
 
 
 def test_a_refusal_that_is_not_our_doing_reaches_the_client_and_changes_nothing(door, tmp_path):

@@ -76,7 +76,7 @@ def test_a_mangled_body_is_refused_or_read_as_the_standard_parser_would(stretch,
 @fuzz
 @given(
     st.lists(st.dictionaries(keys, values, max_size=2), max_size=4),
-    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
     st.integers(1, 50),
     st.binary(max_size=20),
 )

@@ -5,6 +5,7 @@ import contextlib
 import anthropic
 import openai
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from ctxsnip import Options
 from ctxsnip.proxy.config import ProxyConfig
@@ -44,7 +45,7 @@ class ChatScript:
         with openai.OpenAI(base_url=f"{url}/v1", api_key="dummy", max_retries=0) as sdk:
             request = {"model": "gpt-5.5", "tools": [{"type": "function", "function": FUNCTION}], "messages": history}
             if stream:
-                state = openai.lib.streaming.chat.ChatCompletionStreamState()
+                state = ChatCompletionStreamState()
                 for chunk in sdk.chat.completions.create(
                     **request, stream=True, stream_options={"include_usage": True}
                 ):

@@ -77,6 +77,8 @@ def _terminal_sent(number: int) -> bool:
 
 
 def _foreground_group() -> int | None:
+    if sys.platform == "win32":
+        return None
     try:
         with open("/dev/tty", "rb", buffering=0) as terminal:
             return os.tcgetpgrp(terminal.fileno())

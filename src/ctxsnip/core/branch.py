@@ -25,6 +25,13 @@ class Step:
     # The last form in which it was sent, under the key that made it, so that nothing is encoded twice.
     shown: tuple[object, Payload | None, int] | None = None
 
+    @property
+    def taggable(self) -> bool:
+        """A result that a program will parse must stay exactly as it is."""
+        facts = self.facts
+        for_code = any(call.for_code for each in self.rounds for call in each.calls)
+        return facts.side == "user" and (facts.typed or bool(facts.results)) and not for_code
+
 
 @dataclass(slots=True, eq=False)
 class Round:
@@ -97,6 +104,8 @@ class Branch:
         self.rounds: list[Round] = []
         self.by_uuid: dict[str, Step] = {}
         self.by_call: dict[str, Step] = {}
+        # Some servers use a call id again. These are the earlier calls that had it.
+        self._shadowed: dict[str, list[Step]] = {}
         # The few messages that declare tools, and the size of everything as the client sent it.
         self.declaring: list[Step] = []
         self.tokens = 0
@@ -122,7 +131,10 @@ class Branch:
         self.sources.append(step.source)
         self.by_uuid[step.uuid] = step
         if facts.side == "assistant":
-            self.by_call.update((call.id, step) for call in facts.calls)
+            for call in facts.calls:
+                if call.id in self.by_call:
+                    self._shadowed.setdefault(call.id, []).append(self.by_call[call.id])
+                self.by_call[call.id] = step
         if facts.tools:
             self.declaring.append(step)
         self.tokens += facts.tokens + facts.thinking_tokens
@@ -149,8 +161,11 @@ class Branch:
             if self.rounds and not self.rounds[-1].steps:
                 self.rounds.pop()
             del self.by_uuid[step.uuid]
-            for call in step.facts.calls:
-                self.by_call.pop(call.id, None)
+            for call in step.facts.calls if step.facts.side == "assistant" else ():
+                if earlier := self._shadowed.get(call.id):
+                    self.by_call[call.id] = earlier.pop()
+                else:
+                    del self.by_call[call.id]
             if step.facts.tools:
                 self.declaring.pop()
             self.tokens -= step.facts.tokens + step.facts.thinking_tokens

@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 
 from ctxsnip.core.codec import Json, dumps, loads, without_surrogates
 from ctxsnip.core.facts import Head, Lifetime, Side, Usage
+from ctxsnip.core.ids import derive_uuid
 
 FORMAT_VERSION = 1
 # In place of a message that an earlier entry holds. Only this very object is left out when an entry is written.
@@ -96,6 +97,11 @@ class OwnCall(Event, frozen=True, kw_only=True, tag="tool_call"):
     arguments: Any
     view: str | None = None
 
+    @property
+    def answer_uuid(self) -> str:
+        """Follows from the call, so that two replicas that both answer it leave one marker."""
+        return derive_uuid(self.uuid, "answer")
+
 
 class Recalled(Event, frozen=True, kw_only=True, tag="recall"):
     call_id: str
@@ -140,6 +146,7 @@ class Marker(Event, frozen=True, kw_only=True, tag="snip_marker"):
 
     call_id: str
     answer: str
+    arguments_digest: str = ""
     removed_uuids: tuple[str, ...] = ()
     cleared: dict[str, dict[str, str]] = {}
     tokens: int = 0

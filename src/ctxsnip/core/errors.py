@@ -20,5 +20,9 @@ class PastLimit(CtxsnipError):
         super().__init__(f"The request is past ctxsnip's limit of {limit}.")
 
 
+class Unreachable(CtxsnipError):
+    """The provider gave no response."""
+
+
 class StoreUnavailable(CtxsnipError):
     """The store cannot be read or written just now."""

@@ -30,6 +30,8 @@ class Call(Struct, frozen=True, gc=False):
     answered: Literal["next", "late", "server"] = "next"
     # The dialect's own word for it, where the form of its result depends on that.
     kind: str = ""
+    # Code on the provider's side made it, and gets the result.
+    for_code: bool = False
 
 
 class Result(Struct, frozen=True, gc=False):
@@ -72,10 +74,6 @@ class Facts(Struct, frozen=True, gc=False):
     # How it points at content that only the server holds.
     server_state: str = ""
 
-    @property
-    def taggable(self) -> bool:
-        return self.side == "user" and (self.typed or bool(self.results))
-
 
 class Head(Struct, frozen=True, omit_defaults=True, rename="camel"):
     """Everything in a request but its messages, described."""
@@ -100,6 +98,8 @@ class Head(Struct, frozen=True, omit_defaults=True, rename="camel"):
     tail_mark: Lifetime | None = None
     # The field by which the request leans on history that only the server holds.
     server_state: str = ""
+    # It only starts such state, and so still holds the whole history.
+    holds_all: bool = False
     # It must repeat the request before it exactly.
     repeats: bool = False
 

@@ -60,9 +60,13 @@ class Tree:
         self.tip: str | None = None
         self.responses: list[Response] = []
         self.largest_prompts: dict[str, int] = {}
-        self.signed: dict[str, Response] = {}
+        # None for a signature that came twice: some gateways sign nothing, or always alike.
+        self.signed: dict[str, Response | None] = {}
         self.edits: dict[str, Edit] = {}
-        self.calls: dict[str, OwnCall] = {}
+        # By call id, which some servers use again, oldest first.
+        self.calls: dict[str, dict[str, OwnCall]] = {}
+        # The requests whose response a later request has followed.
+        self.overtaken: set[str | None] = set()
         self.answers: dict[str, Marker | Recalled] = {}
         self.markers: dict[str, Marker] = {}
         self.hidden_rounds: dict[str, HiddenRound] = {}
@@ -83,10 +87,14 @@ class Tree:
                 self.edits.setdefault(entry.uuid, entry)
                 self._next.setdefault((entry.parent_uuid, entry.previous), entry)
             case OwnCall():
-                self.calls[entry.call_id] = entry
-                self.answers.pop(entry.call_id, None)  # some servers use a call id again
+                made = self.calls.setdefault(entry.call_id, {})
+                made.pop(entry.uuid, None)
+                made[entry.uuid] = entry
+                # A retried response may make the very same call, which then awaits its answer anew.
+                self.answers.pop(entry.answer_uuid, None)
+                self.overtaken.discard(entry.parent_uuid)
             case Marker() | Recalled():
-                self.answers.setdefault(entry.call_id, entry)
+                self.answers.setdefault(entry.uuid, entry)
                 if isinstance(entry, Marker) and (entry.removed_uuids or entry.cleared):
                     self.markers[entry.uuid] = entry
             case HeadChange():
@@ -121,14 +129,17 @@ class Tree:
         if response.usage and response.usage.prompt > self.largest_prompts.get(response.model, 0):
             self.largest_prompts[response.model] = response.usage.prompt
         if response.thinking:
-            self.signed[response.thinking] = response
+            self.signed[response.thinking] = None if response.thinking in self.signed else response
         for uuid in response.message_uuids:
             if uuid in self.nodes:
                 self.nodes[uuid].response = response
                 self.tip = uuid
+        since = self._since_last_response(response.parent_uuid)
+        if self.calls and since and (earlier := self.nodes[since[-1]].response):
+            self.overtaken.add(earlier.parent_uuid)
         # What the user changed while this response was under way, or what had to wait for it, applies after it.
         view = response.view
-        for uuid in reversed(self._since_last_response(response.parent_uuid)) if self._next else ():
+        for uuid in reversed(since):
             while (edit := self._next.get((uuid, view))) and edit.snip_metadata.trigger == "user":
                 self._next.setdefault((self.tip, view), edit)
                 view = edit.uuid
@@ -143,7 +154,14 @@ class Tree:
     def response_of(self, uuid: str, thinking: str = "") -> Response | None:
         """A signature tells two responses apart that have the same text."""
         node = self.nodes.get(uuid)
-        return self.signed.get(thinking) or (node.response if node else None)
+        return self.signer_of(uuid, thinking) or (node.response if node else None)
+
+    def signer_of(self, uuid: str, thinking: str) -> Response | None:
+        """Return the response that a message's thinking came with."""
+        node = self.nodes.get(uuid)
+        if thinking and node and node.response and node.response.thinking == thinking:
+            return node.response
+        return self.signed.get(thinking)
 
     def inherited(self, backwards: Iterable[tuple[str, str]], *, by_hand: bool = True) -> View:
         """Return a history's view: that of its last known response, and the edits made since.
@@ -220,8 +238,10 @@ class Tree:
         for parent, uuid in zip([None, *path], path, strict=False):
             self.nodes[uuid].parent = parent
         self.signed = {key: response for key, response in self.signed.items() if key in live}
-        self.calls = {key: call for key, call in self.calls.items() if key in live}
-        self.answers = {key: answer for key, answer in self.answers.items() if key in live}
+        self.calls = {key: dict([made.popitem()]) for key, made in self.calls.items() if key in live}
+        answers = {call.answer_uuid for made in self.calls.values() for call in made.values()}
+        self.answers = {key: answer for key, answer in self.answers.items() if key in answers}
+        self.overtaken &= self.nodes.keys()
         self.markers = {key: marker for key, marker in self.markers.items() if key not in view.fired}
         self.responses = self.responses[-1:]
         self.aliases, self.whole = {}, False

@@ -14,7 +14,11 @@ _PASSING = re.compile(
 def is_rider(text: str) -> bool:
     """Whether a text block is the client's doing and holds nothing that was typed."""
     text = text.strip()
-    return text.endswith(_CLOSE) if text.startswith(_OPEN) else text.startswith(_INSTRUCTIONS)
+    if not text.startswith(_OPEN):
+        return text.startswith(_INSTRUCTIONS)
+    return text.endswith(_CLOSE) and not any(
+        after.partition(_OPEN)[0].strip() for after in text.split(_CLOSE)[1:] if _OPEN in after
+    )
 
 
 def is_passing(text: str) -> bool:

@@ -99,7 +99,7 @@ def _tidied(situation: Situation, change: Change) -> Change:
     untagged = [
         step.uuid
         for step in situation.branch.steps[first:]
-        if not step.tagged and step.uuid not in view.tagged and step.facts.taggable
+        if not step.tagged and step.uuid not in view.tagged and step.taggable
     ]
     spent = {uuid: "" for uuid in view.nudges if uuid in steps and steps[uuid].index >= first - 1}
     tagged = tuple(untagged) if "snip" in situation.tools.values() else ()

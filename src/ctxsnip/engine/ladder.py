@@ -16,7 +16,8 @@ _PLACEHOLDER_TOKENS = FRAME_TOKENS + 25
 
 
 def is_pressed(situation: Situation) -> bool:
-    return situation.size > PRESSED * situation.window
+    """With no way back, nothing goes until it must."""
+    return situation.size > PRESSED * situation.window if situation.can_recall else is_full(situation)
 
 
 def is_full(situation: Situation) -> bool:
@@ -72,7 +73,7 @@ def thin_out(situation: Situation, rounds: Iterable[Round]) -> Change | None:
     for each in situation.branch.rounds:
         if freed >= wanted:
             break
-        for step in each.steps:
+        for step in each.steps if each.start >= situation.frozen_until else ():
             # A summary is all that is left of its span, so it outlasts mere notices.
             if step.uuid in view.notes and not view.notes[step.uuid].startswith(SUMMARY_HEADING):
                 notes[step.uuid] = ""

@@ -20,6 +20,9 @@ from ctxsnip.core.ids import chain, tag
 from ctxsnip.core.view import View
 from ctxsnip.dialects.base import Dialect
 
+# From a message's uuid and thinking to the response that the thinking came with.
+Signer = Callable[[str, str], Response | None]
+
 _TAG_TOKENS = 4
 _NO_RESULT = "No result was recorded: the call was interrupted. It may or may not have taken effect."
 _GAP = "[Earlier messages were removed here.]"
@@ -33,8 +36,8 @@ class Terms:
     tagging: bool = False
     # The head is as the client sent it, so thinking that we never saw may still be valid.
     head_untouched: bool = True
-    # Thinking from this position on is sent whatever it is bound to: manual mode requires it.
-    keep_thinking_from: int | None = None
+    # The thinking at this position is sent whatever it is bound to: manual mode requires it.
+    keep_thinking_at: int | None = None
     repair_end: bool = True
 
 
@@ -81,7 +84,7 @@ class Layout:
         self._view, self._terms = View(), Terms()
         self._states: list[State] = []
 
-    def update(self, view: View, terms: Terms, signed: Callable[[str], Response | None]) -> None:
+    def update(self, view: View, terms: Terms, signed: Signer) -> None:
         if "everything" in view.refused:
             view, terms = View(id=view.id, stripped=view.stripped), replace(terms, tagging=False)
         first = self._first_change(view, terms)
@@ -100,7 +103,7 @@ class Layout:
         if terms != old:
             if (terms.head, terms.tagging, terms.head_untouched) != (old.head, old.tagging, old.head_untouched):
                 return 0
-            first = min([first, *(at for at in (terms.keep_thinking_from, old.keep_thinking_from) if at is not None)])
+            first = min([first, *(at for at in (terms.keep_thinking_at, old.keep_thinking_at) if at is not None)])
         if view is not self._view:
             if view.stripped != self._view.stripped:
                 return 0
@@ -109,15 +112,17 @@ class Layout:
                     first = min(first, step.index, *(each.start for each in step.rounds))
         return first
 
-    def _project(self, state: State, signed: Callable[[str], Response | None]) -> State:
+    def _project(self, state: State, signed: Signer) -> State:
         view = self._view
         run: list[Piece] = []  # what lies between two assistant messages
-        seam = False
+        seam = hidden = False
+        judged: Round | None = None
         for step in self.branch.steps[state.steps :]:
             if step.uuid in view.notes:
                 run.append(self._added(view.notes[step.uuid], step))
                 seam = True
-            hidden = is_hidden(step, view)
+            if not step.rounds or step.rounds[0] is not judged:
+                hidden, judged = is_hidden(step, view), step.rounds[0] if step.rounds else None
             seam = seam or hidden or step.after_gap
             if step.facts.side == "assistant":
                 if not hidden:
@@ -126,7 +131,8 @@ class Layout:
                     self._states.append(state)
                     run, seam = [], False
                 continue
-            if piece := self._user_side(step, hidden, bool(state.server_calls)):
+            more_results = bool(step.rounds) and step.rounds[0].steps[-1] is not step
+            if piece := self._user_side(step, hidden, more_results or bool(state.server_calls)):
                 run.append(piece)
             if step.uuid in view.nudges:
                 run.append(self._added(view.nudges[step.uuid], step))
@@ -148,7 +154,7 @@ class Layout:
         key = (
             f"{facts.digest}{hidden:d}{keep_typed:d}{tagged and step.uuid}{sorted(cleared.items()) if cleared else ''}"
         )
-        if step.shown is None or step.shown[0] != key:
+        if step.shown is None or step.shown[0] != (key, results_only):
             message: Json | None = as_value(step.source) or None
             if message and hidden:
                 message = self.dialect.residue(message, keep_typed=keep_typed)
@@ -157,7 +163,11 @@ class Layout:
             tokens = self.dialect.describe(message).tokens if message and (hidden or cleared) else facts.tokens
             if message and tagged:
                 message = self.dialect.append_text(message, tag(step.uuid), results_only=results_only)
-            step.shown = (key, like(step.source, message) if message else None, tokens + tagged * _TAG_TOKENS)
+            step.shown = (
+                (key, results_only),
+                like(step.source, message) if message else None,
+                tokens + tagged * _TAG_TOKENS,
+            )
         _, payload, tokens = step.shown
         if payload is None:
             return None
@@ -219,11 +229,11 @@ class Layout:
         source = last.steps[0].source
         return [Piece(like(source, each), "user", self.dialect.describe(each).tokens, repr(each)) for each in messages]
 
-    def _send_reply(self, state: State, step: Step, signed: Callable[[str], Response | None]) -> State:
+    def _send_reply(self, state: State, step: Step, signed: Signer) -> State:
         facts = step.facts
         piece = Piece(step.source, "assistant", facts.tokens, facts.digest, step, facts.marks)
         thinking, last_thinking, untouched = 0, state.last_thinking, state.untouched
-        if facts.thinking and not self._thinking_holds(state, step, signed(facts.thinking)):
+        if facts.thinking and not self._thinking_holds(state, step, signed(step.uuid, facts.thinking)):
             if step.shown is None:
                 step.shown = ("", like(step.source, self.dialect.without_thinking(as_value(step.source))), 0)
             piece.payload, untouched = step.shown[1] or step.source, False
@@ -244,7 +254,7 @@ class Layout:
     def _thinking_holds(self, state: State, step: Step, made: Response | None) -> bool:
         if step.facts.thinking in self._view.stripped:
             return False
-        if self._terms.keep_thinking_from is not None and step.index >= self._terms.keep_thinking_from:
+        if step.index == self._terms.keep_thinking_at:
             return True
         if made is None:
             return state.untouched

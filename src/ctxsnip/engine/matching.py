@@ -6,6 +6,7 @@ hash does not find is looked for by its call ids, and keeps the uuid, the tag an
 """
 
 from collections.abc import Sequence
+from typing import Literal
 
 from msgspec import Raw
 
@@ -18,6 +19,9 @@ from ctxsnip.core.tree import Node, Tree
 
 # Providers' call ids are long and random. Short ones are counters, which another branch may use again.
 UNIQUE_ID = 16
+# Whose messages they are. A model's are new, and no rewrites. A log that is known only by its opening may hold a
+# stranger's conversation too, so there a likeness proves nothing, and only a unique id does.
+Origin = Literal["own", "stranger", "model"]
 
 
 def alias_of(branch: Branch, facts: Facts, before: int) -> str:
@@ -35,23 +39,28 @@ def alias_of(branch: Branch, facts: Facts, before: int) -> str:
     return ""
 
 
-def _rewritten(tree: Tree, branch: Branch, facts: Facts) -> Node | None:
+def _rewritten(tree: Tree, branch: Branch, facts: Facts, among_strangers: bool) -> Node | None:
     node = tree.nodes.get(tree.aliases.get(alias_of(branch, facts, len(branch.steps)), ""))
     if node is None or node.uuid in branch.by_uuid:
         return None
-    if not facts.calls or facts.digest in node.versions or all(len(call.id) >= UNIQUE_ID for call in facts.calls):
+    ids = [*(call.id for call in facts.calls), *(result.call_id for result in facts.results)]
+    if ids and min(map(len, ids)) >= UNIQUE_ID:
+        return node
+    if not among_strangers and (not facts.calls or facts.digest in node.versions):
         return node
     # The client's echo of the newest response, with its arguments tidied.
     return node if node.parent == branch.tip and tree.responses and node.response is tree.responses[-1] else None
 
 
-def extend(tree: Tree, branch: Branch, described: Sequence[tuple[Payload, Facts]], *, new: bool = False) -> None:
-    """Append messages to a branch, under the uuids that the tree knows them by. `new` ones are no rewrites."""
+def extend(tree: Tree, branch: Branch, described: Sequence[tuple[Payload, Facts]], origin: Origin = "own") -> None:
+    """Append messages to a branch, under the uuids that the tree knows them by."""
     for source, facts in described:
         uuid = derive_uuid(branch.tip, facts.digest)
         while uuid in branch.by_uuid:  # a moved message took this uuid along
             uuid = derive_uuid(uuid, facts.digest)
-        node = tree.nodes.get(uuid) or (None if new else _rewritten(tree, branch, facts))
+        node = tree.nodes.get(uuid) or (
+            None if origin == "model" else _rewritten(tree, branch, facts, origin == "stranger")
+        )
         if node:
             branch.append(Step(node.uuid, source, facts, node.tagged, tree.response_of(node.uuid, facts.thinking)))
         else:
@@ -66,7 +75,7 @@ def give_tags(tree: Tree, branch: Branch, start: int, *, added_tools: bool) -> N
         steps = branch.steps[foreign[-1] :]
     for step in steps:
         if step.uuid not in tree.nodes:
-            step.tagged = step.facts.taggable
+            step.tagged = step.taggable
 
 
 def entries_for(tree: Tree, branch: Branch, start: int, stamp: str) -> list[Message]:
@@ -89,16 +98,27 @@ def entries_for(tree: Tree, branch: Branch, start: int, stamp: str) -> list[Mess
                 round_uuid=step.rounds[0].steps[0].uuid if step.rounds else "",
                 typed=facts.typed,
                 tagged=step.tagged,
-                continues=_replaced_history(tree, branch) if facts.summary and not node else (),
+                continues=() if node else _replaced_history(tree, branch, step),
                 message=HELD if node and facts.digest in node.versions else Raw(as_bytes(step.source)),
             )
         )
     return entries
 
 
-def _replaced_history(tree: Tree, branch: Branch) -> tuple[str, ...]:
-    """Return where each stretch ends that a client's summary replaced. It may have kept messages in between."""
-    old = [node.uuid for node in tree.path(tree.tip)]
+def _replaced_history(tree: Tree, branch: Branch, step: Step) -> tuple[str, ...]:
+    """Return where each stretch ends that this message is the summary of. The client may have kept some between."""
+    if not tree.nodes or (branch.rounds and branch.rounds[0].start < step.index):
+        return ()
+    # A summary in words that we do not know shows in that the history now starts with a later call.
+    replays = step.facts.typed and any(
+        each.uuid in tree.nodes and each.facts.calls for first in branch.rounds[:1] for each in first.steps
+    )
+    if not step.facts.summary and not replays:
+        return ()
+    path = tree.path(tree.tip)
+    if not step.facts.summary and not _dropped_a_reply(path, branch):
+        return ()
+    old = [node.uuid for node in path]
     return tuple(
         uuid
         for uuid, following in zip(old, [*old[1:], None], strict=False)
@@ -106,9 +126,15 @@ def _replaced_history(tree: Tree, branch: Branch) -> tuple[str, ...]:
     )
 
 
+def _dropped_a_reply(path: list[Node], branch: Branch) -> bool:
+    kept = [node.uuid in branch.by_uuid for node in path if node.side == "assistant" and node.response]
+    return any(kept) and not kept[0]
+
+
 def lineage(branch: Branch) -> tuple[int, str]:
     """Return the position of the first reply, and a label that every fork of this branch has too."""
     for each in branch.rounds[:1]:
         first = next((step for step in each.steps if not step.facts.silent), each.steps[0])
-        return first.index, chain("lineage", first.facts.digest if first.facts.calls else first.uuid)
+        unique = any(len(call.id) >= UNIQUE_ID for call in first.facts.calls)
+        return first.index, chain("lineage", first.facts.digest if unique else first.uuid)
     return -1, ""

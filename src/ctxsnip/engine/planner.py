@@ -86,7 +86,7 @@ class Planner:
     def climb(self, situation: Situation, apply: Apply, summariser: Summariser | None) -> Situation:
         """Go up the ladder, cheapest step first, until the prompt fits."""
         situation = apply(situation, ladder.microcompact(situation, self.policy.least_needed(situation)))
-        if summariser and ladder.is_pressed(situation) and (ready := summariser.take()):
+        if summariser and ladder.is_pressed(situation) and not situation.frozen_until and (ready := summariser.take()):
             situation = apply(situation, ready[0].change(situation, ready[1]))
         if summariser and ladder.is_full(situation) and (job := summaries.autocompact(situation)):
             situation = apply(situation, job.change(situation, summariser.write(job)), job.preserved)

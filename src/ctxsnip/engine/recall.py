@@ -17,7 +17,7 @@ _WHOLE_MATCH = 6000
 _AROUND = 700
 _MOST_EXCERPTS = 4
 _MOST_MATCHES = 20
-_MOST_MEDIA = 8
+_MEDIA_A_PAGE = 8
 
 # Yields each node's parts, for each form in which the client has sent it, newest first.
 Reader = Callable[[Sequence[Node]], Iterator[list[list[Part]]]]
@@ -101,8 +101,7 @@ def recall(
         if named:
             passages = list(_passages(named, read))
             text = "\n".join(f"=== {passage.name} ===\n{passage.text}" for passage in passages)
-            media = [part for passage in passages for part in passage.media][:_MOST_MEDIA]
-            return _page(text, page, passages, media if page == 1 else [])
+            return _page(text, page, passages, [part for passage in passages for part in passage.media])
         if not query:
             return Answer(f"No message has the id {ids[0][:40]}. Try a `query`, with words from what you need.")
     if not query:
@@ -147,11 +146,12 @@ def _excerpts(passage: _Passage, pattern: re.Pattern[str]) -> str:
 
 
 def _page(text: str, page: int, passages: list[_Passage], media: list[Part]) -> Answer:
-    pages = max(1, -(-len(text) // _BODY))
+    pages = max(1, -(-len(text) // _BODY), -(-len(media) // _MEDIA_A_PAGE))
     if page > pages:
         return Answer(f"There is no page {page}: the last is {pages}.")
     body = text[(page - 1) * _BODY : page * _BODY]
     if pages > 1:
         more = f" Call again with page {page + 1} for more." if page < pages else ""
         body = f"[Page {page} of {pages}.{more}]\n{body}"
-    return Answer(body, tuple(media), tuple(node.uuid for passage in passages for node in passage.nodes))
+    shown = media[(page - 1) * _MEDIA_A_PAGE : page * _MEDIA_A_PAGE]
+    return Answer(body, tuple(shown), tuple(node.uuid for passage in passages for node in passage.nodes))

@@ -12,18 +12,20 @@ def remedy(situation: Situation, refusal: Refusal, *, marked: bool) -> Change | 
     """Return the next thing to give up. Its reason is what the user is told."""
     view, change = situation.view, replace(NOTHING, trigger="rejected")
     thinking = {step.facts.thinking for step in situation.branch.steps} - view.stripped - {""}
-    if refusal == "thinking" and thinking:
+    accepted = situation.last_response.view if situation.last_response else None
+    since = situation.tree.chain(view.id, since=accepted)
+    fresh = [edit.uuid for edit in since if isinstance(edit, Boundary) or edit.snip_metadata.nudges]
+    can_undo = bool(fresh) and not any(edit.snip_metadata.undoes for edit in since)
+    # An open loop in manual mode cannot do without its thinking, so there the cut gives way first.
+    if refusal == "thinking" and thinking and not (can_undo and situation.open_thinking is not None):
         reason = "the provider refused the model's earlier thinking, so it is left out from now on"
         return replace(change, reason=reason, stripped_thinking=tuple(sorted(thinking)))
-    if marked and "markers" not in view.refused:
+    if marked and "markers" not in view.refused and refusal != "thinking":
         reason = "the upstream refused a request with our cache markers, so this conversation goes on without them"
         return replace(change, reason=reason, refused=("markers",))
     if "everything" in view.refused or situation.layout.end.untouched:
         return None
-    accepted = situation.last_response.view if situation.last_response else None
-    since = situation.tree.chain(view.id, since=accepted)
-    fresh = [edit.uuid for edit in since if isinstance(edit, Boundary) or edit.snip_metadata.nudges]
-    if fresh and not any(edit.snip_metadata.undoes for edit in since):
+    if can_undo:
         reason = "the provider refused a request after a cut, so it was undone, and automatic cuts have stopped"
         return replace(change, reason=reason, undoes=tuple(fresh), refused=("auto",))
     reason = "the provider refused a request that we had changed, so this conversation goes on without tags or cuts"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Literal
 
 from ctxsnip.core.branch import Branch, Round, Step, is_hidden
@@ -10,8 +11,9 @@ from ctxsnip.core.codec import as_value
 from ctxsnip.core.cost import Model
 from ctxsnip.core.entries import Marker, Response
 from ctxsnip.core.facts import UNREAD, Head, Part
+from ctxsnip.core.ids import digest
 from ctxsnip.core.options import Options
-from ctxsnip.core.tools import own_tools
+from ctxsnip.core.tools import own_tool, own_tools
 from ctxsnip.core.tree import Tree
 from ctxsnip.core.view import View
 from ctxsnip.dialects.base import Dialect
@@ -19,6 +21,8 @@ from ctxsnip.engine.layout import Layout, Terms
 from ctxsnip.engine.matching import UNIQUE_ID
 
 LONG_WINDOW = 1_000_000
+# Some servers report no usage. A report older than this many responses says little.
+_RECENT = 20
 Chooser = Literal["user", "model", "auto"]
 
 
@@ -27,11 +31,13 @@ def declared_tools(head: Head, branch: Branch) -> dict[str, str]:
 
 
 def thinking_must_stay(head: Head, branch: Branch) -> int | None:
-    """In manual mode, return where the open tool loop begins, if it has thinking that a cut would void."""
-    if not head.manual_thinking:
-        return None
-    start = branch.open_turn()
-    return start if any(step.facts.thinking for step in branch.steps[start:]) else None
+    """In manual mode, return where the thinking stands that opens the tool loop under way."""
+    lead, opening = None, True
+    for step in branch.steps[branch.open_turn() :] if head.manual_thinking else ():
+        if step.facts.thinking and opening:
+            lead = step.index
+        opening = step.facts.typed or (opening and not step.facts.thinking)
+    return lead
 
 
 def inherited_view(tree: Tree, branch: Branch, *, by_hand: bool = True) -> View:
@@ -59,7 +65,7 @@ class Situation:
     def __post_init__(self) -> None:
         tagging = "snip" in self.tools.values()
         terms = Terms(self.head.digest, tagging, not self.head.added_tools, self.open_thinking, not self.head.repeats)
-        self.layout.update(self.view, terms, self.tree.signed.get)
+        self.layout.update(self.view, terms, self.tree.signer_of)
 
     def under(self, view: View) -> "Situation":
         return replace(self, view=view)
@@ -85,6 +91,11 @@ class Situation:
     def open_thinking(self) -> int | None:
         return thinking_must_stay(self.head, self.branch)
 
+    @property
+    def frozen_until(self) -> int:
+        """A cut before this step would void thinking that must stay. Only an overflow is worth that risk."""
+        return (self.open_thinking or 0) if self.room is None else 0
+
     def responses(self) -> Iterator[Response]:
         """Yield the responses on this branch, newest first."""
         for each in reversed(self.branch.rounds):
@@ -98,7 +109,7 @@ class Situation:
     @cached_property
     def _measured(self) -> tuple[int, int]:
         """The last reported prompt size, and what we had estimated for that prompt."""
-        for response in self.responses():
+        for response in islice(self.responses(), _RECENT):
             if response.usage and response.usage.prompt and response.estimate:
                 return response.usage.prompt, response.estimate
         return 0, 0
@@ -141,7 +152,12 @@ class Situation:
             asked = branch.by_uuid.get(marker.parent_uuid or "")
             caller = branch.steps[asked.index + 1] if asked and asked.uuid != branch.tip else None
         steps = caller.rounds[0].steps if caller and caller.rounds else []
-        return any(result.call_id == call_id and not result.failed for step in steps for result in step.facts.results)
+        if not any(result.call_id == call_id and not result.failed for step in steps for result in step.facts.results):
+            return False
+        if len(call_id) >= UNIQUE_ID:
+            return any(call.id == call_id and own_tool(call.name) == "snip" for call in steps[0].rounds[0].calls)
+        made = (part for step in steps if step.facts.calls for part in self.parts(step) if part.call_id == call_id)
+        return any(digest(part.arguments or {}) == marker.arguments_digest for part in made if own_tool(part.name))
 
     def parts(self, step: Step) -> list[Part]:
         """Decodes the message: keep what you learn from it."""
@@ -165,7 +181,7 @@ class Situation:
         """Say why this round may not be removed, or have its results cleared; empty if it may."""
         if each is self._in_progress:
             return "it is the step in progress"
-        if by == "auto" and each.start == self.open_thinking:
+        if by == "auto" and (each.start == self.open_thinking or each.start < self.frozen_until):
             return "it holds the thinking of the turn under way"
         if by == "auto" and any(call.name in self.options.keep_tools for call in each.calls):
             return "its tool is one to keep"

@@ -25,11 +25,16 @@ class Ids:
         for step in situation.branch.steps:
             self._steps[short_id(step.uuid)].append(step)
 
+    def _shows_its_id(self, step: Step) -> bool:
+        """Typed text beside a result outlives it, tag and all."""
+        outlives = step.facts.typed and bool(step.rounds) and step.uuid not in self._situation.view.summarised
+        return outlives or self._situation.is_visible(step)
+
     def find(self, name: str, *, visible: bool = True) -> Step | str:
         """Return the one message that this names, or say why there is none."""
         whole = self._situation.branch.by_uuid.get(name)
         known = [whole] if whole else self._steps.get(name, [])
-        found = [step for step in known if not visible or self._situation.is_visible(step)]
+        found = [step for step in known if not visible or self._shows_its_id(step)]
         # Only user-side messages show their id to a model.
         found = [step for step in found if step.facts.side == "user"] or found
         if len(found) == 1:
@@ -68,7 +73,9 @@ def select(situation: Situation, wanted: Wanted, by: Chooser) -> Selection:
 
     replies: set[Round] = set()
     for step in (found for found in named if isinstance(found, Step)):
-        if step.rounds:
+        if not situation.is_visible(step):
+            selection.kept["its result is already removed, and the user typed the rest"].append(short_id(step.uuid))
+        elif step.rounds:
             rounds[step.rounds[0]] = None
         elif why := _why_prompt_stays(situation, step, by):
             selection.kept[why].append(short_id(step.uuid))

@@ -32,7 +32,13 @@ class Job:
         """Return None where the summary is of no use, or the conversation has moved away from it."""
         steps = [situation.branch.by_uuid.get(uuid) for uuid in self.uuids]
         held = situation.why_held([step for step in steps if step], "auto")
-        if not all(steps) or held or not summary.strip() or estimate_tokens(summary) >= estimate_tokens(self.text):
+        if (
+            not all(steps)
+            or held
+            or situation.frozen_until
+            or not summary.strip()
+            or estimate_tokens(summary) >= estimate_tokens(self.text)
+        ):
             return None
         return replace(
             NOTHING,
@@ -90,7 +96,7 @@ def _tail_start(situation: Situation) -> int:
 
 def _job(situation: Situation, steps: list[Step], end: int) -> Job | None:
     """The summariser reads what the model sees of the span, earlier notes and summaries included."""
-    if not steps:
+    if not steps or situation.frozen_until:
         return None
     texts = []
     for piece in situation.layout.pieces:

@@ -28,39 +28,41 @@ def note(conversation: Conversation, turn: Turn, parts: Iterable[Part]) -> None:
     """Store the calls to our tools among these parts of a response, before the client hears of them."""
     for part in parts:
         if part.kind == "call" and part.name in turn.tools and part.call_id not in turn.calls_seen and not turn.aside:
-            turn.calls_seen.add(part.call_id)
             arguments = as_object(part.text) if part.arguments is None else part.arguments
-            store(conversation, turn.tools[part.name], arguments, part.call_id, turn.tip, turn.view)
+            tool = turn.tools[part.name]
+            turn.calls_seen[part.call_id] = store(conversation, tool, arguments, part.call_id, turn.tip, turn.view)
 
 
 def store(
     conversation: Conversation, tool: str, arguments: Any, call_id: str, tip: str | None, view: str | None
-) -> None:
+) -> OwnCall:
     with conversation.working() as history:
-        envelope = conversation.envelope(f"call {call_id}", tip)
-        history.record([OwnCall(**envelope, call_id=call_id, tool=tool, arguments=arguments, view=view)])
+        envelope = conversation.envelope("call", tip)
+        envelope["uuid"] = derive_uuid(tip, f"{view} {call_id} {label_by_arguments(tool, arguments)}")
+        history.record([call := OwnCall(**envelope, call_id=call_id, tool=tool, arguments=arguments, view=view)])
         if conversation.setup.announces:
             history.journal.label(label_by_id(call_id), label_by_arguments(tool, arguments))
+        return call
 
 
 def is_awaited(conversation: Conversation, call: OwnCall) -> bool:
-    """Whether a call is unanswered, and its conversation has not gone on without the answer."""
-    tree = conversation.tree
-    later = (response for response in tree.responses[-1:] if response.timestamp > call.timestamp)
-    return call.call_id not in tree.answers and all(response.parent_uuid == call.parent_uuid for response in later)
+    """Whether a call is unanswered, and its branch has not gone on without the answer."""
+    return call.answer_uuid not in conversation.tree.answers and call.parent_uuid not in conversation.tree.overtaken
 
 
-def answer(conversation: Conversation, call_id: str) -> Answer:
+def answer(conversation: Conversation, call: OwnCall | str) -> Answer:
+    """An id stands for the latest call that had it."""
     with conversation.working() as history:
-        call = history.tree.calls[call_id]
-        earlier = history.tree.answers.get(call_id)
+        if isinstance(call, str):
+            call = next(reversed(history.tree.calls[call].values()))
+        call_id, earlier = call.call_id, history.tree.answers.get(call.answer_uuid)
         if isinstance(earlier, Marker):
             return Answer(earlier.answer)
-        # Named after the call, so that two replicas that both answer it leave one marker.
         envelope = conversation.envelope("answer", call.parent_uuid)
-        envelope["uuid"] = derive_uuid(call.uuid, "answer")
+        envelope["uuid"] = call.answer_uuid
         if call.tool == "snip":
-            marker = _marker(conversation, call, Marker(**envelope, call_id=call_id, answer=""))
+            blank = Marker(**envelope, call_id=call_id, answer="", arguments_digest=digest(call.arguments))
+            marker = _marker(conversation, call, blank)
             history.record([marker])
             return Answer(marker.answer)
         found = look_up(conversation, call.parent_uuid, call.view, call.arguments)
@@ -77,8 +79,8 @@ def look_up(conversation: Conversation, tip: str | None, view: str | None, argum
 
 def _marker(conversation: Conversation, call: OwnCall, blank: Marker) -> Marker:
     history = conversation.history
-    caller = history.branch.by_call.get(call.call_id)
-    in_last_round = caller is not None and caller.rounds[0] is history.branch.rounds[-1]
+    asked, rounds = history.branch.by_uuid.get(call.parent_uuid or ""), history.branch.rounds
+    in_last_round = asked is not None and bool(rounds) and rounds[-1].start == asked.index + 1
     if not in_last_round:
         history.go_to(call.parent_uuid)
     situation = conversation.situation(history.tree.head, history.tree.view(call.view), replying=not in_last_round)

@@ -29,6 +29,9 @@ from ctxsnip.store.base import Conflict, LogGone
 
 T = TypeVar("T")
 
+GAVE_UP = "A request was sent untouched, because ctxsnip failed on it ({})."
+LOST_TRACK = "ctxsnip could not follow a response ({}). The conversation goes on."
+
 
 def _now() -> float:
     return time.time()

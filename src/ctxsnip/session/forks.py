@@ -15,23 +15,27 @@ from ctxsnip.engine import matching
 from ctxsnip.engine.situation import inherited_view
 from ctxsnip.session.journal import Journal
 
-_MOST_CANDIDATES = 8
+_MOST = 12
 
 
-def inheritance(journal: Journal, described: Sequence[tuple[Payload, Facts]], stamp: str) -> list[Entry]:
+def inheritance(journal: Journal, described: Sequence[tuple[Payload, Facts]], parent: str, stamp: str) -> list[Entry]:
     """Return the entries that make an empty log stand on its own as a fork. There are none if it is no fork."""
     own = Branch()
     matching.extend(Tree(), own, described)
     _, label = matching.lineage(own)
     best: tuple[int, Journal, Branch] | None = None
     try:
-        for key in journal.store.labelled(label)[:_MOST_CANDIDATES] if label else ():
+        # The original is likely to be the oldest, and the last one that was worked on among the newest.
+        related = journal.store.labelled(label) if label else []
+        for key in dict.fromkeys([*[parent] * (parent in related), *related[:_MOST], *related[: -_MOST - 1 : -1]]):
             other, branch = Journal(journal.store, key), Branch()
             other.refresh()
-            matching.extend(other.tree, branch, described)
+            matching.extend(other.tree, branch, described, "stranger")
             shared = max((step.index + 1 for step in branch.steps if step.response), default=0)
             if shared > (best[0] if best else 0):
                 best = shared, other, branch
+            if branch.rounds and branch.rounds[-1].response:
+                break
         # Another replica may have begun this very log in the meantime.
         if best and not journal.refresh():
             return _copied(best[1], best[2], stamp)

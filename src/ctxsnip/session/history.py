@@ -5,6 +5,8 @@ from contextlib import suppress
 from itertools import compress, count
 from operator import ne
 
+from msgspec.structs import replace
+
 from ctxsnip.core.branch import Branch, Step, is_hidden
 from ctxsnip.core.codec import Json, Payload, as_value, dumps
 from ctxsnip.core.entries import Entry, Header, timestamp
@@ -18,6 +20,7 @@ from ctxsnip.engine import matching
 from ctxsnip.engine.layout import Layout
 from ctxsnip.session import forks
 from ctxsnip.session.journal import Journal
+from ctxsnip.session.naming import UNNAMED
 
 Described = list[tuple[Payload, Facts]]
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
@@ -38,6 +41,7 @@ def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
 class History:
     def __init__(self, journal: Journal, dialect: Dialect, header: Callable[[], Header]) -> None:
         self.journal, self.dialect, self._header = journal, dialect, header
+        self._origin: matching.Origin = "stranger" if UNNAMED in journal.key else "own"
         self.branch = Branch()
         self.layout = Layout(dialect, self.branch)
         # How much of the branch the log holds. What follows came from an errand.
@@ -82,10 +86,10 @@ class History:
         """Make the branch its first `start` steps and these, without logging anything."""
         self.branch.truncate(start)
         self._logged = min(self._logged, start)
-        matching.extend(self.tree, self.branch, described, new=new)
+        matching.extend(self.tree, self.branch, described, "model" if new else self._origin)
 
-    def inherit(self, described: Described, now: float) -> None:
-        self.record(forks.inheritance(self.journal, described, timestamp(now)))
+    def inherit(self, described: Described, parent: str, now: float) -> None:
+        self.record(forks.inheritance(self.journal, described, parent, timestamp(now)))
 
     def log(self, now: float, also: Sequence[Entry] = ()) -> None:
         """Record what is new on the branch."""
@@ -133,6 +137,14 @@ class History:
         messages = self.journal.messages([place for node in nodes for place in reversed(node.versions.values())])
         for node in nodes:
             yield [self.parts(next(messages)) for _ in node.versions]
+
+    def unmark(self) -> None:
+        """Take the cache markers off the messages in hand, as a client does when it marks a newer one."""
+        for step in self.branch.steps:
+            if step.facts.marks:
+                step.source = self.branch.sources[step.index] = self.dialect.unmarked(as_value(step.source))
+                step.facts, step.shown = replace(step.facts, marks=()), None
+                self.branch.changed_from = min(self.branch.changed_from, step.index)
 
     def whole(self) -> "History":
         """Return a history that has freed nothing: this one, or the same log read again."""

@@ -1,12 +1,15 @@
 """Finds conversations by name or by a call in them, and keeps the recent ones in memory."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from ctxsnip.core.entries import OwnCall, timestamp
 from ctxsnip.core.errors import CtxsnipError, StoreUnavailable
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import dialect_named
+from ctxsnip.engine.matching import UNIQUE_ID
 from ctxsnip.engine.recall import Answer
 from ctxsnip.session import calls
 from ctxsnip.session.conversation import Conversation, Setup
@@ -15,10 +18,17 @@ from ctxsnip.session.shelf import Shelf
 from ctxsnip.store.base import Store, key_for
 
 _MOST_CANDIDATES = 32
+_WAITING_SECONDS = 120
 
 
 class UnknownCall(CtxsnipError):
     """The text is for the model."""
+
+
+class _Found(NamedTuple):
+    conversation: Conversation
+    call: OwnCall
+    awaited: bool
 
 
 class Hub:
@@ -64,14 +74,15 @@ class Hub:
 
     def answer(self, tool: str, arguments: Any, call_id: str | None) -> Answer:
         """Answer a call that came over MCP, if a model's response held it in exactly one conversation."""
-        by_arguments = calls.label_by_arguments(tool, arguments)
-        found = self._calls(calls.label_by_id(call_id), tool, call_id) if call_id else []
-        found = [each for each in found if each[2]] or found
-        if not found or len({conversation for conversation, _, _ in found}) > 1:
-            alike = [each for each in self._calls(by_arguments, tool, None) if each[2]]
-            found = [each for each in alike if not call_id or each[1] == call_id] if alike or not found else found
-        if len({conversation for conversation, _, _ in found}) > 1:
-            raise UnknownCall("The same call is waiting in several conversations, so nothing was done. Try once more.")
+        found = self._candidates(tool, arguments, call_id)
+        if len(_branches(found)) > 1:
+            # A call that has waited this long was most likely never run.
+            lately = timestamp(time.time() - _WAITING_SECONDS)
+            found = [each for each in found if each.call.timestamp > lately] or found
+        if len(_branches(found)) > 1:
+            raise UnknownCall(
+                "The same call is waiting in several conversations, so nothing was done. Try other arguments."
+            )
         if not found and self.store.is_unsettled:
             raise StoreUnavailable("the database has been away")
         if not found:
@@ -79,10 +90,23 @@ class Hub:
                 f"ctxsnip did not see this {tool} call in a model's response, so nothing was done. Call the tool "
                 "directly, not from a script. If you did, this conversation does not pass through ctxsnip."
             )
-        return calls.answer(found[0][0], found[0][1])
+        return calls.answer(found[-1].conversation, found[-1].call)
 
-    def _calls(self, label: str, tool: str, call_id: str | None) -> list[tuple[Conversation, str, bool]]:
-        """Return each matching call's conversation and id, and whether it still awaits its answer."""
+    def _candidates(self, tool: str, arguments: Any, call_id: str | None) -> list[_Found]:
+        asked = calls.label_by_arguments(tool, arguments)
+
+        def is_alike(call: OwnCall) -> bool:
+            return calls.label_by_arguments(call.tool, call.arguments) == asked
+
+        by_id = self._calls(calls.label_by_id(call_id), lambda call: call.call_id == call_id) if call_id else []
+        if call_id and by_id:
+            alike = [each for each in by_id if is_alike(each.call)]
+            # A client may tidy the arguments, and a long id is proof enough while the call is waiting.
+            sure = [each for each in by_id if each.awaited and each.call.tool == tool and len(call_id) >= UNIQUE_ID]
+            return [each for each in alike if each.awaited] or alike or sure
+        return [] if call_id else [each for each in self._calls(asked, is_alike) if each.awaited]
+
+    def _calls(self, label: str, matches: Callable[[OwnCall], bool]) -> list[_Found]:
         unstored = [each.key for each in self.recent() if each.history.journal.is_behind]
         try:
             keys = self.store.labelled(label)[:_MOST_CANDIDATES]
@@ -97,13 +121,13 @@ class Hub:
             except LookupError:
                 continue
             with conversation.working() as history:
-                for call in history.tree.calls.values():
-                    same = (
-                        call.call_id == call_id if call_id else calls.label_by_arguments(tool, call.arguments) == label
-                    )
-                    if same and call.tool == tool:
-                        found.append((conversation, call.call_id, calls.is_awaited(conversation, call)))
+                made = (call for each in history.tree.calls.values() for call in each.values() if matches(call))
+                found += [_Found(conversation, call, calls.is_awaited(conversation, call)) for call in made]
         return found
+
+
+def _branches(found: list[_Found]) -> set[tuple[Conversation, str | None]]:
+    return {(each.conversation, each.call.parent_uuid) for each in found}
 
 
 def _keys(name: str, dialect: Dialect) -> tuple[str, str]:

@@ -33,6 +33,9 @@ def retry(conversation: Conversation, turn: Turn, status: int, text: str) -> Tur
         change = remedy(situation, refusal, marked=bool(turn.fields or turn.placed.patched))
         if change is None:
             return None
+        if refusal == "other" and not (turn.repeated or turn.trial or change.undoes) and situation.last_response:
+            # It has taken our changes before. A passing fault must not cost the conversation its cuts for good.
+            return with_fields(turn, repeated=True)
         # An undo is folded from the logged edits, so what else is being tried goes into the same one.
         for earlier in (edit.snip_metadata for edit in turn.trial):
             change = replace(

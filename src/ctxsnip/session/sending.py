@@ -20,7 +20,7 @@ from ctxsnip.session.turn import Request, Turn
 from ctxsnip.store.base import Conflict
 
 _SERVER_STATE = (
-    "Nothing can be saved on requests that use `{}`: the provider holds their history, so they pass through unchanged."
+    "Nothing can be saved on requests that use `{}`: the provider holds their history, so no new cut is made."
 )
 
 
@@ -36,10 +36,11 @@ def begin(conversation: Conversation, request: Request) -> Turn | None:
             return None
         if leaning := request.head.server_state or max((facts.server_state for _, facts in fresh), default=""):
             conversation.fault(_SERVER_STATE.format(leaning))
-            return None
-        aside = request.aside or _is_errand(conversation, fresh)
+            if not request.head.holds_all:
+                return None
+        aside = request.aside or bool(leaning) or _is_errand(conversation, fresh)
         if not history.tree.nodes:
-            history.inherit(fresh, conversation.setup.clock())
+            history.inherit(fresh, conversation.setup.parent, conversation.setup.clock())
         if request.messages is None:
             history.go_to(history.tree.tip)
             history.record([] if aside else _new_head(conversation, request.head))

@@ -20,7 +20,7 @@ from ctxsnip.engine.arguments import Wanted, as_object, read_ids
 from ctxsnip.engine.recall import Answer
 from ctxsnip.session import calls, recovery, sending, steering
 from ctxsnip.session.conversation import Conversation, Setup
-from ctxsnip.session.declaring import with_tools
+from ctxsnip.session.declaring import is_settled, with_tools
 from ctxsnip.session.history import MALFORMED
 from ctxsnip.session.journal import Journal
 from ctxsnip.session.snapshots import Recogniser, plain, plain_response, snapshot
@@ -128,17 +128,14 @@ class Session:
             raise CtxsnipError(f"A headless session holds the history: hand messages to `add`, and pass no `{field}`.")
         try:
             fields = {name: value for name in self.dialect.head_fields if (value := given.get(name))}
-            if self._head is None or self._head[0] != fields:
-                self._head = (snapshot(fields), *self._read_head(plain(fields)))
             messages = None if headless else self._messages.read(self.dialect.history(given[field]))
+            if self._head is None or self._head[0] != fields or not is_settled(self._head[1].head):
+                sent = plain(fields)
+                head, added = with_tools(self.conversation, sent, messages or ())
+                self._head = snapshot(fields), Request(head, sent | added, None), added
         except MALFORMED as error:
             raise NotUnderstood(f"it is not in the {self.dialect.name} format") from error
         return replace(self._head[1], messages=messages, aside=aside)
-
-    def _read_head(self, fields: Json) -> tuple[Request, Json]:
-        """Declare our tools, unless the caller has. Return the request without messages, and the fields added."""
-        head, added = with_tools(self.conversation, fields)
-        return Request(head, fields | added, None), added
 
     def _written(self, given: Json, turn: Turn) -> Json:
         messages = turn.messages[:-_COPIED] + [snapshot(message) for message in turn.messages[-_COPIED:]]
@@ -167,6 +164,8 @@ class Session:
 
     def send(self, create: Callable[..., Any], request: Mapping[str, Any] | None = None, /, **fields: Any) -> Any:
         """Prepare a request, pass it to `create` as keywords, recover from refusals, and observe the response."""
+        if {**(request or {}), **fields}.get("stream"):
+            raise CtxsnipError("`send` needs a whole response. To stream, use `prepare`, then `observe` the final one.")
         outgoing: Json | None = self.prepare(request, **fields)
         errors: list[Exception] = []
         while outgoing is not None:
@@ -189,6 +188,8 @@ class Session:
         with self.conversation.working() as history:
             fresh = history.describe([plain(message) for message in messages])
             history.go_to(history.tree.tip)
+            if any(facts.marks for _, facts in fresh):
+                history.unmark()
             head = history.tree.head if history.tree.head.tools else Head(tools=("snip", "recall"), added_tools=True)
             sending.take(self.conversation, len(history.branch.steps), fresh, head)
 
@@ -215,7 +216,7 @@ class Session:
             if call_id not in history.tree.calls:
                 tip, view = history.tree.tip, steering.view_at_tip(history.tree).id
                 calls.store(self.conversation, tool, as_object(arguments), call_id, tip, view)
-            return calls.answer(self.conversation, call_id)
+            return calls.answer(self.conversation, (self._turn and self._turn.calls_seen.get(call_id)) or call_id)
 
     # The two views
 

@@ -22,9 +22,8 @@ class _Stretch:
 
     end: int
     spliced_end: int
-    # How many replies there are up to here, and the last message's digest.
-    replies: int
-    digest: str
+    # A hash of the history up to here, less what clients rewrite: system messages and results.
+    place: str
 
 
 class Splicer:
@@ -32,7 +31,7 @@ class Splicer:
         self._conversation = conversation
         self._given: list[bytes] = []
         self._spliced: list[bytes] = []
-        self._stretches = [_Stretch(0, 0, 0, "")]
+        self._stretches = [_Stretch(0, 0, "")]
 
     def splice(self, messages: list[bytes]) -> tuple[list[bytes], str]:
         """Return the history as the model had it, and the place of the next reply. Hold the conversation's lock."""
@@ -49,16 +48,17 @@ class Splicer:
             if facts.side != "assistant" or end == len(described) or described[end][1].side != "assistant":
                 self._add(messages[last.end + start : last.end + end], facts)
                 start = end
-        return list(self._spliced), _place(self._stretches[-1])
+        return list(self._spliced), self._stretches[-1].place
 
     def _add(self, messages: list[bytes], facts: Facts) -> None:
         before, rounds = self._stretches[-1], self._conversation.tree.hidden_rounds
         is_reply = facts.side == "assistant"
-        hidden = rounds.get(self._key(_place(before), map(loads, messages), ())) if is_reply and rounds else None
+        hidden = rounds.get(self._key(before.place, map(loads, messages), ())) if is_reply and rounds else None
         self._spliced += self._real(hidden) if hidden else messages
-        self._stretches.append(
-            _Stretch(before.end + len(messages), len(self._spliced), before.replies + is_reply, facts.digest)
-        )
+        ids = [each.id for each in facts.calls] or [each.call_id for each in facts.results]
+        known_by = " ".join(ids) if ids and len(ids[0]) >= UNIQUE_ID else facts.digest
+        place = before.place if facts.side == "system" else chain(before.place, known_by)
+        self._stretches.append(_Stretch(before.end + len(messages), len(self._spliced), place))
 
     def _real(self, hidden: HiddenRound) -> list[bytes]:
         history = self._conversation.history
@@ -80,7 +80,3 @@ class Splicer:
         envelope = conversation.envelope(key, conversation.history.branch.tip)
         uuids = tuple(step.uuid for step in steps)
         conversation.history.record([HiddenRound(**envelope, key=key, message_uuids=uuids, results=list(held))])
-
-
-def _place(stretch: _Stretch) -> str:
-    return f"{stretch.replies} {stretch.digest}"

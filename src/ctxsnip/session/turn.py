@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ctxsnip.core.codec import Json, Payload
 from ctxsnip.core.cost import Model
-from ctxsnip.core.entries import Edit
+from ctxsnip.core.entries import Edit, OwnCall
 from ctxsnip.core.facts import Head, Lifetime
 from ctxsnip.engine.layout import State
 from ctxsnip.engine.marks import Placed
@@ -47,8 +47,9 @@ class Turn:
     # What is being tried after a refusal. It is logged once the provider accepts it.
     trial: tuple[Edit, ...] = ()
     refusal: str = ""
+    repeated: bool = False
     overflowed: bool = False
     finished: bool = False
     # The last message of the response, once it is logged.
     reply_tip: str | None = None
-    calls_seen: set[str] = field(default_factory=set)
+    calls_seen: dict[str, OwnCall] = field(default_factory=dict)

@@ -60,7 +60,7 @@ def wake(folder: Path, record: Record, env: dict[str, str] | None = None) -> dic
         # In a session of its own and with none of our pipes, or Claude Code would wait for it and then end it.
         supervisor = subprocess.Popen(
             supervisor_command(folder), stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=folder, env=env,
-            start_new_session=True,
+            start_new_session=True, creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
         )  # fmt: skip
     deadline = time.monotonic() + _PATIENCE
     # It exits with 0 when another supervisor is at work.

@@ -64,6 +64,7 @@ class Anthropic(Dialect):
             marks=markers.lifetimes([*tools, *system]),
             tail_mark=markers.lifetime_of(fields),
             server_state="thread" if fields.get("thread") else "",
+            holds_all=(fields.get("thread") or {}).get("type") == "create",
             repeats=bool(fields.get("fallback_credit_token") or (fields.get("resumption") or {}).get("token")),
         )
 

@@ -24,7 +24,12 @@ def describe(message: Json) -> Facts:
     sizes = [_tokens(block) for block in said]
     served = {block.get("tool_use_id") for block in said}
     calls = [
-        Call(block["id"], block["name"], "next" if block["type"] == "tool_use" else "server")
+        Call(
+            block["id"],
+            block["name"],
+            "next" if block["type"] == "tool_use" else "server",
+            for_code=_is_from_code(block),
+        )
         for block in said
         if block["type"] == "tool_use" or (block["type"] in _SERVER_CALLS and block["id"] not in served)
     ]
@@ -46,7 +51,7 @@ def describe(message: Json) -> Facts:
         thinking=digest([block.get("signature") or block.get("data") for block in thinking]) if thinking else "",
         thinking_tokens=sum(map(_thinking_tokens, thinking)),
         silent=bool(thinking) and not said,
-        summary=role == "user" and any(block.get("text", "").startswith(_SUMMARY) for block in said),
+        summary=any(block["type"] == "compaction" or block.get("text", "").startswith(_SUMMARY) for block in said),
         floats=role == "system" and not any(block.get("text", True) for block in said),
         marks=lifetimes(content),
         tools=tuple(name for block in said if block["type"] == "tool_addition" for name in _names(block)),
@@ -83,10 +88,14 @@ def _essence(block: Json) -> Any:
     return {key: value for key, value in block.items() if key != "cache_control" and value is not None}
 
 
+def _is_from_code(call: Json) -> bool:
+    return bool(call.get("caller")) and call["caller"].get("type", "direct") != "direct"
+
+
 def _why_fixed(block: Json) -> str:
     if block["type"] == "compaction":
         return "it holds a compaction block"
-    if block["type"] == "tool_use" and (block.get("caller") or {}).get("type", "direct") != "direct":
+    if block["type"] == "tool_use" and _is_from_code(block):
         return "code on the provider's side made the call"
     if block["type"] in ("tool_addition", "tool_removal", "tool_search_tool_result"):
         return _DEFINES_TOOLS

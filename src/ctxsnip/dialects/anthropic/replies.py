@@ -53,6 +53,8 @@ class Stream(StreamReader):
                 self._usage |= {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
             case "message_stop":
                 self.done = True
+                # Some gateways close no block.
+                return [part for index in list(self._pieces) for part in self._close(index)]
         return []
 
     def _close(self, index: int) -> list[Part]:
