@@ -34,6 +34,7 @@ def visit(browser, store):
         page.add_init_script(WATCH)
         inspector = context.new_cdp_session(page)
         inspector.send("Performance.enable", {"timeDomain": "threadTicks"})
+        page.wait_for_timeout(1500)  # a new profile keeps Chromium busy for a while
         page.goto(url)
         times = page.evaluate("window.times")
         (drawing,) = [
