@@ -22,6 +22,7 @@ def chat(client, turns, size=3000):
         client.ask(think(), say(noise(f"answer{number}", size)))
 
 
+@pytest.mark.timeout(500)
 def test_five_thousand_rounds_stay_inside_the_window_and_all_can_be_recalled(tmp_path):
     fake = Anthropic(window=200_000, keep=1)
     session = Session(store=tmp_path, headless=True, window=200_000)

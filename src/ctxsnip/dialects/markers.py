@@ -1,9 +1,19 @@
 """`cache_control` markers on content blocks, as Anthropic and some gateways take them."""
 
+import re
 from typing import Any
 
 from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import Lifetime
+
+# Inside a JSON string the quotes would be escaped, so this matches keys only.
+_WRITTEN = re.compile(rb', ?"cache_control": ?\{[^{}]*\}')
+
+
+def taken_off(data: bytes, count: int) -> bytes | None:
+    """Return a message's JSON less its `count` markers, without decoding it. None if they are not just where expected."""
+    bare, found = _WRITTEN.subn(b"", data)
+    return bare if found == count else None
 
 
 def blocks(content: Any) -> list[Json]:

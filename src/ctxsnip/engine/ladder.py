@@ -9,15 +9,20 @@ from ctxsnip.engine.edits import placeholders, proposal
 from ctxsnip.engine.situation import Situation
 from ctxsnip.engine.summaries import SUMMARY_HEADING
 
-# Shares of the window. Cutting starts at PRESSED, a little before the clients' own compaction would, and goes down
-# to RELAXED, so that the next cut is far off. A cut that frees less than STEP is not worth a rewrite.
-PRESSED, RELAXED, STEP = 0.8, 0.5, 0.04
+# Shares of the window. Cutting starts at PRESSED, a little before the clients' own compaction would, and aims at
+# RELAXED, so that the next cut is far off. A step that ends above CRAMPED is followed by the next. A cut that frees
+# less than STEP is not worth a rewrite.
+PRESSED, CRAMPED, RELAXED, STEP = 0.8, 0.6, 0.5, 0.04
 _PLACEHOLDER_TOKENS = FRAME_TOKENS + 25
 
 
 def is_pressed(situation: Situation) -> bool:
     """With no way back, nothing goes until it must."""
     return situation.size > PRESSED * situation.window if situation.can_recall else is_full(situation)
+
+
+def is_cramped(situation: Situation) -> bool:
+    return situation.size > CRAMPED * situation.window
 
 
 def is_full(situation: Situation) -> bool:

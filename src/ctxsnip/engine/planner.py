@@ -1,10 +1,12 @@
 """The order of decisions before a request: snips and priced cuts, then the ladder, then the nudge."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Protocol
 
 from msgspec.structs import replace
 
+from ctxsnip.core.branch import Round
 from ctxsnip.core.entries import Change, Marker, Segment
 from ctxsnip.engine import ladder, summaries
 from ctxsnip.engine.edits import NOTHING, with_markers
@@ -12,6 +14,13 @@ from ctxsnip.engine.marks import Plan
 from ctxsnip.engine.policy import Policy
 from ctxsnip.engine.situation import Situation
 from ctxsnip.engine.summaries import Job
+
+_LAST_RESORTS: list[tuple[Callable[[Situation, list[Round]], Change | None], Callable[[Situation], list[Round]]]] = [
+    (ladder.microcompact, ladder.oversized),
+    (ladder.microcompact, ladder.expendable),
+    (ladder.thin_out, ladder.expendable),
+    (ladder.thin_out, partial(ladder.expendable, replies=True)),
+]
 
 
 class Apply(Protocol):
@@ -86,20 +95,16 @@ class Planner:
     def climb(self, situation: Situation, apply: Apply, summariser: Summariser | None) -> Situation:
         """Go up the ladder, cheapest step first, until the prompt fits."""
         situation = apply(situation, ladder.microcompact(situation, self.policy.least_needed(situation)))
-        if summariser and ladder.is_pressed(situation) and not situation.frozen_until and (ready := summariser.take()):
+        if summariser and ladder.is_cramped(situation) and not situation.frozen_until and (ready := summariser.take()):
             situation = apply(situation, ready[0].change(situation, ready[1]))
         if summariser and ladder.is_full(situation) and (job := summaries.autocompact(situation)):
             situation = apply(situation, job.change(situation, summariser.write(job)), job.preserved)
-        if ladder.is_full(situation) or (ladder.is_pressed(situation) and not summariser):
+        if ladder.is_full(situation) or (ladder.is_cramped(situation) and not summariser):
             situation = apply(situation, ladder.thin_out(situation, self.policy.least_needed(situation)))
-        for last_resort in (
-            lambda now: ladder.microcompact(now, ladder.oversized(now)),
-            lambda now: ladder.microcompact(now, ladder.expendable(now)),
-            lambda now: ladder.thin_out(now, ladder.expendable(now)),
-            lambda now: ladder.thin_out(now, ladder.expendable(now, replies=True)),
-        ):
+        # What follows takes things that are still needed, so it is only for a prompt that would be refused.
+        for step, choose in _LAST_RESORTS:
             if ladder.overflows(situation):
-                situation = apply(situation, last_resort(situation))  # type: ignore[no-untyped-call]
+                situation = apply(situation, step(situation, choose(situation)))
         return situation
 
     def _prepare_collapse(self, situation: Situation) -> None:

@@ -75,10 +75,10 @@ class Exchange:
             return False
         return len(self._data) - (self._continued.settled_at if self._continued else 0) < _QUICK_BYTES
 
-    def begin(self) -> bool:
-        """Return False for a request that goes as it came."""
+    def begin(self, *, flushes: bool = False) -> bool:
+        """Return False for a request that goes as it came. See `Request.flushes`."""
         try:
-            return self._begin()
+            return self._begin(flushes)
         except (CtxsnipError, RecursionError):
             raise
         except Exception:
@@ -87,9 +87,9 @@ class Exchange:
             # What we hold in memory may be to blame. The log has every cut, so start again from that.
             self.hub.drop(self._held)
             self._held = self._continued = None
-            return self._begin()
+            return self._begin(False)
 
-    def _begin(self) -> bool:
+    def _begin(self, flushes: bool) -> bool:
         body = split(self._data, self.dialect.history_field, self._continued)
         try:
             name, opening = (self._caller.conversation, 0) if self._caller.conversation else self._name(body)
@@ -105,7 +105,7 @@ class Exchange:
                 with self.conversation.working():
                     messages, self._place = memo.splicer.splice(messages)
             head = structs.replace(memo.head, long_window=True) if self._caller.long_window else memo.head
-            turn = sending.begin(self.conversation, Request(head, memo.fields, messages, self._aside))
+            turn = sending.begin(self.conversation, Request(head, memo.fields, messages, self._aside, flushes))
             if turn and not turn.aside:
                 if not memo.splicer:
                     # The branch's own objects, so that the next comparison is one of pointers.

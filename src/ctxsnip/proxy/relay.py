@@ -25,6 +25,9 @@ from ctxsnip.session.hub import Hub
 EXCHANGE = web.RequestKey("exchange", Exchange)
 REPLY = web.RequestKey("reply", Reply)
 
+# By then the request has left, and the model is at work.
+_FLUSH_SECONDS = 0.02
+
 
 class Relay:
     def __init__(self, config: ProxyConfig, upstream: Upstream, warn: Callable[[str], object]) -> None:
@@ -69,7 +72,7 @@ class Relay:
         async def begin() -> Exchange | None:
             caller = identify(request.headers)
             exchange = Exchange(hub, dialect, caller, data, aside=aside, own_tools=self._config.own_tools)
-            began = exchange.begin() if exchange.is_quick else await asyncio.to_thread(exchange.begin)
+            began = exchange.begin(flushes=True) if exchange.is_quick else await asyncio.to_thread(exchange.begin)
             return exchange if began else None
 
         try:
@@ -87,6 +90,7 @@ class Relay:
 
 async def _take(request: web.Request, exchange: Exchange, line: ProxyLine) -> web.StreamResponse:
     passage = Passage(exchange, line)
+    flush = asyncio.get_running_loop().call_later(_FLUSH_SECONDS, exchange.conversation.flush)
     try:
         response, body = await passage.take()
         if body is None:
@@ -96,5 +100,7 @@ async def _take(request: web.Request, exchange: Exchange, line: ProxyLine) -> we
         return await answer(request, response, body, decoded=True)
     finally:
         line.close()
+        flush.cancel()
+        exchange.conversation.flush()
         if passage.reply:
             request[REPLY] = passage.reply

@@ -108,6 +108,14 @@ class Conversation:
         self.lock.release()
         return True
 
+    def flush(self) -> None:
+        """Log what was left for later. Whoever else holds the lock has done so already, so never wait."""
+        if self.lock.acquire(blocking=False):
+            try:
+                self.history.flush()
+            finally:
+                self.lock.release()
+
     def warn(self, text: str) -> bool:
         """Tell the user, once."""
         if new := text not in self.warnings:
@@ -125,6 +133,7 @@ class Conversation:
         """Take the lock, and catch up with whatever other processes have written."""
         with self.lock:
             journal, self.unreachable = self.history.journal, None
+            self.history.flush()
             try:
                 # What waits here will be stored after what others wrote, so it must be folded after it too.
                 if journal.refresh() and (journal.is_behind or not self.tree.whole):
@@ -171,6 +180,10 @@ class Conversation:
         return self.situation(self.tree.head, inherited_view(self.tree, self.history.branch) if waiting else None)
 
     def commit(self, situation: Situation, change: Change, preserved: Segment | None = None) -> tuple[Edit, Situation]:
+        known = len(self.tree.edits)
+        self.history.flush()
+        if len(self.tree.edits) != known:
+            raise Conflict(self.key)
         edit, after = seal(situation, change, preserved)
         self.history.journal.commit([edit])
         return edit, after

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import compress, count
+from itertools import compress, count, zip_longest
 from operator import ne
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from ctxsnip.core.ids import digest
 from ctxsnip.core.tree import Node, Tree
 from ctxsnip.core.view import View
 from ctxsnip.dialects.base import Dialect
+from ctxsnip.dialects.markers import taken_off
 from ctxsnip.engine import matching
 from ctxsnip.engine.layout import Layout
 from ctxsnip.session import forks
@@ -23,6 +24,8 @@ from ctxsnip.session.journal import Journal
 from ctxsnip.session.naming import UNNAMED
 
 Described = list[tuple[Payload, Facts]]
+# How many messages from the first changed one may have had a cache marker.
+_MARKED = 4
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 
 
@@ -46,6 +49,9 @@ class History:
         self.layout = Layout(dialect, self.branch)
         # How much of the branch the log holds. What follows came from an errand.
         self._logged = 0
+        # The outgoing forms of messages that are about to be attached again.
+        self._shown: dict[str, tuple[object, Payload | None, int]] = {}
+        self._unlogged_since: float | None = None
         self._freed_under: str | None = None
         # How many of the log's responses the branch has been checked against.
         self._met = 0
@@ -62,6 +68,19 @@ class History:
             return [(message, self._facts(as_value(message))) for message in messages]
         except ValueError as error:
             raise NotUnderstood(f"a message is not in the {self.dialect.name} format") from error
+
+    def describe_from(self, start: int, messages: Sequence[Payload]) -> Described:
+        """Describe messages that follow the branch's first `start`. One that only lost its marker is known already."""
+        described: Described = []
+        for message, step in zip_longest(messages, self.branch.steps[start : start + min(len(messages), _MARKED)]):
+            marks = len(step.facts.marks) if step else 0
+            if marks and isinstance(step.source, bytes) and taken_off(step.source, marks) == message:
+                described.append((message, replace(step.facts, marks=())))
+                if step.shown and isinstance(shown := step.shown[1], bytes) and (bare := taken_off(shown, marks)):
+                    self._shown[step.uuid] = (step.shown[0], bare, step.shown[2])
+            else:
+                described += self.describe([message])
+        return described
 
     def _facts(self, message: Json) -> Facts:
         try:
@@ -87,6 +106,10 @@ class History:
         self.branch.truncate(start)
         self._logged = min(self._logged, start)
         matching.extend(self.tree, self.branch, described, "model" if new else self._origin)
+        for uuid, shown in self._shown.items():
+            if step := self.branch.by_uuid.get(uuid):
+                step.shown = shown
+        self._shown = {}
 
     def inherit(self, described: Described, parent: str, now: float) -> None:
         self.record(forks.inheritance(self.journal, described, parent, timestamp(now)))
@@ -99,6 +122,15 @@ class History:
         position, label = matching.lineage(self.branch)
         if position >= start:
             self.journal.label(label)
+
+    def log_later(self, now: float) -> None:
+        """Let the request leave first. Until then only the client holds its new messages, as it did before."""
+        self._unlogged_since = now
+
+    def flush(self) -> None:
+        if (since := self._unlogged_since) is not None:
+            self._unlogged_since = None
+            self.log(since)
 
     def go_to(self, tip: str | None) -> None:
         """Make the branch end at this message of the log."""

@@ -31,7 +31,7 @@ def begin(conversation: Conversation, request: Request) -> Turn | None:
     """
     with conversation.working() as history:
         known = 0 if request.messages is None else history.known(request.messages)
-        fresh = history.describe(request.messages[known:]) if request.messages else []
+        fresh = history.describe_from(known, request.messages[known:]) if request.messages else []
         if conversation.setup.only_declared and not history.tree.header and not _declares_by_mcp(request.head, fresh):
             return None
         if leaning := request.head.server_state or max((facts.server_state for _, facts in fresh), default=""):
@@ -49,7 +49,7 @@ def begin(conversation: Conversation, request: Request) -> Turn | None:
                 _refuse_unless_settled(conversation)
             return None
         else:
-            take(conversation, known, fresh, request.head, aside=aside)
+            take(conversation, known, fresh, request.head, aside=aside, later=request.flushes)
         situation = _fitted(conversation, request.head) if aside else _decided(conversation, request.head)
         return make_turn(conversation, request, situation)
 
@@ -83,17 +83,22 @@ def _is_stranger(conversation: Conversation, head: Head, fresh: Described, aside
     return not fresh or aside or lost_our_tools or (conversation.setup.client in AGENTS and not with_tools)
 
 
-def take(conversation: Conversation, known: int, fresh: Described, head: Head, *, aside: bool = False) -> None:
+def take(
+    conversation: Conversation, known: int, fresh: Described, head: Head, *, aside: bool = False, later: bool = False
+) -> None:
     """Put messages on the branch after the first `known`, and log them unless they are an errand's."""
     history = conversation.history
     history.attach(known, fresh)
     _refuse_if_behind(conversation)
     if "snip" in declared_tools(head, history.branch).values() and not conversation.setup.options.shadow:
         matching.give_tags(history.tree, history.branch, known, added_tools=head.added_tools)
-    if not aside:
-        history.log(
-            conversation.setup.clock(), [*_unseen_response(conversation, known), *_new_head(conversation, head)]
-        )
+    if aside:
+        return
+    events = [*_unseen_response(conversation, known), *_new_head(conversation, head)]
+    if later and not events and not history.journal.is_behind:
+        history.log_later(conversation.setup.clock())
+    else:
+        history.log(conversation.setup.clock(), events)
 
 
 def _new_head(conversation: Conversation, head: Head) -> list[Entry]:

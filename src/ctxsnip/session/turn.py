@@ -21,6 +21,8 @@ class Request:
     # None in a headless session: the history is what was handed over.
     messages: Sequence[Payload] | None
     aside: bool = False
+    # The caller flushes the conversation once the request has left, so its messages can be logged then.
+    flushes: bool = False
 
 
 @dataclass(slots=True, eq=False)
