@@ -105,7 +105,7 @@ def test_a_restart_changes_neither_the_prefix_nor_the_markers(agent):
     agent.ask()
 
     assert extends(agent.sent, before)
-    assert markers(agent.sent.body) == markers(before.body)
+    assert set(markers(agent.sent.body)) == set(markers(before.body)) == {"1h"}
     assert agent.sent.usage.read == before.usage.prompt
 
 

@@ -16,7 +16,7 @@ from ctxsnip.engine.policy.stale import Pick, Survey
 from ctxsnip.engine.situation import Situation
 
 # What is worth less than this for a thousand tokens is stale. After an hour away, work has often moved on.
-BAR, AFTER_A_BREAK = 5.2, 3.5
+BAR, AFTER_A_BREAK = 4.6, 3.5
 # The bar moves with how often the model reaches for what was cut, against this share of requests.
 EXPECTED_REGRETS, _PRIOR, _BOLDEST = 0.012, 3, 1.5
 # While the cache is warm: the requests between two cuts, and between two looks in mid-turn.
@@ -120,7 +120,7 @@ class Policy:
         why, self._why = self._why, ""
         return cache.memo() | {
             "rested": 0 if cache.changed or last is None else last.memo.get("rested", 0) + 1,
-            "looked": situation.layout.end.tokens if why or cache.changed else before.get("looked", 0),
+            "looked": situation.layout.end.tokens if why or cache.changed or not last else last.memo.get("looked", 0),
             "regrets": before.get("regrets", 0) + self._reader.take_regrets(),
             "why": "a cut was made lately" if cache.changed else why or before.get("why", "the conversation is short"),
         }

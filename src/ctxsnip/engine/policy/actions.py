@@ -34,6 +34,8 @@ class Action(NamedTuple):
     files: frozenset[str]
     # Addresses, tickets and the like, by which a user may have pointed to its result.
     references: frozenset[str]
+    # It edits by patch. Such agents seldom read a file again first.
+    patches: bool
 
 
 def strings(value: Any) -> Iterator[str]:
@@ -77,7 +79,7 @@ def action_of(call: Part) -> Action:
     last_part = re.split(r"[/\\]", path)[-1]
     files = files_in(paths) if not path else frozenset([last_part] if "." in last_part or kind == "edit" else [])
     references = frozenset(value for value in values if _REFERENCE.fullmatch(value) and kind != "shell")
-    return Action(call.name, kind, _shortened(aim), files, references)
+    return Action(call.name, kind, _shortened(aim), files, references, bool(patched))
 
 
 def _special(name: str, words: set[str], script: str) -> Kind | None:

@@ -21,7 +21,7 @@ CALM = 80
 # How many pauses to come each one after the first foretells.
 NEXT_PAUSE = 0.8
 # The move must also cover the dearer writing of this many tokens to come.
-AHEAD = 50_000
+AHEAD = 40_000
 
 
 class Point(NamedTuple):

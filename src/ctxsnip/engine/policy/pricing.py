@@ -18,11 +18,12 @@ OLDEST = 90
 # Where a cut voids thinking in mid-turn, the rent must be this many times the price.
 MID_TURN = 2.0
 # The least that is worth a cut, in tokens; and, where a cut costs nothing, as a share of the prompt.
-SMALLEST, SMALLEST_FREE, SHARE_FREE = 8000, 2000, 0.025
+SMALLEST, SMALLEST_FREE = 8000, 2000
+SHARE_FREE, SHARE_UNSURE = 0.02, 0.1
 # A model's snip is cut at once if it pays within this many requests, or rewrites no more than this many tokens.
 SOON, TRIFLE = 30, 2000
-# A bet may count on the saving of a few more requests: this share of those so far, up to a limit.
-CREDIT, MOST_CREDIT = 0.1, 10
+# A bet may count on the saving of this many more requests, up to this share of the bill.
+CREDIT, MOST_CREDIT = 10, 0.015
 
 
 class Saving(NamedTuple):
@@ -43,7 +44,10 @@ def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *,
     """Choose among the savings, which are in order, those from one place on."""
     total = round(sum(each.tokens for each in savings) * situation.scale)
     free = cache.lapsed or not cache.in_use
-    if total < (max(SMALLEST_FREE, SHARE_FREE * situation.size) if free else SMALLEST):
+    # Only a marked cache lapses on time. Any other may still be there.
+    sure = situation.model.cache == "marks" and cache.in_use
+    share = SHARE_FREE * (1 if prompted else MID_TURN) if sure else SHARE_UNSURE
+    if total < (max(SMALLEST_FREE, share * situation.size) if free else SMALLEST):
         return Verdict(None, f"only {total:,} tokens are stale")
     if free:
         return Verdict(0, "the cache had lapsed, so the cut cost nothing" if cache.in_use else "no cache is in use")
@@ -52,7 +56,6 @@ def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *,
     places = _Places(situation, cache)
     best, verdict = 0.0, Verdict(None, f"{total:,} stale tokens have not yet cost as much as a cut would")
     freed = rent = 0.0
-    credit = min(MOST_CREDIT, CREDIT * len(situation.branch.rounds))
     for saving in reversed(savings):
         freed += saving.tokens
         rent += saving.tokens * min(saving.age, OLDEST) * model.read
@@ -63,7 +66,8 @@ def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *,
         if thinking and not prompted:
             price = MID_TURN * cache.rewrite(point, freed) * (cache.write_price - model.read)
         if rent - price > best and freed * scale >= SMALLEST:
-            if (outlay - credit * freed * model.read) * scale / 1e6 <= cache.slack():
+            hoped = min(CREDIT * freed * model.read * scale / 1e6, MOST_CREDIT * cache.tally.plain_cost)
+            if outlay * scale / 1e6 <= cache.slack() + hoped:
                 best = rent - price
                 verdict = Verdict(saving.start, "carrying the stale steps had cost more than rewriting the cache")
             elif verdict.start is None:

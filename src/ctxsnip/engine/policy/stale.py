@@ -18,13 +18,15 @@ from ctxsnip.engine.situation import Situation
 
 # Worth, where a name that a tool has just printed is 1.
 OWN = 6.0
-FILE_LINE, OTHER_LINE = 0.2, 0.04
+FILE_LINE, OTHER_LINE = 0.17, 0.02
+# The text of a file that is edited by patch counts this many times.
+PATCHED = 12
 # Worth falls with the square root of 1 + age / AGEING. Ages are in rounds.
 AGEING = 15
 # The newest rounds stay: fewer once the user has spoken again.
 YOUNG, YOUNG_AFTER_PROMPT = 10, 2
 _IN_USE = 1e9
-_SHORTEST_RESULT, _PLACEHOLDER = 150, 35
+_SHORTEST_RESULT, _PLACEHOLDER = 80, 35
 
 
 @dataclass(slots=True, eq=False)
@@ -73,6 +75,10 @@ class Survey:
         self._sole = set(compress(self._holders, map((1).__eq__, self._holders.values())))
         self._own.intersection_update(self._fading)
         self._kept, self._in_use = protected(situation, self._rounds, mentions)
+        exchanges = [done for each in self._rounds for done in each.work.exchanges]
+        patched = {file for done in exchanges if done.action.patches for file in done.action.files}
+        about = (done for done in exchanges if not patched.isdisjoint(done.action.files))
+        self._patched = {text for done in about for text in (done.arguments, done.result)}
         prompted = not self._rounds or self._rounds[-1].turn < len(mentions)
         self._young = YOUNG_AFTER_PROMPT if prompted else YOUNG
 
@@ -89,6 +95,7 @@ class Survey:
             line = _IN_USE if text in self._in_use else FILE_LINE if text.quotable else OTHER_LINE
             for terms, weight in ((text.terms.names, 1.0), (text.terms.lines, line)):
                 if lost := terms & self._sole:
+                    weight *= PATCHED if text in self._patched else 1
                     worth += weight * (sum(map(fading, lost)) + (OWN - 1) * sum(map(fading, lost & self._own)))
         return worth
 
