@@ -160,11 +160,11 @@ def footprint(bench: Bench, conversations: int = 10_000) -> None:
         with bench.start(name) as server:
             time.sleep(2)
             idle, connection = server.megabytes(), server.connect()
-            talk = bench.talk(20_000)
+            talk = Conversation("anthropic", "NAMED", 20_000, bench.tools)
             body = talk.body()
             for number in range(conversations):
-                talk.name = f"many{number}"
-                send(connection, talk, body.replace(b"Find the bug", b"Find bug %d" % number)).read()
+                talk.name = f"{number:05}"
+                send(connection, talk, body.replace(b"NAMED", talk.name.encode())).read()
             rows.append([name, f"{statistics.median(starts):.2f}", idle, server.megabytes()])
     table("Footprint", ["", "start to listening, s", "idle, MB", f"after {conversations:,} conversations, MB"], rows)
 

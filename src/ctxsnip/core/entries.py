@@ -80,6 +80,7 @@ class Response(Event, frozen=True, kw_only=True, tag="response"):
     # Our uncorrected estimates of the prompt as sent, and as it would have been without ctxsnip.
     estimate: int = 0
     whole_estimate: int = 0
+    window: int = 0
     # The cache lifetime that the client asked for, if it marked anything.
     lifetime: Lifetime | None = None
     # What the policy carries from one request to the next, and the conversation's running totals.

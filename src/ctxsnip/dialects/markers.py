@@ -11,7 +11,7 @@ _WRITTEN = re.compile(rb', ?"cache_control": ?\{[^{}]*\}')
 
 
 def taken_off(data: bytes, count: int) -> bytes | None:
-    """Return a message's JSON less its `count` markers, without decoding it. None if they are not just where expected."""
+    """Return a message's JSON less its `count` markers, without decoding it. None if they are not as expected."""
     bare, found = _WRITTEN.subn(b"", data)
     return bare if found == count else None
 

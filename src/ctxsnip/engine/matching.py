@@ -54,13 +54,14 @@ def _rewritten(tree: Tree, branch: Branch, facts: Facts, among_strangers: bool) 
 
 def extend(tree: Tree, branch: Branch, described: Sequence[tuple[Payload, Facts]], origin: Origin = "own") -> None:
     """Append messages to a branch, under the uuids that the tree knows them by."""
-    for source, facts in described:
+    replied = max((at for at, (_, facts) in enumerate(described) if facts.side == "assistant"), default=-1)
+    for at, (source, facts) in enumerate(described):
         uuid = derive_uuid(branch.tip, facts.digest)
         while uuid in branch.by_uuid:  # a moved message took this uuid along
             uuid = derive_uuid(uuid, facts.digest)
-        node = tree.nodes.get(uuid) or (
-            None if origin == "model" else _rewritten(tree, branch, facts, origin == "stranger")
-        )
+        # Results that no reply follows yet are new: someone else may have made the very same call, under the same id.
+        new = origin == "model" or at > replied
+        node = tree.nodes.get(uuid) or (None if new else _rewritten(tree, branch, facts, origin == "stranger"))
         if node:
             branch.append(Step(node.uuid, source, facts, node.tagged, tree.response_of(node.uuid, facts.thinking)))
         else:

@@ -46,6 +46,7 @@ class Ids:
 
 @dataclass
 class Selection:
+    by: Chooser
     rounds: list[Round] = field(default_factory=list)
     typed: list[Step] = field(default_factory=list)
     # By reason, the ids of what stays.
@@ -61,7 +62,7 @@ class Selection:
 
 
 def select(situation: Situation, wanted: Wanted, by: Chooser) -> Selection:
-    selection, ids = Selection(), Ids(situation)
+    selection, ids = Selection(by), Ids(situation)
     rounds: dict[Round, None] = {}
     named = [ids.find(name) for name in wanted.ids]
     ends = [ids.find(name) for name in (wanted.start, wanted.end) if name]
@@ -147,7 +148,7 @@ def explain(situation: Situation, selection: Selection, change: Change, tokens: 
         largest = sorted(free, key=lambda each: -each.tokens)[:5]
         sizes = ", ".join(f"{short_id(each.named_by.uuid)} ({each.tokens:,} tokens)" for each in largest)
         lines += [_HOW] * (not selection.problems) + [f"The largest steps in view: {sizes}."] * bool(largest)
-        lines.append("There is no need to try again.")
+        lines += ["There is no need to try again."] * (selection.by == "model")
     return "\n".join(lines)
 
 

@@ -6,10 +6,11 @@ from typing import cast
 from msgspec import structs
 
 from ctxsnip.core.codec import Json, dumps, loads
-from ctxsnip.core.errors import CtxsnipError, NotUnderstood
+from ctxsnip.core.errors import CtxsnipError, NotUnderstood, StoreUnavailable
 from ctxsnip.core.facts import Call, Head, Part, Reply
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.callers import Caller
+from ctxsnip.engine.recall import Answer
 from ctxsnip.proxy.bodies import Body, Joined, join, split
 from ctxsnip.session import calls, recovery, sending
 from ctxsnip.session.conversation import Conversation
@@ -166,6 +167,12 @@ class Exchange:
     def has_hidden(self) -> bool:
         return self._hidden_from is not None
 
+    def _answer(self, call: Call) -> Answer:
+        try:
+            return calls.answer(self.conversation, self.turn.calls_seen[call.id])
+        except StoreUnavailable as error:
+            return Answer(f"Nothing was done: {error}. Go on, and call again later if you still need it.")
+
     def answer_own(self, reply: Reply, last: bool) -> bool:
         """Answer a reply's calls to our tools. Return True if the turn now is the request that continues it."""
         conversation, turn, splicer = self.conversation, self.turn, self._memo.splicer
@@ -175,7 +182,7 @@ class Exchange:
             return False
         asked = list(turn.request.messages or ())
         self._hidden_from = len(asked) if self._hidden_from is None else self._hidden_from
-        answers = [(call, calls.answer(conversation, turn.calls_seen[call.id]).parts) for call in ours]
+        answers = [(call, self._answer(call).parts) for call in ours]
         results = self.dialect.results(answers) if answers else []
         if ours and len(ours) == len(made) and not last:
             messages = [*asked, *map(dumps, (*reply.messages, *results))]

@@ -194,6 +194,7 @@ def make_turn(conversation: Conversation, request: Request, situation: Situation
         estimate=situation.estimate,
         whole_estimate=head.tokens - head.own_tokens + situation.branch.tokens,
         size=situation.size,
+        window=situation.window,
         lifetime="1h" if "1h" in asked else "5m" if "5m" in asked else None,
         tools=situation.tools,
         memo=memo,
@@ -246,6 +247,7 @@ def _response(conversation: Conversation, turn: Turn, steps: list[Step], reply: 
         usage=reply.usage,
         estimate=turn.estimate,
         whole_estimate=turn.whole_estimate,
+        window=turn.window,
         lifetime=turn.lifetime,
         memo=turn.memo,
     )

@@ -42,6 +42,7 @@ class Turn:
     estimate: int
     whole_estimate: int
     size: int
+    window: int
     lifetime: Lifetime | None
     # Our tools that the request declares.
     tools: dict[str, str]
