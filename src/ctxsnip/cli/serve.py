@@ -77,7 +77,7 @@ async def _serve(config: ProxyConfig, tokens: Tokens | None, *, as_json: bool) -
 
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, stopping)
-    async with proxy.serving(grace=_GRACE_SECONDS):
+    async with proxy.serving(grace=_GRACE_SECONDS, alone=True):
         log.say("info", f"ctxsnip is listening on {proxy.url}, with its tools at {proxy.url}/mcp", url=proxy.url)
         if proxy.page_url and not as_json:  # logs get collected, and this address is a secret
             log.say("info", f"Its page is at {proxy.page_url}")

@@ -10,6 +10,7 @@ from aiohttp.typedefs import Handler
 
 from ctxsnip.proxy import guard, mcp
 from ctxsnip.proxy.catching_up import CatchingUp
+from ctxsnip.proxy.collector import Collector
 from ctxsnip.proxy.config import ProxyConfig, dialect_for
 from ctxsnip.proxy.errors import error_response, json_response
 from ctxsnip.proxy.logs import Log
@@ -40,6 +41,10 @@ class Routes:
         # The conversations that have had a turn, in order.
         self.served: dict[str, None] = {}
         self._open, self._draining = 0, False
+        self._collector: Collector | None = None
+
+    def take_over_collection(self) -> None:
+        self._collector = Collector(self._shelf)
 
     def warn(self, text: str, tenant: str = "") -> None:
         self._metrics.warnings += 1
@@ -87,6 +92,8 @@ class Routes:
             self._log.visit(visit)
             if visit.conversation and len(self.served) < _MOST_SERVED:
                 self.served[visit.conversation] = None
+            if self._collector:
+                self._collector.after_request(idle=not self._open)
 
     async def _answer(self, request: web.Request, route: str, tenant: Tenant | None) -> web.StreamResponse:
         if self._draining:

@@ -72,8 +72,10 @@ class Proxy:
         return listener
 
     @asynccontextmanager
-    async def serving(self, *, grace: float = 1.0) -> AsyncIterator[None]:
-        """Listen. On leaving, open streams get `grace` seconds to finish."""
+    async def serving(self, *, grace: float = 1.0, alone: bool = False) -> AsyncIterator[None]:
+        """Listen. On leaving, open streams get `grace` seconds to finish. `alone`: the process does nothing else."""
+        if alone:
+            self._routes.take_over_collection()
         listener, upstream = self._listen(), Upstream()
         if self.store.shared:
             asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))

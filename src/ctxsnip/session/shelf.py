@@ -18,6 +18,8 @@ class Shelf:
         # By owner and key, least recently used first, each with its weight and when it was used.
         self._held: OrderedDict[tuple[object, str], tuple[Conversation, int, float]] = OrderedDict()
         self._weight = 0
+        # The weight of all that has been let go of so far.
+        self.evicted = 0
 
     def get(self, owner: object, key: str) -> Conversation | None:
         found = self._held.get((owner, key))
@@ -46,6 +48,7 @@ class Shelf:
                     break
                 self._held.popitem(last=False)
                 self._weight -= weight
+                self.evicted += weight
         return conversation
 
     def drop(self, owner: object, key: str) -> None:
