@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from ctxsnip import Session
+from ctxsnip.core.errors import StoreUnavailable
 from ctxsnip.store.memory import MemoryStore
 from tests.adapters.agents import LangChain, LangGraph, OpenAIAgents, PydanticAI, Sdk
 from tests.adapters.story import ANSWER, NOISY, check_sent, check_stored, story
@@ -191,3 +192,24 @@ async def test_unnamed_conversations_that_open_alike_keep_their_cuts_and_their_t
     recalled = [(last_result(request), request.text) for request in fake.turns[-2:]]
     assert sorted(("-red" in text, "-blue" in text) for _, text in recalled) == [(False, True), (True, False)]
     assert all("NOISE-one" in result for result, _ in recalled)
+
+
+@every_adapter
+async def test_a_recall_while_the_store_is_away_is_answered_and_the_run_goes_on(kind, provider, served):
+    class Failing(MemoryStore):
+        away = False
+
+        def fetch(self, key, spans):
+            if self.away and spans:
+                raise StoreUnavailable("the database is away")
+            return super().fetch(key, spans)
+
+    store, script = Failing(), story()
+    recall = script[5]
+    script[5] = lambda request: setattr(store, "away", True) or recall(request)
+    fake, url = served(provider, script)
+
+    assert await kind(provider, url, store=store).say("Why?") == ANSWER
+
+    assert "Nothing was done" in last_result(fake.last)
+    assert not fake.rejections

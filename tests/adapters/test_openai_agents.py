@@ -1,3 +1,5 @@
+import pytest
+
 from ctxsnip.store.opening import open_store
 from tests.adapters.agents import OpenAIAgents
 from tests.adapters.story import ANSWER, check_sent, story
@@ -106,3 +108,19 @@ async def test_claudes_thinking_is_left_out_only_where_a_cut_voids_it():
 
     sent = Converter.items_to_messages(model.last_call.input, model=claude, preserve_thinking_blocks=True)
     assert [block["signature"] for message in sent for block in message.get("thinking_blocks", ())] == ["s1", "s4"]
+
+
+@pytest.mark.parametrize("own_rule", [False, True])
+async def test_a_run_that_ends_on_a_tools_result_does_not_end_on_ours(own_rule, served):
+    from agents import ToolsToFinalOutputResult
+
+    async def first_result(_, results):
+        return ToolsToFinalOutputResult(True, results[0].output)
+
+    _, url = served(
+        "responses", [call("recall", query="port"), [call("recall", query="host"), call("read", name="useful")]]
+    )
+    agent = OpenAIAgents("responses", url)
+    agent.agent.tool_use_behavior = first_result if own_rule else "stop_on_first_tool"
+
+    assert await agent.say("Which port?") == "USEFUL: the port is 6543"

@@ -3,12 +3,14 @@
 import logging
 import os
 from collections.abc import Collection, Mapping
-from typing import Any, TypedDict, Unpack
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 from ctxsnip.core.codec import Json
+from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.options import Options
 from ctxsnip.core.tools import TOOLS
 from ctxsnip.dialects.base import Dialect
+from ctxsnip.engine.matching import UNIQUE_ID
 from ctxsnip.engine.recall import Answer
 from ctxsnip.session import calls
 from ctxsnip.session.conversation import GAVE_UP, LOST_TRACK, Setup
@@ -37,6 +39,14 @@ class ProxySettings(TypedDict, total=False):
 
 class Settings(ProxySettings, total=False):
     summarise: Summarise | None
+
+
+class Origin(NamedTuple):
+    """Where a call was made. Several people may share a log, each on a branch of their own."""
+
+    name: str
+    # The last message of the request. Without it, a call's id stands for the latest call that had it.
+    tip: str | None = None
 
 
 def options_of(settings: ProxySettings) -> Options:
@@ -77,11 +87,26 @@ class Conversations:
         """A response is paid for, and must reach the agent."""
         self.warn(LOST_TRACK.format(type(error).__name__))
 
-    def answer(self, name: str | None, dialect: Dialect, tool: str, arguments: Any, call_id: str) -> Answer:
-        """Run a call to one of our tools. A conversation with no name is found by the call."""
-        if name and call_id in (conversation := self.hub.open(name, dialect)).tree.calls:
-            return calls.answer(conversation, call_id)
+    def answer(self, origin: Origin | None, dialect: Dialect, tool: str, arguments: Any, call_id: str) -> Answer:
+        """Run a call to one of our tools. An error would end the agent's run, and leave the call without a result."""
         try:
-            return self.hub.answer(tool.removeprefix(PREFIX), arguments, call_id)
+            return (origin and self._answer_from(origin, dialect, call_id)) or self._search(tool, arguments, call_id)
         except UnknownCall as error:
             return Answer(str(error))
+        except Exception as error:
+            cause = str(error) if isinstance(error, CtxsnipError) else type(error).__name__
+            self.warn(f"A call to {tool} failed: {cause}.")
+            return Answer("Nothing was done: ctxsnip failed. Go on, and call again later if you still need it.")
+
+    def _answer_from(self, origin: Origin, dialect: Dialect, call_id: str) -> Answer | None:
+        conversation = self.hub.open(origin.name, dialect)
+        with conversation.working() as history:
+            made = reversed(history.tree.calls.get(call_id, {}).values())
+            call = next((each for each in made if origin.tip in (None, each.parent_uuid)), None)
+            return calls.answer(conversation, call) if call else None
+
+    def _search(self, tool: str, arguments: Any, call_id: str) -> Answer:
+        # Servers that number their calls give strangers the same short ids.
+        if len(call_id) < UNIQUE_ID:
+            raise UnknownCall("ctxsnip cannot tell which conversation this call belongs to, so nothing was done.")
+        return self.hub.answer(tool.removeprefix(PREFIX), arguments, call_id)

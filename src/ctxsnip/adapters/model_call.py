@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 from anyio.to_thread import run_sync
 
-from ctxsnip.adapters.conversations import Conversations
+from ctxsnip.adapters.conversations import Conversations, Origin
 from ctxsnip.adapters.mirror import Item, Mirror, Translator
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import StoreUnavailable
@@ -54,6 +54,11 @@ class ModelCall(Generic[Item]):
     def is_followed(self) -> bool:
         """If it is not, our tools could do nothing, and are best left out."""
         return self._turn is not None
+
+    @property
+    def origin(self) -> Origin | None:
+        """What the reply's calls to our tools are to be answered from."""
+        return Origin(self._conversation.key, self._turn.tip) if self._turn else None
 
     def send(self, request: Callable[[], T]) -> T:
         """Make `request`, which reads `outgoing`, until the provider accepts it."""

@@ -10,7 +10,7 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any, Unpack, cast
 
-from ctxsnip.adapters.conversations import TOOL_NAMES, Conversations, Settings
+from ctxsnip.adapters.conversations import TOOL_NAMES, Conversations, Origin, Settings
 from ctxsnip.adapters.extras import needing
 from ctxsnip.adapters.mirror import Translator
 from ctxsnip.core.codec import Json
@@ -23,6 +23,7 @@ with needing("openai-agents"):
     from agents import (
         Agent,
         FunctionTool,
+        FunctionToolResult,
         Model,
         ModelProvider,
         ModelResponse,
@@ -34,6 +35,7 @@ with needing("openai-agents"):
         ToolOutputFileContent,
         ToolOutputImage,
         ToolOutputText,
+        ToolsToFinalOutputResult,
     )
     from agents.tool_context import ToolContext
     from anyio.to_thread import run_sync
@@ -41,12 +43,14 @@ with needing("openai-agents"):
     from ctxsnip.adapters.model_call import ModelCall
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Run:
     conversations: Conversations
     name: str | None
     # By name, since the SDK copies agents. One that these use as a tool has its own history, and is not among them.
     agents: set[str]
+    # Its latest request, whose reply holds the calls that are being run.
+    call: ModelCall[Any] | None = None
 
 
 _run: ContextVar[_Run | None] = ContextVar("ctxsnip_run", default=None)
@@ -81,6 +85,7 @@ class Ctxsnip:
         agents = _reachable(first)
         for agent in agents:
             agent.model = _pruned(agent.model)
+            agent.tool_use_behavior = _without_ours(agent.tool_use_behavior)
             declared = {tool.name for tool in agent.tools}
             if missing := [_tool(tool) for tool in self._conversations.tools if tool["name"] not in declared]:
                 agent.tools = [*agent.tools, *missing]
@@ -105,6 +110,25 @@ def _reachable(first: Agent[Any]) -> list[Agent[Any]]:
     return list(found.values())
 
 
+@dataclass(frozen=True)
+class _Ending:
+    """An agent whose tools' results end its run must not end on one of ours."""
+
+    theirs: Any
+
+    def __call__(self, context: Any, results: list[FunctionToolResult]) -> Any:
+        if not (results := [result for result in results if not _is_ours(result.tool)]):
+            return ToolsToFinalOutputResult(False)
+        if callable(self.theirs):
+            return self.theirs(context, results)
+        return ToolsToFinalOutputResult(True, results[0].output)
+
+
+def _without_ours(behaviour: Any) -> Any:
+    ends = behaviour == "stop_on_first_tool" or callable(behaviour)
+    return _Ending(behaviour) if ends and not isinstance(behaviour, _Ending) else behaviour
+
+
 def _tool(tool: Json) -> FunctionTool:
     def is_enabled(_: Any, agent: Any) -> bool:
         run = _run.get()
@@ -112,7 +136,8 @@ def _tool(tool: Json) -> FunctionTool:
 
     async def invoke(context: ToolContext[Any], arguments: str) -> Any:
         run = cast(_Run, _run.get())
-        call = run.name, _ITEMS.dialect, tool["name"], arguments, context.tool_call_id
+        origin = run.call.origin if run.call else Origin(run.name) if run.name else None
+        call = origin, _ITEMS.dialect, tool["name"], arguments, context.tool_call_id
         answer = await run_sync(run.conversations.answer, *call)
         media = [
             ToolOutputImage(image_url=url)
@@ -187,7 +212,8 @@ class _Pruned(Model):
             "server_state": next((key for key in ("previous_response_id", "conversation_id") if request[key]), ""),
         }
         items = _ITEMS.dialect.history(request["input"])
-        return ModelCall(run.conversations, _ITEMS, items, fields, name=run.name)
+        run.call = ModelCall(run.conversations, _ITEMS, items, fields, name=run.name)
+        return run.call
 
     async def get_response(self, *arguments: Any, **named: Any) -> ModelResponse:
         request = _by_name(arguments, named)

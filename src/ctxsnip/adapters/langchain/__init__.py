@@ -1,9 +1,10 @@
 """LangChain and LangGraph: `create_agent(model, tools, middleware=[Ctxsnip()])`."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
-from ctxsnip.adapters.conversations import TOOL_NAMES, Conversations, Settings
+from ctxsnip.adapters.conversations import TOOL_NAMES, Conversations, Origin, Settings
 from ctxsnip.adapters.extras import needing
 from ctxsnip.core.codec import Json
 
@@ -11,7 +12,7 @@ with needing("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
     from langchain.tools import ToolRuntime
     from langchain_core.language_models import BaseChatModel
-    from langchain_core.messages import BaseMessage, SystemMessage
+    from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
     from langchain_core.runnables import Runnable, RunnableLambda, ensure_config
     from langchain_core.tools import BaseTool, StructuredTool
 
@@ -35,7 +36,7 @@ class Ctxsnip(AgentMiddleware[Any, Any, Any]):
         call = self._call(request)
         response = call.send(lambda: handler(_outgoing(request, call)))
         call.finish(response.result[:1], usage_of(response.result[0]))
-        return response
+        return _with_origin(response, call)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
@@ -43,7 +44,7 @@ class Ctxsnip(AgentMiddleware[Any, Any, Any]):
         call = self._call(request)
         response = await call.asend(lambda: handler(_outgoing(request, call)))
         await call.afinish(response.result[:1], usage_of(response.result[0]))
-        return response
+        return _with_origin(response, call)
 
     def bind_tools(
         self, model: BaseChatModel, tools: Sequence[BaseTool | Json], **settings: Any
@@ -86,8 +87,8 @@ class Ctxsnip(AgentMiddleware[Any, Any, Any]):
     def _tool(self, tool: Json) -> BaseTool:
         def run(runtime: ToolRuntime[Any, Any], **arguments: Any) -> str | list[Json]:
             call_id = runtime.tool_call_id or ""
-            name, _ = _thread()
-            return tool_content(self._conversations.answer(name, _MESSAGES.dialect, tool["name"], arguments, call_id))
+            origin = _origin(runtime.state, call_id)
+            return tool_content(self._conversations.answer(origin, _MESSAGES.dialect, tool["name"], arguments, call_id))
 
         # In an async graph, LangChain runs a plain function in a thread.
         return StructuredTool(
@@ -101,6 +102,27 @@ def _thread() -> tuple[str | None, str]:
     if (thread := configured.get("thread_id")) is None:
         return None, ""
     return (None, f"{thread}.") if "|" in configured.get("checkpoint_ns", "") else (str(thread), "")
+
+
+def _with_origin(response: ModelResponse[Any], call: ModelCall[BaseMessage]) -> ModelResponse[Any]:
+    """Only the reply itself goes from a model's node to a tool's, which may run in another process."""
+    reply, *rest = response.result
+    if not call.origin or not any(each["name"] in TOOL_NAMES for each in getattr(reply, "tool_calls", ())):
+        return response
+    metadata = reply.response_metadata | {"ctxsnip": call.origin._asdict()}
+    return replace(response, result=[reply.model_copy(update={"response_metadata": metadata}), *rest])
+
+
+def _origin(state: Any, call_id: str) -> Origin | None:
+    """A graph's state is its messages, or holds them under a name of its own."""
+    values = [state] if isinstance(state, list) else (state if isinstance(state, dict) else vars(state)).values()
+    for messages in (value for value in values if isinstance(value, list)):
+        reply = next((each for each in reversed(messages) if isinstance(each, AIMessage)), None)
+        noted = reply and reply.response_metadata.get("ctxsnip")
+        if reply and noted and any(call["id"] == call_id for call in reply.tool_calls):
+            return Origin(**noted)
+    name, _ = _thread()
+    return Origin(name) if name else None
 
 
 def _leading(request: ModelRequest[Any]) -> list[Any]:

@@ -3,10 +3,11 @@
 from base64 import b64decode
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Unpack, cast
 
-from ctxsnip.adapters.conversations import TOOL_NAMES, Conversations, Settings
+from ctxsnip.adapters.conversations import TOOL_NAMES, Conversations, Origin, Settings
 from ctxsnip.adapters.extras import needing
 from ctxsnip.core.codec import Json
 
@@ -30,6 +31,17 @@ _MARKERS = {
 _SERVER_STATE = ("openai_previous_response_id", "openai_conversation_id", "anthropic_previous_message_id")
 
 
+@dataclass
+class _Run:
+    # Of its latest request. Runs that go on from one history share its conversation id.
+    origin: Origin | None = None
+
+
+@lru_cache(maxsize=1 << 14)
+def _run(run_id: str | None) -> _Run:
+    return _Run()
+
+
 class Ctxsnip(AbstractCapability[Any]):
     """A conversation is known by Pydantic AI's `conversation_id`, which a stored history carries along."""
 
@@ -48,7 +60,8 @@ class Ctxsnip(AbstractCapability[Any]):
         # Pydantic AI runs a plain function in a thread.
         def run(context: RunContext[Any], /, **arguments: Any) -> str | list[str | BinaryContent]:
             name, call_id = context.conversation_id, context.tool_call_id or ""
-            answer = self._conversations.answer(name, _ITEMS.dialect, tool["name"], arguments, call_id)
+            origin = _run(context.run_id).origin or (Origin(name) if name else None)
+            answer = self._conversations.answer(origin, _ITEMS.dialect, tool["name"], arguments, call_id)
             media = [BinaryContent(b64decode(part.text), media_type=part.name) for part in answer.media]
             return [answer.text, *media] if media else answer.text
 
@@ -113,6 +126,8 @@ class _Request:
         return join([*self._leading, *call.outgoing], with_markers=self._is_claude), settings, parameters
 
     async def finish(self, response: ModelResponse) -> None:
+        if run_id := self._messages[-1].run_id:
+            _run(run_id).origin = self.call.origin
         await self.call.afinish([Item(response)], usage_of(response))
 
 
