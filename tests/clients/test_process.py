@@ -74,9 +74,26 @@ def test_a_missing_program_is_named_with_the_shells_status(machine):
     assert "no-such-program" in machine.call(*RUN, "no-such-program", status=127).stderr
 
 
+def test_a_signal_that_lands_on_another_thread_reaches_the_program(machine):
+    code = """if True:
+        import os, signal, threading
+        from ctxsnip.clients import process
+        ready, tell = os.pipe()
+        os.set_inheritable(tell, True)
+        def send():
+            os.read(ready, 1)
+            signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+        threading.Thread(target=send).start()
+        print(process.run(["sh", "-c", f"sleep 0.1; echo >&{tell}; exec sleep 20"], os.environ))
+    """
+    assert int(machine.call(sys.executable, "-c", code).stdout) == -signal.SIGTERM
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_sent_to_us_ends_the_program_and_then_us(machine, number):
-    command = [*RUN, "sh", "-c", "echo $$; exec sleep 100"]
+    # Not a shell, which may catch a Ctrl-C and then lose it.
+    code = "import os, signal, time; signal.signal(2, signal.SIG_DFL); print(os.getpid(), flush=True); time.sleep(100)"
+    command = [*RUN, sys.executable, "-Sc", code]
     with subprocess.Popen(command, env=machine.env, stdout=subprocess.PIPE, start_new_session=True) as run:
         child = int(run.stdout.readline())
         run.send_signal(number)

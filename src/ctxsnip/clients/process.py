@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
+from concurrent import futures
 from typing import NoReturn
 
 from ctxsnip.clients.plan import Env
@@ -16,6 +17,7 @@ from ctxsnip.core.errors import CtxsnipError
 
 _FROM_KEYS = ("SIGINT", "SIGQUIT", "SIGBREAK", "SIGTSTP", "SIGTTIN", "SIGTTOU")
 _FROM_OTHERS = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_WAKE_SECONDS = 0.2
 
 
 def run(argv: Sequence[str], env: Env) -> int:
@@ -41,7 +43,12 @@ def run(argv: Sequence[str], env: Env) -> int:
             raise CtxsnipError(f"Cannot start {argv[0]}: {error.strerror}.") from error
         for number in early:
             child.send_signal(number)
-        return _wait(child)
+        with futures.ThreadPoolExecutor(1) as pool:
+            ended = pool.submit(_wait, child)
+            # A signal that lands on one of the proxy's threads is relayed only once this one wakes.
+            while not futures.wait([ended], _WAKE_SECONDS).done:
+                continue
+        return ended.result()
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
