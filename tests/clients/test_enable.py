@@ -188,6 +188,7 @@ def test_with_systemd_there_is_a_login_item_and_disable_leaves_no_file(machine, 
         ('{"permissions": {"allow": "Read"}}', "permissions.allow in"),
         ('{"env": {"CLAUDE_CODE_USE_VERTEX": "1"}}', "Vertex"),
         ('{"env": {"ANTHROPIC_BASE_URL": "http://me:hunter2@127.0.0.1:9"}}', "password"),
+        ('{"env": {"ANTHROPIC_BASE_URL": "http://hunter2@127.0.0.1:9"}}', "token"),
     ],
 )
 def test_settings_that_it_cannot_work_with_are_left_alone(machine, settings, cause):

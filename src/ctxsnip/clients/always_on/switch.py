@@ -24,7 +24,8 @@ from ctxsnip.store.opening import home, open_store
 # Below the range that systems hand out to outgoing connections, so that it is still free after a reboot.
 _PORTS = range(17640, 17740)
 _SMALLEST_WINDOW = 100_000
-_SECRET_IN_URL = re.compile(r"://[^/]*:[^/]*@|://.*\?|password=")
+# A database's user is no secret, but a gateway's is often a token.
+_SECRET_IN_URL = re.compile(r"://[^/]*:[^/]*@|https?://[^/]*@|://.*\?|password=", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def propose(env: Env, upstream: str | None, port: int | None, flags: list[str]) 
         raise CtxsnipError(f"ctxsnip cannot be in the path: {reason}.") from reason
     upstream = network.checked(upstream, "--upstream") if upstream else claude.base_url(settings, env)[0]
     if any(_SECRET_IN_URL.search(text) for text in (upstream, *flags)):
-        raise CtxsnipError("A URL with a password or a query would have to be stored. Use `ctxsnip run` with it.")
+        raise CtxsnipError("A password, token or query in a URL would have to be stored. Use `ctxsnip run` with it.")
     if port and is_taken(port):
         raise CtxsnipError(f"Port {port} is in use. Choose another with --port, or leave the flag out.")
     port = port or next(each for each in _PORTS if not is_taken(each))
