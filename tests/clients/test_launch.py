@@ -179,6 +179,15 @@ def test_any_program_reaches_each_of_its_providers_with_that_providers_key(machi
     assert (anthropic.last.path, openai.last.path) == ("/prefix/v1/messages", "/v4/chat/completions")
     assert len(machine.logs) == 2
     assert "nothing was cut" in done.stderr
+    assert "--own-tools" in done.stderr
+
+
+def test_shadow_mode_says_on_exit_what_it_would_have_changed(machine):
+    with serve(Anthropic(), Chat()) as server:
+        flags = ("--shadow", "--upstream", server.url)
+        done = machine.ctxsnip("run", *flags, sys.executable, "-c", ASKS_BOTH, CTXSNIP_BEHIND="")
+
+    assert "(shadow mode: " in done.stderr
 
 
 def test_a_run_inside_another_goes_straight_to_the_upstream(machine):

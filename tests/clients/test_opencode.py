@@ -1,6 +1,7 @@
 """The real OpenCode, through `ctxsnip run`, against scripted providers."""
 
 import json
+import shlex
 
 import pytest
 
@@ -15,6 +16,19 @@ def reader(machine):
     return lambda name: call("read", filePath=str(machine.project / name))
 
 
+def answering_once(machine):
+    """Have OpenCode work out its providers for the first start only: that takes as long as a whole story."""
+    program, answers = machine.bin / "opencode", shlex.quote(str(machine.home / "answer-"))
+    real = shlex.quote(str(program.resolve()))
+    program.unlink()
+    script = f"""#!/bin/sh
+        [ "$1" = run ] && exec {real} "$@"
+        [ -e {answers}$1 ] || {{ {real} "$@" > {answers}$1.new && mv {answers}$1.new {answers}$1; }} || exit 1
+        cat {answers}$1
+    """
+    machine.write(program, script).chmod(0o755)
+
+
 def custom(url, key):
     return {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": url, "apiKey": key}, "models": {"mock": {}}}
 
@@ -25,6 +39,7 @@ def custom(url, key):
     ids=["messages", "responses", "chat"],
 )
 def test_snip_and_recall_survive_a_resume_in_a_new_process(opencode, dialect, model):
+    answering_once(opencode)
     fake = dialect(story(reader(opencode)), key="dummy-key")
     with serve(fake) as server:
         providers = {"lab": custom(f"{server.url}/lab", "{env:OPENAI_API_KEY}")}

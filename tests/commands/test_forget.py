@@ -6,6 +6,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from ctxsnip.cli.main import main
+from ctxsnip.clients.network import PROXY_VARIABLES
 from ctxsnip.proxy.config import ProxyConfig
 from ctxsnip.proxy.server import running
 from ctxsnip.store.opening import open_store
@@ -51,6 +52,15 @@ def test_forget_by_age_takes_only_old_logs_of_ours(cli):
     assert foreign.exists()
 
 
+def test_an_unreadable_neighbour_stops_no_deletion(cli):
+    aged(cli.store, "named", 1)
+    aged(cli.store, "old", 40)
+    Path(cli.store, "folder.jsonl/inside").mkdir(parents=True)
+    os.utime(Path(cli.store, "folder.jsonl"), (0, 0))
+    assert cli.json("forget", "named")["deleted"] == ["named"]
+    assert cli.json("forget", "--keep-days", 7)["deleted"] == ["old"]
+
+
 def test_subagents_go_with_their_conversation(cli):
     body = {"model": "m", "max_tokens": 9, "tools": [{"name": "Read", "input_schema": {"type": "object"}}]}
     with serve(Anthropic()) as upstream, running(ProxyConfig(upstream=upstream.url, store=cli.store)) as proxy:
@@ -80,6 +90,18 @@ def test_a_conversation_that_fits_only_thanks_to_cuts_is_offered_a_rescue_first(
     assert "BEGIN-a " not in rescued
     cli("forget", "talk", "--yes")
     assert cli.json("sessions") == []
+
+
+def test_the_window_that_a_conversation_ran_with_is_the_one_that_counts(cli):
+    with client_through(Library, cli.store, window=20_000) as client:
+        client.type("Find the bug.")
+        for name in "abc":
+            client.read(name, size=30_000)
+            client.read("small" + name)
+            client.snip(f"BEGIN-{name} ")
+        client.ask()
+    assert "only thanks to ctxsnip's cuts" in cli("forget", "talk", status=1)
+    assert "of a window of 20,000" in cli("doctor", "--why", env=dict.fromkeys(PROXY_VARIABLES))
 
 
 def test_a_proxy_deletes_old_logs_only_when_given_keep_days(cli):

@@ -173,6 +173,28 @@ def test_recall_gives_what_the_model_would_get(cli, talk):
     assert "Give an id" in cli("recall", status=2)
 
 
+def test_recall_takes_several_ids_or_words_and_does_not_search_for_a_conversations_name(cli, talk):
+    both = cli("recall", cli.id_of("BEGIN-b"), cli.id_of("BEGIN-c"))
+    assert noise("b") in both
+    assert noise("c") in both
+    assert noise("c") in cli("recall", "talk", "BEGIN-c", "END-c")
+    assert "Give an id" in cli("recall", "talk", status=2)
+    assert "no conversation's id" in cli("recall", "tlak", "END-c", status=1)
+
+
+def test_a_folder_is_named_as_one(cli, talk, tmp_path):
+    for words in (["show", tmp_path], ["snip", tmp_path, "--auto"]):
+        assert "is a folder" in cli(*words, status=1)
+
+
+def test_tables_drop_columns_to_fit_a_narrow_terminal(cli, talk, monkeypatch):
+    monkeypatch.setattr("ctxsnip.cli.terminal._PIPE_WIDTH", 50)
+    for command in ("sessions", "stats"):
+        table = cli(command).partition("\n\n")[0]
+        assert max(map(len, table.splitlines())) <= 50
+        assert "SAVING" in table
+
+
 def test_recall_comes_in_pages(cli, talk):
     talk.type("More.")
     talk.read("long", size=60_000)

@@ -31,12 +31,36 @@ def test_snip_writes_a_new_file_and_says_how_to_resume_it(cli, saved, tmp_path):
     assert "beta line 1" not in new.read_text()
 
 
-def test_snip_to_a_budget_reports_the_counts(cli, tmp_path):
+@pytest.mark.parametrize("budget", [["--auto", "--budget", 30_000], ["--budget", "30k"], ["--auto", "30,000"]])
+def test_snip_to_a_budget_reports_the_counts(cli, tmp_path, budget):
     long = worked(Claude(), [f"step{number}" for number in range(30)]).save(tmp_path / "long")
-    found = cli.json("snip", long, "--auto", "--budget", 30_000, "-o", tmp_path)
+    found = cli.json("snip", long, *budget, "-o", tmp_path)
     assert found["tokens_after"] <= 30_000 < found["tokens_before"]
-    assert Path(found["path"]).exists()
+    assert len(cli.json("show", found["path"])["messages"]) == found["messages_after"]
     assert "--resume" in shlex.split(found["resume"])
+
+
+def test_an_output_that_ends_in_a_slash_is_a_folder(cli, saved, tmp_path):
+    found = cli.json("snip", saved, cli.id_of("beta line 1", saved), "-o", f"{tmp_path}/new/")
+    assert Path(found["path"]).parent == tmp_path / "new"
+
+
+def test_a_range_written_with_dots_is_not_taken_for_its_two_ends(cli, saved):
+    first, last = cli.id_of("alpha line 1", saved), cli.id_of("gamma line 1", saved)
+    assert f"--from {first} --to {last}" in cli("snip", saved, f"{first}..{last}", status=2)
+
+
+def test_an_unknown_id_is_named_and_no_file_is_written(cli, saved):
+    said = cli("snip", saved, "zzzzzz", status=1)
+    assert "zzzzzz is not the id" in said
+    assert "No file was written" in said
+    assert "try again" not in said
+
+
+def test_an_output_alone_exports_a_log(cli, talk, tmp_path):
+    cli("snip", "talk", "-o", tmp_path / "new.jsonl")
+    assert "BEGIN-a " in (tmp_path / "new.jsonl").read_text()
+    assert "BEGIN-b " not in (tmp_path / "new.jsonl").read_text()
 
 
 def test_damage_in_a_transcript_is_reported_by_line(cli, saved):

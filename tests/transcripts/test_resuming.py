@@ -41,6 +41,7 @@ def check_resumed(fake, turns_before):
     assert not fake.rejections
     (resumed,) = fake.turns[turns_before:]  # a compaction would be a second request
     assert "NOISE-one" not in resumed.text
+    assert "`ctxsnip recall " in resumed.text
     assert all(words in resumed.text for words in ("Why does it fail?", "USEFUL", "The port is wrong.", "Go on."))
     return resumed
 

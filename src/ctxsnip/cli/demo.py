@@ -2,6 +2,8 @@
 
 import click
 
+from ctxsnip.cli.terminal import bear_any_text
+
 
 @click.command()
 def demo() -> None:
@@ -10,4 +12,5 @@ def demo() -> None:
 
     from ctxsnip.demo.walkthrough import play
 
+    bear_any_text("replace")
     play(Console(highlight=False))

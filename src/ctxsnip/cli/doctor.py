@@ -10,7 +10,7 @@ import click
 
 from ctxsnip.cli.naming import json_option, own_log
 from ctxsnip.cli.options import store_option
-from ctxsnip.cli.terminal import one_line, print_json, say, styled
+from ctxsnip.cli.terminal import bear_any_text, one_line, print_json, say, styled
 from ctxsnip.clients.doctor.findings import Finding, note, problem
 from ctxsnip.core.errors import CtxsnipError
 
@@ -66,6 +66,7 @@ def doctor(
         if why is not None:
             yield "conversation", _conversation(why, store)
 
+    bear_any_text()
     found = []
     for title, findings in sections():
         if not as_json:

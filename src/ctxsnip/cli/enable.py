@@ -10,7 +10,7 @@ from ctxsnip.proxy.config import ProxyConfig
 
 
 @click.command()
-@click.argument("client", type=click.Choice(["claude"]))
+@click.argument("client", metavar="claude")
 @click.option("--port", type=click.IntRange(1, 65535), help="The proxy's port, in place of a free one from 17640 on.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @proxy_options
@@ -18,6 +18,8 @@ def enable(config: ProxyConfig, client: str, port: int | None, yes: bool) -> Non
     """Make plain `claude` and its IDE extensions use ctxsnip, until `ctxsnip disable`."""
     from ctxsnip.clients.always_on import switch
 
+    if client != "claude":
+        raise click.UsageError(f"Only claude can be always on. For another, use `ctxsnip run -- {client}`.")
     flags = list(_serve_flags())
     if record := switch.already_on(os.environ, config.upstream, port, flags):
         click.echo(f"ctxsnip is on already: requests go through {record.url} to {record.upstream}.")

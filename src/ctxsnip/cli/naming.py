@@ -1,9 +1,7 @@
 """What the commands that look at conversations share: the store, `--json`, and the naming of a conversation."""
 
 import functools
-import io
 import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ctxsnip.cli.options import Command, store_option
-from ctxsnip.cli.terminal import say
+from ctxsnip.cli.terminal import bear_any_text, say
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.reports.inert import printable
 
@@ -33,8 +31,7 @@ def with_store(command: Command) -> Command:
     def opened(store: str | None, tenant: str | None, **rest: Any) -> Any:
         from ctxsnip.store.opening import open_store
 
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
+        bear_any_text()
         try:
             whole = open_store(store)
             return command(store=whole.scoped(tenant) if tenant else whole, **rest)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ctxsnip.cli.naming import json_option, transcript_session, with_store
+from ctxsnip.cli.naming import conversation_and_ids, json_option, transcript_session, with_store
 from ctxsnip.cli.terminal import print_json, say
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("words", nargs=-1, metavar="[CONVERSATION] [ID | QUERY]")
+@click.argument("words", nargs=-1, metavar="[CONVERSATION] [ID | WORD]...")
 @click.option("--id", "step", metavar="ID", help="The id of a step.")
 @click.option("-q", "--query", metavar="WORDS", help="Words to look for in what was removed.")
 @click.option("--page", type=click.IntRange(1), default=1, metavar="N", help="Which page of a long answer.")
@@ -30,19 +30,28 @@ def recall(
     from ctxsnip.reports.finding import find
     from ctxsnip.session.session import Session
 
-    names = list(words)
-    if not (step or query):
-        if not names or (len(names) == 1 and os.path.isfile(names[0]) and names[0].endswith((".jsonl", ".xz"))):
+    if step or query:
+        if len(words) > 1:
+            raise click.UsageError("Put a query of several words in quotes.")
+        found = find(store, words[0] if words else None)
+    else:
+        if not words or (len(words) == 1 and _names_a_conversation(store, words[0])):
             raise click.UsageError("Give an id, or words to look for.")
-        # An id if it is one, or else a query.
-        query = names.pop()
-        step = query if len(query.split()) == 1 else None
-    if len(names) > 1:
-        raise click.UsageError("Put a query of several words in quotes.")
-    found = find(store, names[0] if names else None)
+        found, rest = conversation_and_ids(store, words) if len(words) > 1 else (find(store, None), list(words))
+        # Ids if they are, or else a query.
+        query = " ".join(rest)
+        step = query if len(query.split()) == len(rest) else None
     session = transcript_session(found) if isinstance(found, Path) else Session(found.key, store=found.store)
     text = session.recall(step, query=query, page=page)
     if as_json:
         print_json({"conversation": session.name, "page": page, "text": text})
     else:
         say(text)
+
+
+def _names_a_conversation(store: "Store", word: str) -> bool:
+    """Most file names, and the first letters of an id, are as likely to be what is looked for."""
+    from ctxsnip.reports.finding import short_names
+
+    names = short_names(log.key for log in store.listing())
+    return word in (*names, *names.values()) or (os.path.isfile(word) and word.endswith((".jsonl", ".xz")))

@@ -1,14 +1,12 @@
 """ctxsnip replay"""
 
-import io
-import sys
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from ctxsnip.cli.options import policy_options
-from ctxsnip.cli.terminal import one_line, print_json, say
+from ctxsnip.cli.terminal import bear_any_text, one_line, print_json, say
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.facts import Lifetime
 from ctxsnip.core.options import Options
@@ -70,8 +68,7 @@ def replay(
         if more := len(report.unreadable) - len(shown):
             say(f"Skipped {more:,} more: --all lists them.", err=True)
         if report.played:
-            if isinstance(sys.stdout, io.TextIOWrapper):
-                sys.stdout.reconfigure(errors="replace")  # prompts may hold what the terminal's encoding lacks
+            bear_any_text("replace")  # one character for one, so that the columns hold
             console = Console(highlight=False)
             console.print(render(report, None if everything else _ROWS, console.width, console.options.ascii_only))
     if not report.played:

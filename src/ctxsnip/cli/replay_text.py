@@ -13,6 +13,8 @@ from ctxsnip.reports.replay_player import Figures, Played
 from ctxsnip.reports.wording import count, dollars
 
 _BAR = 30
+# Below this width, figures would be cut short.
+_ALL_COLUMNS = 72
 _CLIENTS = {"claude-code": "claude", "codex": "codex"}
 
 
@@ -33,19 +35,19 @@ def render(report: Replay, rows: int | None, width: int, ascii_only: bool = Fals
 
 
 def _conversations(played: list[Played], rows: int | None, width: int) -> Table:
-    split = any(each.figures.saved_by_lifetime for each in played)
+    wide = width >= _ALL_COLUMNS
+    split = wide and any(each.figures.saved_by_lifetime for each in played)
     headings = ("Requests", "Without", "With", "Saved", *("Cuts", "Cache") * split, "Recalls")
-    name = Column(
-        "Conversation", no_wrap=True, overflow="ellipsis", max_width=max(12, min(width, 130) - 44 - 13 * split)
-    )
-    numbers = (Column(heading, justify="right", no_wrap=True) for heading in headings)
+    shown, room = (slice(None), min(width, 130) - 44 - 13 * split) if wide else (slice(1, 4), width - 28)
+    name = Column("Conversation", no_wrap=True, overflow="ellipsis", max_width=max(12, room))
+    numbers = (Column(heading, justify="right", no_wrap=True) for heading in headings[shown])
     table = Table(name, *numbers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for each in played[:rows]:
         project = one_line(each.project or Path(each.path).name.partition(".")[0])[:24]
         label = Text.assemble((project, "cyan"), " (subagent)" * each.subagent, "  ", one_line(each.prompt))
-        table.add_row(label, *_cells(each.figures, split))
+        table.add_row(label, *_cells(each.figures, split)[shown])
     if rest := played[rows:] if rows else []:
-        table.add_row(f"{len(rest):,} more (--all)", *_cells(Replay(rest, []).total, split), style="dim")
+        table.add_row(f"{len(rest):,} more (--all)", *_cells(Replay(rest, []).total, split)[shown], style="dim")
     return table
 
 

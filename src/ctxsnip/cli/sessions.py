@@ -1,14 +1,23 @@
 """ctxsnip sessions"""
 
-import shutil
-import sys
 import time
 from typing import TYPE_CHECKING
 
 import click
 
 from ctxsnip.cli.naming import json_option, with_store
-from ctxsnip.cli.terminal import aligned, by_sign, clipped, one_line, page, print_json, styled, width_of
+from ctxsnip.cli.terminal import (
+    aligned,
+    by_sign,
+    clipped,
+    columns,
+    narrowed,
+    one_line,
+    page,
+    print_json,
+    styled,
+    width_of,
+)
 
 if TYPE_CHECKING:
     from ctxsnip.reports.overview import Summary
@@ -59,11 +68,10 @@ def _table(summaries: list["Summary"], names: dict[str, str]) -> list[str]:
         )
         for each in summaries
     ]
-    heading, *rows = aligned([_HEADINGS, *cells], right=(4, 5))
-    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else 200
-    room = columns - width_of("  ".join(heading)) - 3
+    heading, *rows = narrowed(aligned([_HEADINGS, *cells], right=(4, 5)), spare=(5, 3, 1, 2))
+    room = columns() - width_of("  ".join(heading)) - 3
     # In a narrow terminal the prompt has a line of its own.
-    gap, room = ("  ", room) if room >= _PROMPT else ("\n  ", max(_PROMPT, columns - 3))
+    gap, room = ("  ", room) if room >= _PROMPT else ("\n  ", max(_PROMPT, columns() - 3))
     lines = [styled("  ".join(heading).rstrip() if "\n" in gap else "  ".join([*heading, "FIRST PROMPT"]), bold=True)]
     for each, (name, *middle, saving) in zip(summaries, rows, strict=True):
         prompt = clipped(one_line(each.prompt), room) if each.header else "(not readable as a log: `show` says why)"

@@ -1,5 +1,6 @@
 """ctxsnip snip"""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,15 +15,30 @@ if TYPE_CHECKING:
     from ctxsnip.store.base import Store
     from ctxsnip.transcripts.snipping import Snipped
 
+_SIZE = re.compile(r"([1-9][\d,_]{0,11}(?:\.\d+(?=[km]))?)([km]?)", re.IGNORECASE)
+_RANGE = re.compile(r"(\w+)\.\.+(\w+)")
+
+
+def _tokens_in(size: str) -> int | None:
+    found = _SIZE.fullmatch(size)
+    return round(float(re.sub("[,_]", "", found[1])) * {"": 1, "k": 1e3, "m": 1e6}[found[2].lower()]) if found else None
+
+
+def _budget(_: click.Context, __: click.Parameter, given: str | None) -> int | None:
+    tokens = None if given is None else _tokens_in(given)
+    if given is not None and tokens is None:
+        raise click.BadParameter("write a number of tokens, such as 80000 or 80k")
+    return tokens
+
 
 @click.command()
 @click.argument("words", nargs=-1, metavar="[CONVERSATION] [ID]...")
 @click.option("--from", "start", metavar="ID", help="The first id of a range. What you typed in it stays.")
 @click.option("--to", "end", metavar="ID", help="The last id of the range.")
 @click.option("--auto", is_flag=True, help="Let ctxsnip choose what is stale.")
-@click.option("--budget", type=click.IntRange(1), metavar="TOKENS", help="As --auto, and go on down to this size.")
+@click.option("--budget", callback=_budget, metavar="TOKENS", help="As --auto, and go on down to this size.")
 @click.option("--export", is_flag=True, help="Write a logged conversation, less its cuts, to go on without ctxsnip.")
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="The new file, or its folder.")
+@click.option("-o", "--output", type=click.Path(), help="The new file, or its folder.")
 @json_option
 @with_store
 def snip(
@@ -33,7 +49,7 @@ def snip(
     auto: bool,
     budget: int | None,
     export: bool,
-    output: Path | None,
+    output: str | None,
     as_json: bool,
 ) -> None:
     """Remove steps from the model's view, by the ids that `show` prints.
@@ -43,8 +59,16 @@ def snip(
     """
     if bool(start) != bool(end):
         raise click.UsageError("A range needs both --from and --to.")
+    if output == "-":
+        raise click.UsageError("-o takes a file or a folder, since the client resumes from a file.")
+    # `FILE --auto 80000`. A number on its own may be the start of a conversation's id.
+    if auto and not budget and len(words) > 1 and (budget := _tokens_in(words[-1])):
+        words = words[:-1]
     found, ids = conversation_and_ids(store, words)
+    if span := next(filter(None, map(_RANGE.fullmatch, ids)), None):
+        raise click.UsageError(f"Write a range as --from {span[1]} --to {span[2]}.")
     cutting = bool(ids or start or auto or budget)
+    export = export or bool(output and not cutting)
     if not cutting and (not export or isinstance(found, Path)):
         raise click.UsageError("Say what to cut: ids, --from and --to, or --auto.")
     if isinstance(found, Path):
@@ -68,7 +92,7 @@ def snip(
         _export(found, output, as_json)
 
 
-def _export(log: "Log", output: Path | None, as_json: bool) -> None:
+def _export(log: "Log", output: str | None, as_json: bool) -> None:
     from ctxsnip.session.session import Session
     from ctxsnip.transcripts.snipping import export_conversation
 

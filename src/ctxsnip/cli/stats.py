@@ -10,14 +10,14 @@ import click
 
 from ctxsnip.cli.ages import seconds_in
 from ctxsnip.cli.naming import json_option, own_log, with_store
-from ctxsnip.cli.terminal import aligned, by_sign, page, print_json, styled
+from ctxsnip.cli.terminal import aligned, by_sign, narrowed, page, print_json, styled
 
 if TYPE_CHECKING:
     from ctxsnip.reports.stats import Stats
     from ctxsnip.reports.totals import Totals
     from ctxsnip.store.base import Store
 
-_HEADINGS = ("DAY", "REQUESTS", "PROMPT TOKENS", "WITHOUT", "OUTPUT", "COST", "WITHOUT", "SAVING")
+_HEADINGS = ("DAY", "REQUESTS", "PROMPT", "WITHOUT", "OUTPUT", "COST", "WITHOUT", "SAVING")
 
 
 def _moment(_: click.Context, flag: click.Parameter, given: str | None) -> float | None:
@@ -49,7 +49,7 @@ def stats(store: "Store", conversation: str | None, since: float | None, until: 
     from ctxsnip.reports.stats import gather
 
     keys = None
-    if conversation:
+    if conversation is not None:
         log = own_log(find(store, conversation), "stats")
         store, keys = log.store, [log.key]
     found = gather(store, keys, since or 0, until or math.inf)
@@ -71,7 +71,8 @@ def _table(found: "Stats") -> Iterator[str]:
 
     periods = [(day.isoformat(), totals, found.output_tokens[day]) for day, totals in found.days.items()]
     periods.append(("Total", found.total, found.output_tokens.total()))
-    heading, *rows = aligned([_HEADINGS, *(cells(*each) for each in periods)], right=range(1, 7))
+    table = aligned([_HEADINGS, *(cells(*each) for each in periods)], right=range(1, 7))
+    heading, *rows = narrowed(table, spare=(4, 1, 3, 2))
     yield styled("  ".join(heading).rstrip(), bold=True)
     for (*figures, saving), (_, totals, _) in zip(rows, periods, strict=True):
         yield "  ".join([*figures, by_sign(saving.rstrip(), wording.gain(totals))])

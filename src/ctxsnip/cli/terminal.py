@@ -1,5 +1,6 @@
 """Writing to a terminal. All that comes from a log goes through `printable`, so that it stays text."""
 
+import io
 import json
 import os
 import shutil
@@ -13,6 +14,7 @@ import click
 from ctxsnip.reports.inert import printable
 
 _CHUNK = 1 << 16
+_PIPE_WIDTH = 200
 
 
 def one_line(text: str) -> str:
@@ -21,6 +23,12 @@ def one_line(text: str) -> str:
 
 def styled(text: str, **style: Any) -> str:
     return text if not text or os.environ.get("NO_COLOR") else click.style(text, **style)
+
+
+def bear_any_text(errors: str = "backslashreplace") -> None:
+    """A conversation may hold characters that the terminal's encoding lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors=errors)
 
 
 def say(text: str, *, err: bool = False) -> None:
@@ -70,6 +78,19 @@ def clipped(text: str, width: int) -> str:
     from rich.cells import set_cell_size
 
     return set_cell_size(text, width - 1) + "…"
+
+
+def columns() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPE_WIDTH
+
+
+def narrowed(rows: Sequence[Sequence[str]], spare: Iterable[int]) -> list[list[str]]:
+    """Drop as many of the spare columns of an aligned table, in that order, as it takes to fit the terminal."""
+    kept = list(range(len(rows[0])))
+    for column in spare:
+        if sum(width_of(rows[0][at]) + 2 for at in kept) - 2 > columns():
+            kept.remove(column)
+    return [[row[at] for at in kept] for row in rows]
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Iterable[int] = ()) -> list[list[str]]:

@@ -13,7 +13,7 @@ from ctxsnip.clients.registry import configured, plan_for
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy.config import ProxyConfig
 from ctxsnip.reports.outcome import Outcome
-from ctxsnip.reports.wording import count
+from ctxsnip.reports.wording import count, saving
 
 
 def launch(start: Start, config: ProxyConfig, say: Callable[[str], None]) -> int:
@@ -54,9 +54,12 @@ def summary(outcomes: Sequence[Outcome], config: ProxyConfig) -> Iterator[str]:
     # Subagents that were left alone would bury the rest.
     listed = [each for each in outcomes if each.cuts] or outcomes[:1]
     for each in listed:
-        yield f"{_cuts(each)}. Log: {each.location}"
+        shadow = f" (shadow mode: {saving(each.totals)})" * config.options.shadow
+        yield f"{_cuts(each)}{shadow}. Log: {each.location}"
     if others := len(outcomes) - len(listed):
         yield f"nothing was cut in {count(others, 'other conversation')}."
+    if not (config.own_tools or config.options.shadow or any(each.can_recall for each in outcomes)):
+        yield "the program has no `recall` tool, so little can be cut. `ctxsnip run --own-tools` gives it one."
     yield from rescues(outcomes, config.store)
 
 

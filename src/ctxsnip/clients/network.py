@@ -39,15 +39,21 @@ def direct_to_loopback(env: Env) -> dict[str, str]:
     return {name: hosts for name in ("NO_PROXY", "no_proxy") if env.get(name, env.get(name.swapcase())) != hosts}
 
 
+def _enclosing(env: Env) -> dict[str, str | None]:
+    try:
+        return dict(json.loads(env.get(_BEHIND) or "{}"))
+    except (ValueError, TypeError) as error:
+        raise CtxsnipError(f"{_BEHIND} is not as `ctxsnip run` left it. Unset it.") from error
+
+
 def for_nested_runs(plan: Plan, url: str, env: Env) -> dict[str, str]:
     routes = {f"{url}/to/{name}": base for name, base in plan.routes.items()}
-    return {_BEHIND: json.dumps({**json.loads(env.get(_BEHIND, "{}")), **routes, url: plan.upstream})}
+    return {_BEHIND: json.dumps({**_enclosing(env), **routes, url: plan.upstream})}
 
 
 def behind(url: str, env: Env) -> str | None:
     """Return the URL, or if it is that of an enclosing run, what that stands for. None is the provider itself."""
-    bases: dict[str, str | None] = json.loads(env.get(_BEHIND, "{}"))
-    for prefix, base in bases.items():
+    for prefix, base in _enclosing(env).items():
         if url in (prefix, prefix + "/v1"):
             return base and (base if url == prefix else base.removesuffix("/v1") + "/v1")
     return url

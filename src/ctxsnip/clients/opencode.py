@@ -119,11 +119,12 @@ def _merged(theirs: object, ours: object) -> object:
 def _ask(start: Start) -> tuple[Json, dict[str, list[Json]]]:
     """Have OpenCode resolve its many sources of configuration: the result, and each usable provider's endpoints."""
     start = replace(start, folder=_project(start))
-    try:
-        with ThreadPoolExecutor() as pool:
-            config, listing = pool.map(_output, [start] * 2, _QUESTIONS)
-    except Untouched:  # on its first start, two at once collide in creating its database
-        config, listing = (_output(start, question) for question in _QUESTIONS)
+    with ThreadPoolExecutor() as pool:
+        asked = {question: pool.submit(_output, start, question) for question in _QUESTIONS}
+    # On its first start, two at once collide in creating its database, so the loser is asked again.
+    config, listing = (
+        _output(start, each) if answer.exception() else answer.result() for each, answer in asked.items()
+    )
     models: dict[str, list[Json]] = {}
     for model in listing:
         models.setdefault(model.get("providerID", ""), []).append(model.get("api") or {})

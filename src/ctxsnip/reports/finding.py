@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import ne
 from pathlib import Path
@@ -48,7 +48,10 @@ class Log:
 
         journal = self.journal()
         dialect = dialect_named(journal.tree.header.dialect if journal.tree.header else "")
-        return Conversation(journal, dialect, Setup(options=options or Options()))
+        options = options or Options()
+        if journal.tree.responses and not options.window:  # whoever ran it may have been told the window
+            options = replace(options, window=journal.tree.responses[-1].window or None)
+        return Conversation(journal, dialect, Setup(options=options))
 
 
 def find(store: Store, name: str | None) -> Log | Path:
@@ -64,6 +67,8 @@ def find(store: Store, name: str | None) -> Log | Path:
     if len(found) > 1:
         some = ", ".join(found[:_MOST_LISTED]) + ", …" * (len(found) > _MOST_LISTED)
         raise CtxsnipError(f"{name!r} starts the ids of {len(found)} conversations: {some}. Give more of it.")
+    if not found and name and os.path.isdir(name):
+        raise CtxsnipError(f"{name} is a folder. Name a file in it, or for a folder of logs add --store.")
     if not found:
         raise NoSuchConversation(f"{name!r} is no file, and starts no conversation's id. See `ctxsnip sessions`.")
     return Log(store, found[0])

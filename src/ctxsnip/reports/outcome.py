@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from ctxsnip import prices
 from ctxsnip.core.entries import seconds
 from ctxsnip.core.options import Options
+from ctxsnip.core.tools import own_tools
+from ctxsnip.reports.totals import Totals, running
 from ctxsnip.session.journal import Journal
 from ctxsnip.session.steering import view_at_tip
 from ctxsnip.store.base import Store
@@ -20,6 +21,8 @@ class Outcome:
     tokens_freed: int
     # Without ctxsnip, the client's own history would overflow the model's window.
     needs_cuts: bool
+    can_recall: bool
+    totals: Totals
 
 
 def outcome(store: Store, key: str, options: Options | None = None, *, since: float = 0) -> Outcome | None:
@@ -34,11 +37,7 @@ def outcome(store: Store, key: str, options: Options | None = None, *, since: fl
     if in_force and tree.responses:
         last = tree.responses[-1]
         scale = last.usage.prompt / last.estimate if last.usage and last.usage.prompt and last.estimate else 1.0
-        listed = (
-            options.window
-            or prices.look_up(last.model + "[1m]" * tree.head.long_window, tree.header.dialect, options).window
-        )
-        needs_cuts = last.whole_estimate * scale > view.windows.get(last.model, listed)
+        needs_cuts = 0 < min(last.window, options.window or last.window) < last.whole_estimate * scale
     return Outcome(
         key=key,
         location=store.where(key),
@@ -47,4 +46,6 @@ def outcome(store: Store, key: str, options: Options | None = None, *, since: fl
         results_cleared=sum(len(texts) for cut in cuts for texts in cut.cleared.values()),
         tokens_freed=sum(cut.tokens_freed for cut in cuts),
         needs_cuts=needs_cuts,
+        can_recall="recall" in own_tools(tree.head.tools).values(),
+        totals=running(next(reversed(tree.responses), None)),
     )

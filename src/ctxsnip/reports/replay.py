@@ -16,6 +16,7 @@ from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.reports.replay_player import Figures, Played, Terms, play
 from ctxsnip.transcripts.lines import NoConversation, NotATranscript
+from ctxsnip.transcripts.opening import is_transcript
 from ctxsnip.transcripts.places import claude_code_folder, codex_folder
 
 _SUFFIXES = (".jsonl", ".json", ".jsonl.xz", ".json.xz")
@@ -136,4 +137,7 @@ def _outcome(file: Found, terms: Terms) -> Played | Unreadable | None:
         return Unreadable(str(file.path), f"Playing it failed, which is a fault in ctxsnip: {error!r}.")
     if played.figures.requests:
         return played
-    return Unreadable(str(file.path), "It holds no response with usage.") if file.named else None
+    if not file.named:
+        return None
+    own = "It is one of ctxsnip's own logs: `ctxsnip stats` has its saving."
+    return Unreadable(str(file.path), "It holds no response with usage." if is_transcript(file.path) else own)

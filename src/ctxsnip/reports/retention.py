@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from ctxsnip.core.entries import Header
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.reports.overview import opening
 from ctxsnip.store.base import Listing, Store
@@ -13,17 +14,27 @@ DAY = 86400
 _SWEEP_SECONDS = 3600
 
 
+def _header(store: Store, key: str) -> Header | None:
+    """One file that cannot be read must not keep all the others from being deleted."""
+    try:
+        return opening(store, key)[0]
+    except CtxsnipError:
+        if store.shared:
+            raise
+        return None
+
+
 def older_than(store: Store, seconds: float) -> list[Listing]:
     """Return the logs that have not been written to for this long. Other programs' files are not among them."""
     limit = time.time() - seconds
-    return [log for log in store.listing() if log.modified < limit and opening(store, log.key)[0]]
+    return [log for log in store.listing() if log.modified < limit and _header(store, log.key)]
 
 
 def subagents_of(store: Store, key: str) -> list[Listing]:
     """Return the logs of the agents that a conversation started, and of theirs."""
     children: dict[str, list[Listing]] = {}
     for log in store.listing():
-        if header := opening(store, log.key)[0]:
+        if header := _header(store, log.key):
             children.setdefault(header.parent, []).append(log)
     found = children.pop(key, [])
     for log in found:

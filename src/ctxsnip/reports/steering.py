@@ -11,9 +11,6 @@ from ctxsnip.reports.wording import count
 from ctxsnip.session import steering
 from ctxsnip.session.conversation import Conversation
 
-# The engine's answer is written for a model, which must not be tempted into a loop.
-_FOR_THE_MODEL = "\nThere is no need to try again."
-
 
 def cut_by_hand(
     conversation: Conversation,
@@ -29,7 +26,7 @@ def cut_by_hand(
     if ids or start:
         first, last = (next(iter(read_ids(name)), "") for name in (start, end))
         snipped = steering.snip_by_hand(conversation, Wanted(tuple(read_ids(list(ids))), first, last))
-        said.append(snipped.text.removesuffix(_FOR_THE_MODEL))
+        said.append(snipped.text)
         if not isinstance(snipped.boundary, Boundary):
             return None, said[0]
         cut = Cut(snipped.boundary)

@@ -29,8 +29,10 @@ class ClaudeCodeRows:
         self._session_id, self._cwd, self._model = session_id, cwd, model
         self._stamp: Any = timestamp(now)
         self._parent: Any = None
+        self._is_copy = False
 
     def rows(self, source: Path | None, opening: list[int], messages: Sequence[Outgoing]) -> Iterator[Json]:
+        self._is_copy = source is not None
         numbers = opening + [number for each in messages if each.source for number in each.source.lines]
         lines = pick_lines(source, numbers) if source else iter(())
         for _ in opening:
@@ -91,8 +93,12 @@ class ClaudeCodeRows:
             # A transcript has no system messages. The client sends older models the same text as reminders.
             texts = [block["text"] for block in content if block.get("text")]
             content = [{"type": "text", "text": f"<system-reminder>\n{text}\n</system-reminder>"} for text in texts]
-        for meta, run in groupby(content, key=_is_meta):
+        for meta, run in groupby(content, key=self._is_meta):
             yield self._row("user", {"role": "user", "content": list(run)}) | ({"isMeta": True} if meta else {})
+
+    def _is_meta(self, block: Json) -> bool:
+        """In a copy, what was typed has its row already. New text is a notice, which must not pass for a prompt."""
+        return block["type"] == "text" and (self._is_copy or is_rider(block["text"]))
 
     def _row(self, kind: str, message: Json) -> Json:
         row = {"parentUuid": None, "type": kind, "message": message, "uuid": str(uuid4()), "timestamp": self._stamp}
@@ -103,10 +109,6 @@ class ClaudeCodeRows:
         if "uuid" in row:
             row["parentUuid"], row["isSidechain"], self._parent = self._parent, False, row["uuid"]
         return row
-
-
-def _is_meta(block: Json) -> bool:
-    return block["type"] == "text" and is_rider(block["text"])
 
 
 def _take(content: list[Json], left: list[Json]) -> list[Json]:

@@ -40,9 +40,11 @@ class Place:
     resume: str  # a shell command; empty for a request body
 
 
-def place_for(format: Format, source: Path | None, cwd: str, output: Path | None, now: float) -> Place:
-    """Choose the new file: `output`, a new name in that folder, or else where the client will find it."""
-    named = _UUID.search(output.stem) if output and not output.is_dir() else None
+def place_for(format: Format, source: Path | None, cwd: str, wanted: Path | str | None, now: float) -> Place:
+    """Choose the new file: the one `wanted`, a new name in that folder, or else where the client will find it."""
+    output = Path(wanted).expanduser() if wanted else None
+    is_folder = output is not None and (output.is_dir() or str(wanted).endswith(("/", os.sep)))
+    named = _UUID.search(output.stem) if output and not is_folder else None
     session_id = named.group() if named else str(uuid4())
     source = source.absolute() if source else None
     folder = Path(cwd) if cwd and Path(cwd).is_dir() else Path.cwd()
@@ -59,7 +61,7 @@ def place_for(format: Format, source: Path | None, cwd: str, output: Path | None
         stem = source.name.partition(".json")[0] if source else "conversation"
         found = Path.cwd() / f"{stem}.snipped-{session_id[:8]}.json"
         resume = []
-    path = (found if output is None else output / found.name if output.is_dir() else output).absolute()
+    path = (found if output is None else output / found.name if is_folder else output).absolute()
     if path != found:
         steps[:0] = [["mkdir", "-p", str(found.parent)], ["cp", "-n", str(path), str(found)]]
     return Place(path, session_id, " && ".join(map(shlex.join, [*steps, resume])) if resume else "")

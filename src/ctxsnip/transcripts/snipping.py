@@ -30,11 +30,12 @@ _WAY_BACK = (
     "`{command} ID`, or `{command} --query WORDS`]"
 )
 _OUT_OF_REACH = (
-    "The budget of {budget:,} tokens is out of reach. What is left is never cut unasked: the system prompt and tools "
-    "(about {head:,} tokens), instructions, your words, the model's conclusions and the work in hand. "
+    "The budget of {budget:,} tokens is out of reach. What is left is never cut unasked: the system prompt and tools"
+    "{head}, instructions, your words, the model's conclusions and the work in hand. "
     "Name ids to cut more."
 )
 _WAY_BACK_TOKENS = 200
+_LEAST_HEAD = 100
 _MOST_CUTS = 3
 _MOST_PROBLEMS = 10
 _FORMATS: dict[tuple[str, str], Format] = {("claude", "anthropic"): "claude-code", ("codex", "responses"): "codex"}
@@ -101,7 +102,9 @@ def snip_transcript(
     if transcript.format != "body":
         now = now.under(_with_way_back(now, str(transcript.path.absolute())))
     if budget and now.size > budget:
-        remarks.append(_OUT_OF_REACH.format(budget=budget, head=round(now.head.tokens * now.scale)))
+        # A file with no usage does not tell their size.
+        head = round(now.head.tokens * now.scale)
+        remarks.append(_OUT_OF_REACH.format(budget=budget, head=f" (about {head:,} tokens)" * (head > _LEAST_HEAD)))
     if now.size > now.window:
         remarks.append(f"It is still larger than the model's window of {now.window:,} tokens.")
     messages = list(_aligned(stretch, now.layout.pieces))
@@ -191,7 +194,7 @@ def _aligned(stretch: Stretch, pieces: list[Piece]) -> Iterator[Outgoing]:
 
 def _write(transcript: Transcript, opening: list[int], messages: list[Outgoing], output: Path | str | None) -> Place:
     now, source = time.time(), transcript.path if transcript.stretches else None
-    place = place_for(transcript.format, source, transcript.cwd, Path(output).expanduser() if output else None, now)
+    place = place_for(transcript.format, source, transcript.cwd, output, now)
     model = transcript.model or transcript.head.get("model", "")
     rows: Iterable[Json]
     if transcript.format == "claude-code":
