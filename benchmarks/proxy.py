@@ -160,7 +160,7 @@ def footprint(bench: Bench, conversations: int = 10_000) -> None:
         with bench.start(name) as server:
             time.sleep(2)
             idle, connection = server.megabytes(), server.connect()
-            talk = Conversation("anthropic", "NAMED", 20_000, bench.tools)
+            talk = Conversation("anthropic", "NAMED", 12_000, bench.tools)
             body = talk.body()
             for number in range(conversations):
                 talk.name = f"{number:05}"

@@ -183,3 +183,14 @@ def test_an_error_after_a_hidden_round_reaches_the_client_and_a_retry_works(run)
     with pytest.raises(run.script.error, match="Overloaded"):
         run.ask(snip_a, fail(529, "Overloaded"))
     assert run.ask("Done.")[0] == "Done."
+
+
+def test_an_answer_that_must_fit_a_schema_is_the_last_one_alone(tmp_path):
+    fake = Chat([['{"port": 0}', call("recall", query="x")], '{"port": 1}'])
+    history = [{"role": "user", "content": "Which port?"}]
+    with serve(fake) as upstream, running(ProxyConfig(upstream=upstream.url, store=tmp_path, own_tools=True)) as proxy:
+        sdk = openai.OpenAI(base_url=f"{proxy.url}/v1", api_key="dummy")
+        for _ in range(2):
+            reply = sdk.chat.completions.create(model="m", messages=history, response_format={"type": "json_object"})
+            history += [{"role": "assistant", "content": reply.choices[0].message.content}, history[0]]
+    assert history[1]["content"] == '{"port": 1}' and cuts_in(fake.turns) == []

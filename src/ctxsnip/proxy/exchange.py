@@ -23,6 +23,7 @@ from ctxsnip.session.turn import Request, Turn
 
 # New bytes up to this size are handled on the event loop: a thread would cost more than the work.
 _QUICK_BYTES = 1 << 18
+_FORMAT_FIELDS = ("output_config", "output_format", "response_format", "text")
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,6 +168,13 @@ class Exchange:
     def has_hidden(self) -> bool:
         return self._hidden_from is not None
 
+    @property
+    def shows_last_leg_only(self) -> bool:
+        """An answer that must fit a schema would not, with an earlier one before it. A stream cannot take that back."""
+        fields = self._memo.body.fields
+        formats = b"".join(fields.get(name, b"") for name in _FORMAT_FIELDS)
+        return b'"json_' in formats and fields.get("stream") != b"true"
+
     def _answer(self, call: Call) -> Answer:
         try:
             return calls.answer(self.conversation, self.turn.calls_seen[call.id])
@@ -180,6 +188,7 @@ class Exchange:
         ours = [Call(part.call_id, part.name) for part in made if part.name in turn.tools]
         if not splicer or not (ours or self.has_hidden):
             return False
+        self.note(made)
         asked = list(turn.request.messages or ())
         self._hidden_from = len(asked) if self._hidden_from is None else self._hidden_from
         answers = [(call, self._answer(call).parts) for call in ours]
@@ -190,5 +199,6 @@ class Exchange:
             return self.turn is not turn
         with conversation.working() as history:
             history.go_to(turn.reply_tip)
-            splicer.hide(self._place, self._hidden_from, results, turn.tools)
+            shown_from = len(asked) if self.shows_last_leg_only else self._hidden_from
+            splicer.hide(self._place, self._hidden_from, shown_from, results, turn.tools)
         return False

@@ -105,7 +105,10 @@ class Passage(Generic[R]):
                 if not (self.reply and self._exchange.has_hidden):
                     return response, legs[-1]
                 merger = MERGERS[self._dialect.name](self._exchange.turn.tools)
-                return response, dumps(merger.whole([loads(leg) for leg in legs]))
+                bodies = [loads(leg) for leg in legs]
+                first = len(bodies) - 1 if self._exchange.shows_last_leg_only else 0
+                merger.pass_over(bodies[:first])
+                return response, dumps(merger.whole(bodies[first:]))
             response = await self._ask()
         return response, None
 

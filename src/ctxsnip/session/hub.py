@@ -1,11 +1,10 @@
 """Finds conversations by name or by a call in them, and keeps the recent ones in memory."""
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ctxsnip.core.entries import OwnCall, timestamp
+from ctxsnip.core.entries import OwnCall
 from ctxsnip.core.errors import CtxsnipError, StoreUnavailable
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import dialect_named
@@ -18,7 +17,6 @@ from ctxsnip.session.shelf import Shelf
 from ctxsnip.store.base import Store, key_for
 
 _MOST_CANDIDATES = 32
-_WAITING_SECONDS = 120
 
 
 class UnknownCall(CtxsnipError):
@@ -75,11 +73,7 @@ class Hub:
     def answer(self, tool: str, arguments: Any, call_id: str | None) -> Answer:
         """Answer a call that came over MCP, if a model's response held it in exactly one conversation."""
         found = self._candidates(tool, arguments, call_id)
-        if len(_branches(found)) > 1:
-            # A call that has waited this long was most likely never run.
-            lately = timestamp(time.time() - _WAITING_SECONDS)
-            found = [each for each in found if each.call.timestamp > lately] or found
-        if len(_branches(found)) > 1:
+        if len({(each.conversation, each.call.parent_uuid) for each in found}) > 1:
             raise UnknownCall(
                 "The same call is waiting in several conversations, so nothing was done. Try other arguments."
             )
@@ -124,10 +118,6 @@ class Hub:
                 made = (call for each in history.tree.calls.values() for call in each.values() if matches(call))
                 found += [_Found(conversation, call, calls.is_awaited(conversation, call)) for call in made]
         return found
-
-
-def _branches(found: list[_Found]) -> set[tuple[Conversation, str | None]]:
-    return {(each.conversation, each.call.parent_uuid) for each in found}
 
 
 def _keys(name: str, dialect: Dialect) -> tuple[str, str]:

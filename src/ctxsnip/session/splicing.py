@@ -72,11 +72,15 @@ class Splicer:
             return chain(place * (len(calls[0]) < UNIQUE_ID), " ".join(calls))
         return chain(place, "".join(word for part in parts if part.kind == "text" for word in part.text.split()))
 
-    def hide(self, place: str, start: int, held: Sequence[Json], hidden: Container[str]) -> None:
-        """Store that the branch from `start` on, and these results, stand behind the reply that the client gets."""
+    def hide(self, place: str, start: int, shown: int, held: Sequence[Json], hidden: Container[str]) -> None:
+        """Store that the branch from `start` on, and these results, stand behind the client's reply.
+
+        That reply is made of the model's messages from `shown` on.
+        """
         conversation = self._conversation
         steps = conversation.history.branch.steps[start:]
-        key = self._key(place, (as_value(step.source) for step in steps if step.facts.side == "assistant"), hidden)
+        said = (as_value(step.source) for step in steps[shown - start :] if step.facts.side == "assistant")
+        key = self._key(place, said, hidden)
         envelope = conversation.envelope(key, conversation.history.branch.tip)
         uuids = tuple(step.uuid for step in steps)
         conversation.history.record([HiddenRound(**envelope, key=key, message_uuids=uuids, results=list(held))])

@@ -44,7 +44,7 @@ class AnthropicMerger(Merger):
     def whole(self, legs: Sequence[Json]) -> Json:
         blocks = (block for leg in legs for block in leg["content"])
         content = [block for block in blocks if block["type"] != "tool_use" or block["name"] not in self._hidden]
-        usage = summed(legs[-1].get("usage"), [leg.get("usage") or {} for leg in legs[:-1]], *_OUTPUT)
+        usage = self._usage_of(legs, *_OUTPUT)
         last = _stopped(legs[-1], any(block["type"] == "tool_use" for block in content))
         return last | {"content": content, "usage": usage}
 

@@ -30,6 +30,14 @@ class Merger(ABC):
         self._earlier_usage += [usage for event in self._ending if (usage := self._usage_in(event))][-1:]
         self._positions, self._ending, self._first_leg = {}, [], False
 
+    def pass_over(self, legs: Sequence[Json]) -> None:
+        """Count the output of whole responses of which the client gets nothing."""
+        self._earlier_usage += [leg.get("usage") or {} for leg in legs]
+
+    def _usage_of(self, legs: Sequence[Json], *names: str) -> Json | None:
+        self.pass_over(legs[:-1])
+        return summed(legs[-1].get("usage"), self._earlier_usage, *names)
+
     @abstractmethod
     def _usage_in(self, event: Json) -> Json | None: ...
 

@@ -71,7 +71,7 @@ class ChatMerger(Merger):
         choice = _stopped(legs[-1]["choices"][0], bool(calls)) | {
             "message": message | ({"tool_calls": calls} if calls else {})
         }
-        usage = summed(legs[-1].get("usage"), [leg.get("usage") or {} for leg in legs[:-1]], *_OUTPUT)
+        usage = self._usage_of(legs, *_OUTPUT)
         return legs[-1] | {"choices": [choice], "usage": usage}
 
     def failure(self, error: Json) -> Json:

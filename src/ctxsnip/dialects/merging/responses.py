@@ -64,7 +64,7 @@ class ResponsesMerger(Merger):
 
     def whole(self, legs: Sequence[Json]) -> Json:
         output = [item for leg in legs for item in leg["output"] if self._is_shown(item)]
-        usage = summed(legs[-1].get("usage"), [leg.get("usage") or {} for leg in legs[:-1]], *_OUTPUT)
+        usage = self._usage_of(legs, *_OUTPUT)
         return legs[-1] | {"output": output, "usage": usage}
 
     def failure(self, error: Json) -> Json:
