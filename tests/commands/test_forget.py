@@ -21,12 +21,29 @@ def aged(store, name, days):
     return Path(location)
 
 
+def outgrow(client, size):
+    client.type("Find the bug.")
+    for name in "abc":
+        client.read(name, size=size)
+        client.read("small" + name)
+        client.snip(f"BEGIN-{name} ")
+    client.ask()
+
+
 def test_forget_leaves_no_trace_of_one_conversation_and_keeps_the_others(cli, talk):
     start(cli.store, "other")
     cli("forget", "ta")
     files = [path for path in Path(cli.store).rglob("*") if path.is_file()]
     assert not [path for path in files if "talk" in path.name or b"BEGIN-a" in path.read_bytes()]
     assert [row["id"] for row in cli.json("sessions")] == ["other"]
+
+
+def test_a_renamed_log_is_deleted_under_its_own_name(cli, talk, tmp_path):
+    file = Path(talk.session.location).rename(tmp_path / "my log.jsonl")
+    size = file.stat().st_size
+    assert cli("forget", file, "--dry-run").startswith(f"{file}\n")
+    assert cli.json("forget", file)["disk_bytes"] == size
+    assert not file.exists()
 
 
 def test_nothing_is_deleted_unasked(cli, talk):
@@ -74,12 +91,7 @@ def test_subagents_go_with_their_conversation(cli):
 def test_a_conversation_that_fits_only_thanks_to_cuts_is_offered_a_rescue_first(cli, tmp_path):
     with client_through(Library, cli.store) as client:
         client.head["model"] = "claude-haiku-4-5"
-        client.type("Find the bug.")
-        for name in "abc":
-            client.read(name, size=300_000)
-            client.read("small" + name)
-            client.snip(f"BEGIN-{name} ")
-        client.ask()
+        outgrow(client, 300_000)
     said = cli("forget", "talk", status=1)
     assert "only thanks to ctxsnip's cuts" in said
     (command,) = [shlex.split(line) for line in said.splitlines() if line.startswith("  ctxsnip")]
@@ -94,12 +106,7 @@ def test_a_conversation_that_fits_only_thanks_to_cuts_is_offered_a_rescue_first(
 
 def test_the_window_that_a_conversation_ran_with_is_the_one_that_counts(cli):
     with client_through(Library, cli.store, window=20_000) as client:
-        client.type("Find the bug.")
-        for name in "abc":
-            client.read(name, size=30_000)
-            client.read("small" + name)
-            client.snip(f"BEGIN-{name} ")
-        client.ask()
+        outgrow(client, 30_000)
     assert "only thanks to ctxsnip's cuts" in cli("forget", "talk", status=1)
     assert "of a window of 20,000" in cli("doctor", "--why", env=dict.fromkeys(PROXY_VARIABLES))
 

@@ -45,6 +45,12 @@ def test_an_output_that_ends_in_a_slash_is_a_folder(cli, saved, tmp_path):
     assert Path(found["path"]).parent == tmp_path / "new"
 
 
+def test_a_tilde_that_names_no_user_is_part_of_the_output(cli, saved, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cli("snip", saved, cli.id_of("beta line 1", saved), "-o", "~new copy.jsonl")
+    assert (tmp_path / "~new copy.jsonl").exists()
+
+
 def test_a_range_written_with_dots_is_not_taken_for_its_two_ends(cli, saved):
     first, last = cli.id_of("alpha line 1", saved), cli.id_of("gamma line 1", saved)
     assert f"--from {first} --to {last}" in cli("snip", saved, f"{first}..{last}", status=2)

@@ -1,5 +1,6 @@
 """ctxsnip forget"""
 
+import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -70,6 +71,7 @@ def forget(
     if going and age is None:
         going += [each.key for each in retention.subagents_of(store, going[0])]
     sizes = {each.key: each.size for each in store.listing()}
+    sizes |= {keys[0]: os.path.getsize(file)} if file else {}  # a renamed file is not listed under its key
     freed = sum(sizes.get(key, 0) for key in going)
     for key in () if dry_run else going:
         store.delete(key)
@@ -78,7 +80,8 @@ def forget(
         print_json({"deleted": going, "kept": kept, "disk_bytes": freed, "dry_run": dry_run})
     elif going or not kept:
         verb = "Would delete" if dry_run else "Deleted"
-        say("\n".join([*going, f"{verb} {wording.count(len(going), 'conversation')}, {wording.disk(freed)}."]))
+        names = [file if file and key == keys[0] else key for key in going]
+        say("\n".join([*names, f"{verb} {wording.count(len(going), 'conversation')}, {wording.disk(freed)}."]))
     if kept:
         raise CtxsnipError(f"Kept {', '.join(kept)}. Export first if you need to, then add --yes to delete.")
 

@@ -42,7 +42,7 @@ class Place:
 
 def place_for(format: Format, source: Path | None, cwd: str, wanted: Path | str | None, now: float) -> Place:
     """Choose the new file: the one `wanted`, a new name in that folder, or else where the client will find it."""
-    output = Path(wanted).expanduser() if wanted else None
+    output = Path(os.path.expanduser(wanted)) if wanted else None
     is_folder = output is not None and (output.is_dir() or str(wanted).endswith(("/", os.sep)))
     named = _UUID.search(output.stem) if output and not is_folder else None
     session_id = named.group() if named else str(uuid4())
