@@ -1,6 +1,7 @@
 """`cache_control` markers on content blocks, as Anthropic and some gateways take them."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from ctxsnip.core.codec import Json
@@ -64,3 +65,12 @@ def unmarked(message: Json) -> Json:
     if not isinstance(content, list) or not lifetimes(content):
         return message
     return message | {"content": [bare(block) for block in content]}
+
+
+def head_marked(fields: Json, names: Iterable[str], head: Lifetime, tail: Lifetime) -> Json:
+    """Return the fields that change when the markers in the named lists, and the automatic one, are raised."""
+    rising = [name for name in names if head == "1h" and "5m" in lifetimes(blocks(fields.get(name)))]
+    changed: Json = {name: [for_an_hour(block) for block in fields[name]] for name in rising}
+    if tail == "1h" and lifetime_of(fields) == "5m":
+        changed["cache_control"] = fields["cache_control"] | {"ttl": "1h"}
+    return changed

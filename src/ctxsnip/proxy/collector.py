@@ -9,7 +9,7 @@ import sys
 
 from ctxsnip.session.shelf import Shelf
 
-_MOST_EVICTED = 48 << 20
+_MOST_EVICTED = 32 << 20
 _NEVER = 1 << 30
 # Middle collections between two full ones, when idle and at the latest.
 _DUE, _OVERDUE = 10, 1000

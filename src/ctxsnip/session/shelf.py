@@ -7,9 +7,9 @@ from collections import OrderedDict
 from ctxsnip.session.conversation import Conversation
 
 # This many conversations stay while they are in use, up to the hard limit. Others stay within the budget.
-_ACTIVE, _BUDGET, _HARD_LIMIT, _IDLE_SECONDS = 40, 96 << 20, 2 << 30, 3600
+_ACTIVE, _BUDGET, _HARD_LIMIT, _IDLE_SECONDS = 40, 64 << 20, 2 << 30, 3600
 # Bytes held for each estimated token (the body, its messages, and their outgoing forms) and for each message.
-_BYTES_A_TOKEN, _BYTES_A_MESSAGE, _BYTES_EACH = 11, 2500, 100_000
+_BYTES_A_TOKEN, _BYTES_A_MESSAGE, _BYTES_EACH = 11, 2500, 250_000
 
 
 class Shelf:

@@ -149,13 +149,7 @@ class Anthropic(Dialect):
         return markers.unmarked(message)
 
     def head_marked(self, fields: Json, head: Lifetime, tail: Lifetime) -> Json:
-        changed: Json = {}
-        for name in ("tools", "system"):
-            if head == "1h" and "5m" in markers.lifetimes(blocks(fields.get(name))):
-                changed[name] = [markers.for_an_hour(block) for block in fields[name]]
-        if tail == "1h" and markers.lifetime_of(fields) == "5m":
-            changed["cache_control"] = fields["cache_control"] | {"ttl": "1h"}
-        return changed
+        return markers.head_marked(fields, ("tools", "system"), head, tail)
 
     def read_reply(self, body: Json) -> Reply:
         return replies.read_reply(body)

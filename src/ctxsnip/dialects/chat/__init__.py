@@ -74,12 +74,7 @@ class Chat(openai.OpenAIFormat):
         return _each_holder(message, markers.bare)
 
     def head_marked(self, fields: Json, head: Lifetime, tail: Lifetime) -> Json:
-        changed: Json = {}
-        if head == "1h" and "5m" in markers.lifetimes(fields.get("tools") or []):
-            changed["tools"] = [markers.for_an_hour(tool) for tool in fields["tools"]]
-        if tail == "1h" and markers.lifetime_of(fields) == "5m":
-            changed["cache_control"] = fields["cache_control"] | {"ttl": "1h"}
-        return changed
+        return markers.head_marked(fields, ("tools",), head, tail)
 
     def read_reply(self, body: Json) -> Reply:
         return replies.read_reply(body)
