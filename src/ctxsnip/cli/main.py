@@ -30,6 +30,12 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except CtxsnipError as error:
             raise click.ClickException(str(error)) from error
+        except BrokenPipeError:  # click ends quietly, as `| head` expects
+            raise
+        except OSError as error:
+            raise click.ClickException(
+                ": ".join(map(str, filter(None, [error.filename, error.strerror or error])))
+            ) from error
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

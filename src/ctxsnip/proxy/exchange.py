@@ -1,4 +1,4 @@
-"""One request's passage through its conversation: everything between the bytes and the session."""
+"""One request and its conversation: everything between the bytes and the session."""
 
 from dataclasses import dataclass, replace
 from typing import cast

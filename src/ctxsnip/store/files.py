@@ -132,7 +132,7 @@ class FileStore(Store):
         with self._working(), suppress(FileNotFoundError), os.scandir(self.folder) as found:
             for entry in found:
                 with suppress(FileNotFoundError):
-                    if entry.name.endswith(SUFFIX) and (status := entry.stat()).st_size:
+                    if entry.name.endswith(SUFFIX) and entry.is_file() and (status := entry.stat()).st_size:
                         logs.append(Listing(entry.name.removesuffix(SUFFIX), status.st_size, status.st_mtime))
         return sorted(logs, key=lambda log: -log.modified)
 
