@@ -99,12 +99,17 @@ def _requests_a_second(server: Server, talks: list[Conversation], scripts: list[
 def stall(bench: Bench) -> None:
     rows = []
     for shape, result_bytes in (("16,000 results", 3000), ("three results", 17_000_000)):
-        large = bench.talk(12_500_000, result_bytes=result_bytes)
-        body = large.body()
-        rows.append(
-            [shape, *(_longest_gap(bench, bench.servers[name], large, body) for name in (PLAIN, OURS, NO_AUTO))]
-        )
-    table("Longest gap in a small stream beside a first 50 MB request, ms", ["made of", PLAIN, OURS, NO_AUTO], rows)
+        gaps = []
+        for _ in range(3):
+            large = bench.talk(12_500_000, result_bytes=result_bytes)
+            body = large.body()
+            gaps.append([_longest_gap(bench, bench.servers[name], large, body) for name in (PLAIN, OURS, NO_AUTO)])
+        rows.append([shape, *map(statistics.median, zip(*gaps, strict=True))])
+    table(
+        "Longest gap in a small stream beside a first 50 MB request, median of three, ms",
+        ["made of", PLAIN, OURS, NO_AUTO],
+        rows,
+    )
 
 
 def _longest_gap(bench: Bench, server: Server, large: Conversation, body: bytes) -> float:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from ctxsnip.core.branch import Branch, Round, Step, is_hidden
 from ctxsnip.core.codec import as_value
-from ctxsnip.core.cost import Model
+from ctxsnip.core.cost import LONG_WINDOW, Model
 from ctxsnip.core.entries import Marker, Response
 from ctxsnip.core.facts import UNREAD, Head, Part
 from ctxsnip.core.ids import digest
@@ -20,7 +20,6 @@ from ctxsnip.dialects.base import Dialect
 from ctxsnip.engine.layout import Layout, Terms
 from ctxsnip.engine.matching import UNIQUE_ID
 
-LONG_WINDOW = 1_000_000
 # Some servers report no usage. A report older than this many responses says little.
 _RECENT = 20
 Chooser = Literal["user", "model", "auto"]

@@ -1,5 +1,6 @@
 """A conversation's log, and the one branch of it that is held in memory."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import compress, count, zip_longest
@@ -26,6 +27,7 @@ from ctxsnip.session.naming import UNNAMED
 Described = list[tuple[Payload, Facts]]
 # How many messages from the first changed one may have had a cache marker.
 _MARKED = 4
+_BREATHE_EVERY = 64
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 
 
@@ -80,6 +82,9 @@ class History:
                     self._shown[step.uuid] = (step.shown[0], bare, step.shown[2])
             else:
                 described += self.describe([message])
+            if len(described) % _BREATHE_EVERY == 0:
+                # Hashing lets go of the interpreter so briefly and so often that a waiting thread never gets it.
+                time.sleep(0.0001)
         return described
 
     def _facts(self, message: Json) -> Facts:
