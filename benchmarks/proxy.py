@@ -74,7 +74,7 @@ def delay(bench: Bench, steps: int = 60) -> None:
 def throughput(bench: Bench) -> None:
     rows = []
     for dialect, tokens in itertools.product(DIALECTS, SIZES):
-        steps = max(4, 1_500_000 // tokens)
+        steps = max(6, 1_000_000 // tokens)
         talks = [bench.talk(tokens, dialect) for _ in range(32)]
         scripts = [[(talk.body(), talk.key, talk.grow())[:2] for _ in range(steps + 1)] for talk in talks]
         rows.append(
@@ -91,6 +91,8 @@ def _requests_a_second(server: Server, talks: list[Conversation], scripts: list[
 
     with ThreadPoolExecutor(len(talks)) as pool:
         list(pool.map(play, talks, [script[:1] for script in scripts]))
+        # First requests are timed elsewhere. This lets a contestant finish with them.
+        time.sleep(2)
         began = time.perf_counter()
         list(pool.map(play, talks, [script[1:] for script in scripts]))
     return round(sum(len(script) - 1 for script in scripts) / (time.perf_counter() - began))
