@@ -94,7 +94,9 @@ def test_a_signal_sent_to_us_ends_the_program_and_then_us(machine, number):
     # Not a shell, which may catch a Ctrl-C and then lose it.
     code = "import os, signal, time; signal.signal(2, signal.SIG_DFL); print(os.getpid(), flush=True); time.sleep(100)"
     command = [*RUN, sys.executable, "-Sc", code]
-    with subprocess.Popen(command, env=machine.env, stdout=subprocess.PIPE, start_new_session=True) as run:
+    # A test run in the background ignores Ctrl-C, and would hand that on.
+    settings = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(command, env=machine.env, stdout=subprocess.PIPE, **settings) as run:
         child = int(run.stdout.readline())
         run.send_signal(number)
 

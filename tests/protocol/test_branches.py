@@ -173,6 +173,17 @@ def test_side_requests_get_the_view_and_decide_nothing(client):
     assert "SUGGESTION" not in json.dumps(client.session.log())
 
 
+def test_a_compaction_that_leaves_out_the_newest_reply_still_gets_the_cut_made_for_it(client):
+    client.explore("a", "b")
+    client.snip("END-a")
+    client.ask()
+    last = copy.deepcopy(client.history[-2])
+    last["content"].append(text("CRITICAL: Respond with TEXT ONLY. Summarise."))
+    del client.history[-2:]
+    client.door.send(client.body(last))
+    assert visible(client) == "b"
+
+
 def test_a_cut_by_hand_reaches_a_running_conversation_and_can_be_undone(client):
     client.explore("a", "b", "c")
     client.ask()

@@ -124,7 +124,7 @@ def test_only_a_proxy_without_tenants_has_the_page(upstream):
 
 
 def test_all_tenants_share_one_memory_budget(upstream, monkeypatch):
-    monkeypatch.setattr("ctxsnip.session.shelf._HARD_LIMIT", 350_000)
+    monkeypatch.setattr("ctxsnip.session.shelf._HARD_LIMIT", 900_000)
     with shared(upstream) as proxy:
         for number in range(6):
             post(proxy.url, "/v1/messages", HELLO, (ANN, BOB)[number % 2] | {"x-ctxsnip-conversation": f"c{number}"})

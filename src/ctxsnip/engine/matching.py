@@ -21,7 +21,7 @@ from ctxsnip.core.tree import Node, Tree
 UNIQUE_ID = 16
 # Whose messages they are. A model's are new, and no rewrites. A log that is known only by its opening may hold a
 # stranger's conversation too, so there a likeness proves nothing, and only a unique id does.
-Origin = Literal["own", "stranger", "model"]
+Origin = Literal["own", "errand", "stranger", "model"]
 
 
 def alias_of(branch: Branch, facts: Facts, before: int) -> str:
@@ -60,7 +60,8 @@ def extend(tree: Tree, branch: Branch, described: Sequence[tuple[Payload, Facts]
         while uuid in branch.by_uuid:  # a moved message took this uuid along
             uuid = derive_uuid(uuid, facts.digest)
         # Results that no reply follows yet are new: someone else may have made the very same call, under the same id.
-        new = origin == "model" or at > replied
+        # An errand is never logged, though, and its last result is an old one with the errand's words added.
+        new = origin == "model" or (at > replied and origin != "errand")
         node = tree.nodes.get(uuid) or (None if new else _rewritten(tree, branch, facts, origin == "stranger"))
         if node:
             branch.append(Step(node.uuid, source, facts, node.tagged, tree.response_of(node.uuid, facts.thinking)))

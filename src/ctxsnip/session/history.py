@@ -46,7 +46,7 @@ def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
 class History:
     def __init__(self, journal: Journal, dialect: Dialect, header: Callable[[], Header]) -> None:
         self.journal, self.dialect, self._header = journal, dialect, header
-        self._origin: matching.Origin = "stranger" if UNNAMED in journal.key else "own"
+        self._unnamed = UNNAMED in journal.key
         self.branch = Branch()
         self.layout = Layout(dialect, self.branch)
         # How much of the branch the log holds. What follows came from an errand.
@@ -106,11 +106,13 @@ class History:
                 self._logged = min(self._logged, step.index)
         return min(self._logged, shared_length(messages, self.branch.sources))
 
-    def attach(self, start: int, described: Described, *, new: bool = False) -> None:
+    def attach(self, start: int, described: Described, origin: matching.Origin = "own") -> None:
         """Make the branch its first `start` steps and these, without logging anything."""
         self.branch.truncate(start)
         self._logged = min(self._logged, start)
-        matching.extend(self.tree, self.branch, described, "model" if new else self._origin)
+        matching.extend(
+            self.tree, self.branch, described, "stranger" if self._unnamed and origin != "model" else origin
+        )
         for uuid, shown in self._shown.items():
             if step := self.branch.by_uuid.get(uuid):
                 step.shown = shown

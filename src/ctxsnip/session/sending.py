@@ -88,7 +88,7 @@ def take(
 ) -> None:
     """Put messages on the branch after the first `known`, and log them unless they are an errand's."""
     history = conversation.history
-    history.attach(known, fresh)
+    history.attach(known, fresh, "errand" if aside else "own")
     _refuse_if_behind(conversation)
     if "snip" in declared_tools(head, history.branch).values() and not conversation.setup.options.shadow:
         matching.give_tags(history.tree, history.branch, known, added_tools=head.added_tools)
@@ -214,7 +214,7 @@ def finish(conversation: Conversation, turn: Turn, reply: Reply) -> None:
             return
         history.go_to(turn.tip)
         start = len(history.branch.steps)
-        history.attach(start, history.describe(reply.messages), new=True)
+        history.attach(start, history.describe(reply.messages), "model")
         steps = history.branch.steps[start:]
         for step in steps:
             if any(call.name in turn.tools for call in step.facts.calls):
