@@ -3,8 +3,10 @@
 import copy
 import json
 
+import pytest
+
 from ctxsnip import Session
-from tests.fakes import cuts_in, extends
+from tests.fakes import Rejected, cuts_in, extends, fail
 from tests.harness import client_through, noise, text
 
 
@@ -61,6 +63,15 @@ def test_a_rewind_drops_later_cuts_and_keeps_earlier_ones(client):
     client.type("Back again.")
     client.ask()
     assert visible(client) == "c"
+
+
+def test_a_rewind_is_in_the_log_even_if_its_request_fails(client):
+    client.explore("a", "b", "c")
+    del client.history[3:]
+    with pytest.raises(Rejected):
+        client.ask(fail(529))
+    client.door.restart()
+    assert client.session.history() == client.history
 
 
 def test_an_edited_prompt_keeps_the_cuts_made_before_it_only(client):

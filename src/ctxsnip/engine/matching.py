@@ -82,11 +82,13 @@ def give_tags(tree: Tree, branch: Branch, start: int, *, added_tools: bool) -> N
 
 def entries_for(tree: Tree, branch: Branch, start: int, stamp: str) -> list[Message]:
     """Return what the log lacks of the steps from `start` on: new messages, and those rewritten or moved."""
-    entries = []
-    for step in branch.steps[start:]:
+    entries: list[Message] = []
+    for step in branch.steps[max(0, min(start, len(branch.steps) - 1)) :]:
         facts, node = step.facts, tree.nodes.get(step.uuid)
         parent = branch.steps[step.index - 1].uuid if step.index else None
-        if node and node.parent == parent and node.digest == facts.digest:
+        # The log ends where the conversation stands, so after a rewind it names that message again.
+        is_new_tip = step.uuid == branch.tip and (bool(entries) or tree.tip != step.uuid)
+        if node and node.parent == parent and node.digest == facts.digest and not is_new_tip:
             continue
         entries.append(
             Message(
