@@ -65,8 +65,6 @@ class Facts(Struct, frozen=True, gc=False):
     silent: bool = False
     # It is the summary that a client's own compaction left.
     summary: bool = False
-    # A system message that may stand anywhere.
-    floats: bool = False
     # The lifetimes of the client's cache markers in it.
     marks: tuple[Lifetime, ...] = ()
     # The names of tools that it declares.

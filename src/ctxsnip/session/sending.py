@@ -193,7 +193,6 @@ def make_turn(conversation: Conversation, request: Request, situation: Situation
         placed=placed,
         estimate=situation.estimate,
         whole_estimate=head.tokens - head.own_tokens + situation.branch.tokens,
-        size=situation.size,
         window=situation.window,
         lifetime="1h" if "1h" in asked else "5m" if "5m" in asked else None,
         tools=situation.tools,

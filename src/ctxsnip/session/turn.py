@@ -41,7 +41,6 @@ class Turn:
     placed: Placed
     estimate: int
     whole_estimate: int
-    size: int
     window: int
     lifetime: Lifetime | None
     # Our tools that the request declares.

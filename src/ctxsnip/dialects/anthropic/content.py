@@ -52,7 +52,6 @@ def describe(message: Json) -> Facts:
         thinking_tokens=sum(map(_thinking_tokens, thinking)),
         silent=bool(thinking) and not said,
         summary=any(block["type"] == "compaction" or block.get("text", "").startswith(_SUMMARY) for block in said),
-        floats=role == "system" and not any(block.get("text", True) for block in said),
         marks=lifetimes(content),
         tools=tuple(name for block in said if block["type"] == "tool_addition" for name in _names(block)),
     )
