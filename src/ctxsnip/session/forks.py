@@ -21,7 +21,9 @@ _MOST = 12
 def inheritance(journal: Journal, described: Sequence[tuple[Payload, Facts]], parent: str, stamp: str) -> list[Entry]:
     """Return the entries that make an empty log stand on its own as a fork. There are none if it is no fork."""
     own = Branch()
-    matching.extend(Tree(), own, described)
+    # The label depends on nothing after the first reply.
+    replies = (at for at, (_, facts) in enumerate(described, 1) if facts.side == "assistant" and not facts.silent)
+    matching.extend(Tree(), own, described[: next(replies, None)])
     _, label = matching.lineage(own)
     best: tuple[int, Journal, Branch] | None = None
     try:
