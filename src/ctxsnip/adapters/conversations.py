@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.options import Options
-from ctxsnip.core.tools import TOOLS
+from ctxsnip.core.tools import PREFIX, TOOLS, definitions
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.engine.matching import UNIQUE_ID
 from ctxsnip.engine.recall import Answer
@@ -16,13 +16,11 @@ from ctxsnip.session import calls
 from ctxsnip.session.conversation import GAVE_UP, LOST_TRACK, Setup
 from ctxsnip.session.hub import Hub, UnknownCall
 from ctxsnip.session.summariser import Summarise
+from ctxsnip.session.warnings import Warnings
 from ctxsnip.store.opening import StoreSpec, open_store
 
-# Prefixed, since an agent may have a `recall` of its own, and a framework would let one replace the other.
-PREFIX = "ctxsnip_"
+# Always prefixed, since a framework would let an agent's own `recall` and ours replace each other.
 TOOL_NAMES = tuple(PREFIX + tool["name"] for tool in TOOLS)
-
-_MOST_WARNINGS = 1000
 
 
 class ProxySettings(TypedDict, total=False):
@@ -57,6 +55,7 @@ def options_of(settings: ProxySettings) -> Options:
 class Conversations:
     def __init__(self, client: str, **settings: Unpack[Settings]) -> None:
         self.options = options_of(settings)
+        self.warn = Warnings(logging.getLogger("ctxsnip").warning).warn
         setup = Setup(
             options=self.options,
             client=client,
@@ -67,17 +66,11 @@ class Conversations:
             warn=self.warn,
         )
         self.hub = Hub(open_store(settings.get("store")), lambda _: setup)
-        self._warned: list[str] = []
 
     @property
     def tools(self) -> list[Json]:
         """The tools to declare: none in shadow mode, which changes no request."""
-        return [] if self.options.shadow else [tool | {"name": PREFIX + tool["name"]} for tool in TOOLS]
-
-    def warn(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned = [*self._warned[-_MOST_WARNINGS:], text]
-            logging.getLogger("ctxsnip").warning(text)
+        return [] if self.options.shadow else definitions(prefixed=True)
 
     def gave_up(self, error: Exception) -> None:
         """A bug of ours must not stop the agent."""

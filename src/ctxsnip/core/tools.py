@@ -29,6 +29,12 @@ RECALL: Json = {
     },
 }
 TOOLS = (SNIP, RECALL)
+# For an agent that may have a `recall` of its own.
+PREFIX = "ctxsnip_"
+
+
+def definitions(*, prefixed: bool) -> list[Json]:
+    return [tool | {"name": PREFIX * prefixed + tool["name"]} for tool in TOOLS]
 
 
 def own_tool(name: str) -> str | None:

@@ -6,18 +6,22 @@ from ctxsnip.proxy.config import ProxyConfig
 from ctxsnip.session.conversation import Setup
 from ctxsnip.session.hub import Hub
 from ctxsnip.session.shelf import Shelf
+from ctxsnip.session.warnings import Warnings
 from ctxsnip.store.base import Store
-
-_MOST_WARNINGS = 1000
 
 
 class Tenant:
     def __init__(
         self, name: str, config: ProxyConfig, store: Store, shelf: Shelf, on_warning: Callable[[str, str], None]
     ) -> None:
-        self.name, self._config, self._on_warning = name, config, on_warning
+        self.name, self._config = name, config
         self.hub = Hub(store.scoped(name) if name else store, self._setup, shelf)
-        self.warnings: list[str] = []
+        self._warnings = Warnings(lambda text: on_warning(text, name))
+        self.warn = self._warnings.warn
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._warnings.given
 
     def _setup(self, client: str) -> Setup:
         config = self._config
@@ -29,8 +33,3 @@ class Tenant:
             only_declared=config.only_declared,
             warn=self.warn,
         )
-
-    def warn(self, text: str) -> None:
-        if text not in self.warnings:
-            self.warnings = [*self.warnings[-_MOST_WARNINGS:], text]
-            self._on_warning(text, self.name)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ctxsnip.core.codec import Json, Payload
 from ctxsnip.core.facts import Head
-from ctxsnip.core.tools import TOOLS, own_tools
+from ctxsnip.core.tools import definitions, own_tools
 from ctxsnip.session.conversation import Conversation
 
 
@@ -18,9 +18,7 @@ def with_tools(conversation: Conversation, fields: Json, messages: Sequence[Payl
     quiet = conversation.setup.options.shadow and not conversation.tree.head.added_tools
     if own_tools(head.tools) or quiet or head.server_state or _is_mid_thought(conversation, head, messages):
         return head, {}
-    # The agent may have a `recall` of its own.
-    prefix = "ctxsnip_" * bool(head.tools)
-    added = dialect.declare(fields, [tool | {"name": prefix + tool["name"]} for tool in TOOLS])
+    added = dialect.declare(fields, definitions(prefixed=bool(head.tools)))
     return replace(dialect.read_head(fields | added), added_tools=True), added
 
 
