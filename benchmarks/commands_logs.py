@@ -20,18 +20,18 @@ def write_log(store, name, messages):
     for number in range(messages // 2):
         if number % _TURN == 0:
             if number:
-                steps = session.conversation.history.branch.steps
-                removed = steps[-2 * _TURN + 1].uuid
-                session.snip(removed, steps[-5].uuid)
+                records = session.records()
+                removed = records[-2 * _TURN + 1].uuid
+                session.snip(removed, records[-5].uuid)
             session.add({"role": "user", "content": f"Find bug number {number} in the checkout."})
         session.prepare(_HEAD)
         use = {"type": "tool_use", "id": f"toolu_{number:020}", "name": "Read", "input": {"path": f"src/{number}.py"}}
-        size = session.conversation.last_turn.estimate
+        size = session.tokens
         usage = {"input_tokens": 5, "cache_read_input_tokens": size - 5, "output_tokens": 50}
         session.observe({"role": "assistant", "content": [{"type": "text", "text": "Next file."}, use], "usage": usage})
         text = "\n".join(" ".join(pick.choices(_WORDS, k=10)) for _ in range(pick.randint(7, 115)))
         session.add({"role": "user", "content": [{"type": "tool_result", "tool_use_id": use["id"], "content": text}]})
-    return (removed if messages > 2 * _TURN else None), session.conversation.history.branch.steps[-3].uuid
+    return (removed if messages > 2 * _TURN else None), session.records()[-3].uuid
 
 
 def write_many(folder, count):

@@ -23,7 +23,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from benchmarks.openai_playing import CHARS_PER_TOKEN, Score, Stage, play
-from ctxsnip.transcripts.reading import read_transcript
+from ctxsnip.transcripts.detect import read_transcript
 from tests.fakes import Chat, Clock, Responses, serve
 
 OURS = f"ctxsnip={shlex.quote(sys.executable)} -m ctxsnip serve --port {{port}} --upstream {{upstream}}"

@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from ctxsnip.transcripts.model import Message, Response, Transcript
+from ctxsnip.transcripts.model import SavedMessage, SavedResponse, Transcript
 from tests.fakes import Chat, Clock, Request, Responses, extends, raw, text_of
 from tests.fakes.openai import cache_of
 from tests.fakes.reading import strings
@@ -73,7 +73,7 @@ class _Playing:
             history: list[bytes] = []
             known, typed = "", []
             seen: list[Request] = []
-            for sent, reply, response in stretch.turns():
+            for sent, reply, response in stretch.requests():
                 history += [json.dumps(value).encode() for value in _values(sent)]
                 known += "\n" + text_of(_values(sent))
                 typed += [
@@ -97,7 +97,7 @@ class _Playing:
             for t in self.stage.tools
         ]
         if self.is_codex:
-            sent, _, response = next(self.transcript.stretches[0].turns())
+            sent, _, response = next(self.transcript.stretches[0].requests())
             recorded = (response.usage or {}).get("input_tokens", 0) * CHARS_PER_TOKEN
             filler = max(8000, int(recorded) - len(text_of({**head, "input": _values(sent)})))
             head |= {"store": False, "prompt_cache_key": self.id}
@@ -113,7 +113,9 @@ class _Playing:
             head["tools"] = theirs + named
         return json.dumps(head | {self.fake.history_key: []}).encode().removesuffix(b"]}")
 
-    def _ask(self, head: bytes, history: list[bytes], reply: list[Message], response: Response) -> Request | None:
+    def _ask(
+        self, head: bytes, history: list[bytes], reply: list[SavedMessage], response: SavedResponse
+    ) -> Request | None:
         paused = response.at - self.last_time if response.at and self.last_time else SECONDS_A_STEP
         self.last_time = response.at
         self.stage.clock.advance(max(0, paused))
@@ -135,7 +137,7 @@ class _Playing:
             self.score.delays.append(self.fake.last.received_at - started)
         return self.fake.last
 
-    def _charge(self, request: Request, reply: list[dict], response: Response, known: str) -> None:
+    def _charge(self, request: Request, reply: list[dict], response: SavedResponse, known: str) -> None:
         usage, view = request.usage, request.text
         usage.output = (response.usage or {}).get("output_tokens", usage.output)
         read_price = 0.5 if "gpt-4o" in self.model else 0.1
@@ -147,7 +149,7 @@ class _Playing:
         self.score.largest_prompt = max(self.score.largest_prompt, usage.prompt)
 
 
-def _values(messages: list[Message]) -> list[dict]:
+def _values(messages: list[SavedMessage]) -> list[dict]:
     return [message.payload for message in messages]
 
 

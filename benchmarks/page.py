@@ -24,7 +24,7 @@ const when = (selector) => new Promise((resolve) => {
     : requestAnimationFrame(look);
   look();
 });
-window.times = Promise.all(["body:has(.chart svg) .step", "#filling li", "#list a"].map(when));
+window.times = Promise.all(["body:has(.chart svg) .round", "#breakdown li", "#list a"].map(when));
 """
 
 
@@ -51,7 +51,7 @@ def answering(store):
     api, start = Api(open_store(store), Options()), time.process_time()
     key = api.call("latest", {})
     outline = api.call("outline", {"key": key})
-    dumps([outline, api.call("steps", {"key": key, "names": [step[0] for step in outline["steps"][-30:]]})])
+    dumps([outline, api.call("rounds", {"key": key, "names": [round[0] for round in outline["rounds"][-30:]]})])
     return time.process_time() - start
 
 

@@ -58,8 +58,8 @@ class Agent:
         pick = self.random.choice
         return "\n".join(f"{at:4}  {pick(NAMES)} = await {pick(NAMES)}.load(order.id)" for at in range(1, lines + 1))
 
-    def wander(self, steps):
-        for _ in range(steps):
+    def wander(self, rounds):
+        for _ in range(rounds):
             folder, name = self.random.sample(NAMES, 2)
             looks = [call("Read", file_path=f"src/{folder}/{name}.py")] * 3 + [
                 call("Grep", pattern=f"{name}_id", path=f"src/{folder}"),
@@ -72,10 +72,10 @@ class Agent:
 
 
 def play(store):
-    for project, client, prompt, steps, ago in OTHERS:
-        agent = Agent(store, project, client, time.time() - ago - steps * 14 - 200)
+    for project, client, prompt, rounds, ago in OTHERS:
+        agent = Agent(store, project, client, time.time() - ago - rounds * 14 - 200)
         agent.type(prompt)
-        agent.wander(steps)
+        agent.wander(rounds)
         agent.turn("Done.")
         agent.finish()
 
@@ -118,7 +118,7 @@ def main():
             )
             page.goto(url)
             page.locator("#largest li").first.wait_for()
-            page.locator(".step", has_text="Edit").last.hover(position={"x": 300, "y": 16})
+            page.locator(".round", has_text="Edit").last.hover(position={"x": 300, "y": 16})
             page.screenshot(path=given.picture)
 
 

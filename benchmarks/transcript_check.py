@@ -15,9 +15,9 @@ from pathlib import Path
 
 from ctxsnip.core.codec import Json, dumps
 from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.transcripts.detect import read_transcript
 from ctxsnip.transcripts.lines import read_lines
 from ctxsnip.transcripts.opening import open_transcript
-from ctxsnip.transcripts.reading import read_transcript
 from ctxsnip.transcripts.snipping import snip_transcript
 from tests.fakes import Anthropic, Chat, Rejected, Responses
 

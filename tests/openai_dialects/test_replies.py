@@ -4,7 +4,7 @@ import pytest
 
 from ctxsnip.core.facts import Usage
 from ctxsnip.dialects.registry import dialect_named
-from ctxsnip.proxy.events import EventReader
+from ctxsnip.wire.events import EventReader
 from tests.fakes import Chat, Responses, call, say, stop, think
 
 TURN = [think("Hm."), say("Two calls."), call("read", path="a"), call("snip", message_ids=["x}"])]

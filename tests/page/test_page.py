@@ -15,8 +15,8 @@ HOSTILE = (
 )
 
 
-def step(page, text):
-    return page.locator(".step", has_text=text)
+def round(page, text):
+    return page.locator(".round", has_text=text)
 
 
 def next_request(client):
@@ -30,8 +30,8 @@ def test_it_lists_charts_and_divides_up_the_context(page, served, talk):
     expect(page.locator("#list a")).to_contain_text(re.compile(r"shop.*Find the bug\..*claude.*(saved|lost) \$"))
     expect(page.locator("#context-chart .mark")).to_have_count(1)
     expect(page.locator("#tiles")).to_contain_text(re.compile(r"Cost\$0\.\d+6 requests"))
-    expect(page.locator("#filling li").first).to_contain_text("Tool results")
-    expect(page.locator("#filling .tool").first).to_contain_text("Read")
+    expect(page.locator("#breakdown li").first).to_contain_text("Tool results")
+    expect(page.locator("#breakdown .tool").first).to_contain_text("Read")
     said = page.locator("#context-chart").get_attribute("aria-valuetext")
     ours, theirs = map(
         float, re.fullmatch(r"Request 6, (.+)k with ctxsnip, (.+)k without, cut by the model", said).groups()
@@ -40,18 +40,18 @@ def test_it_lists_charts_and_divides_up_the_context(page, served, talk):
     assert theirs > ours + 1
 
 
-def test_removed_steps_are_folded_and_the_model_view_lacks_them(page, served, talk):
+def test_removed_rounds_are_folded_and_the_model_view_lacks_them(page, served, talk):
     page.goto(served[1])
     expect(page.locator(".boundary")).to_contain_text(re.compile("Cut by the model.*4 messages removed.*asked for it"))
-    expect(step(page, "BEGIN-b")).to_have_count(0)
+    expect(round(page, "BEGIN-b")).to_have_count(0)
     page.get_by_role("button", name="4 messages removed by the model").click()
-    expect(page.locator(".step.removed")).to_contain_text(["BEGIN-b", "BEGIN-c"])
-    step(page, "BEGIN-b").locator("summary", has_text="Read").click()
-    step(page, "BEGIN-b").get_by_role("button", name="more characters").click()
+    expect(page.locator(".round.removed")).to_contain_text(["BEGIN-b", "BEGIN-c"])
+    round(page, "BEGIN-b").locator("summary", has_text="Read").click()
+    round(page, "BEGIN-b").get_by_role("button", name="more characters").click()
     expect(page.get_by_text("END-b")).to_be_visible()
 
     page.get_by_role("button", name="Model\u2019s view").click()
-    expect(step(page, "Find the bug.")).to_contain_text(f"[id:{talk.sent.tag_of('Find the bug.')}]")
+    expect(round(page, "Find the bug.")).to_contain_text(f"[id:{talk.sent.tag_of('Find the bug.')}]")
     expect(page.locator("#rows")).not_to_contain_text("BEGIN-b")
 
 
@@ -66,7 +66,7 @@ def test_search_reaches_into_folds_and_past_the_start_of_a_long_result(page, ser
 
 def test_buttons_snip_undo_and_pin_a_running_conversation(page, served, talk):
     page.goto(served[1])
-    step(page, "BEGIN-a").get_by_role("button", name="Snip").click()
+    round(page, "BEGIN-a").get_by_role("button", name="Snip").click()
     expect(page.locator(".boundary", has_text="Cut by you")).to_contain_text("applies from the next request")
     assert next_request(talk) == {"d"}
 
@@ -74,12 +74,12 @@ def test_buttons_snip_undo_and_pin_a_running_conversation(page, served, talk):
     expect(page.locator(".boundary.undone")).to_be_visible()
     assert next_request(talk) == {"b", "c", "d"}
 
-    step(page, "BEGIN-d").get_by_role("button", name="Pin").click()
-    expect(page.locator(".step.pinned")).to_contain_text("BEGIN-d")
+    round(page, "BEGIN-d").get_by_role("button", name="Pin").click()
+    expect(page.locator(".round.pinned")).to_contain_text("BEGIN-d")
     talk.type("Tidy up.")
     assert "the user pinned it" in talk.snip("BEGIN-d")
 
-    step(page, "Find the bug.").get_by_role("button", name="Snip").click()
+    round(page, "Find the bug.").get_by_role("button", name="Snip").click()
     expect(page.locator("#toast")).to_contain_text("first message")
 
 
@@ -90,7 +90,7 @@ def test_it_can_be_steered_by_keyboard_alone(page, served, talk):
         expect(page.locator(":focus")).to_contain_text(then)
 
     page.goto(served[1])
-    expect(step(page, "The port is wrong.")).to_be_visible()
+    expect(round(page, "The port is wrong.")).to_be_visible()
     press("g", "Find the bug.")
     press("j j", "4 messages")
     press("u", "BEGIN-b")
@@ -98,7 +98,7 @@ def test_it_can_be_steered_by_keyboard_alone(page, served, talk):
     press("s", "6 messages")
     assert next_request(talk) == {"d"}
     press("Enter", "6 messages")
-    expect(page.locator(".step.removed")).to_have_count(3)
+    expect(page.locator(".round.removed")).to_have_count(3)
     press("j p", "pinned")
     assert next_request(talk) == {"a", "d"}
 
@@ -116,11 +116,11 @@ def test_it_follows_the_store_live(page, served, client):
     expect(page.get_by_text("No conversations yet")).to_be_visible()
     client.explore("a")
     client.ask("Early words.")
-    step(page, "BEGIN-a").locator("summary", has_text="Read").click()
+    round(page, "BEGIN-a").locator("summary", has_text="Read").click()
     client.explore(*"bcdefghijklmn")
     client.ask("Latest words.")
     expect(page.get_by_text("Latest words.")).to_be_in_viewport()
-    expect(step(page, "BEGIN-a").locator("details.call")).to_have_attribute("open", "")
+    expect(round(page, "BEGIN-a").locator("details.call")).to_have_attribute("open", "")
     os.unlink(client.session.location)
     expect(page.locator("#empty")).to_contain_text("Nothing to show")
 
@@ -151,10 +151,10 @@ def test_a_long_conversation_keeps_few_elements_and_scrolls_without_a_gap(page, 
     page.goto(served[1] + "#long")
     expect(page.get_by_text("Number 1500.")).to_be_in_viewport()
     page.keyboard.press("g")
-    expect(step(page, "Number 0.")).to_be_in_viewport()
-    while int(page.locator(".step p").last.inner_text()[7:-1]) < 300:
+    expect(round(page, "Number 0.")).to_be_in_viewport()
+    while int(page.locator(".round p").last.inner_text()[7:-1]) < 300:
         page.evaluate("scrollback.scrollBy(0, 3000)")
-    numbers = [int(text[7:-1]) for text in page.locator(".step p").all_inner_texts()]
+    numbers = [int(text[7:-1]) for text in page.locator(".round p").all_inner_texts()]
     assert numbers == list(range(numbers[0], numbers[-1] + 1))
     assert len(numbers) < 200
     page.get_by_role("button", name="Jump to the latest").click()

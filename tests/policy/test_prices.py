@@ -21,7 +21,7 @@ from ctxsnip.prices import look_up
 def test_a_model_is_found_however_a_gateway_spells_it(name):
     model = look_up(name, "chat", Options())
 
-    assert model.known and model.cache == "marks"
+    assert model.known and model.cache == "breakpoints"
     assert (model.input, model.read, model.write, model.write_hour, model.window) == (3, 0.3, 3.75, 6, 200_000)
 
 

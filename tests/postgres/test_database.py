@@ -75,7 +75,7 @@ def test_an_append_whose_answer_is_lost_is_stored_once(link, before):
 
 
 def test_a_database_that_hangs_is_given_up_on_and_taken_back(link, monkeypatch):
-    monkeypatch.setattr("ctxsnip.store.postgres.database._PATIENCE_SECONDS", 1.1)
+    monkeypatch.setattr("ctxsnip.store.postgres.database._TIMEOUT_SECONDS", 1.1)
     monkeypatch.setattr("ctxsnip.store.postgres.database._REST_SECONDS", 0)
     logs = open_store(link.url)
     logs.append("k", [A], 0)

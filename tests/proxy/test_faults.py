@@ -241,7 +241,7 @@ def test_a_bug_in_the_policy_keeps_known_cuts_and_is_told_once(tmp_path, monkeyp
         client.explore("a", "b")
         client.snip("END-a", force=True)
         client.read("c")
-        monkeypatch.setattr("ctxsnip.engine.policy.Policy.cut", lambda *_: 1 / 0)
+        monkeypatch.setattr("ctxsnip.policy.default.DefaultPolicy.cut", lambda *_: 1 / 0)
         client.read("d")
         client.read("e")
         assert cuts_in(client.fake.turns) == [3] and len(client.door.warnings) == 1

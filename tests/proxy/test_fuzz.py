@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from ctxsnip import CtxsnipError, Session
 from ctxsnip.core.errors import NotUnderstood
-from ctxsnip.proxy import bodies
-from ctxsnip.proxy.events import EventReader
 from ctxsnip.store.memory import MemoryStore
+from ctxsnip.wire import bodies
+from ctxsnip.wire.events import EventReader
 from tests.harness import Library, client_through
 
 fuzz = settings(

@@ -72,7 +72,7 @@ def test_other_paths_pass_through(client):
 def test_a_body_that_is_not_understood_goes_untouched(client, body):
     post(client.door.url, "/v1/messages", body, client.door.headers)
     assert [request.received for request in client.fake.requests] == [body]
-    assert not client.door.warnings
+    assert all("sent untouched: " in warning for warning in client.door.warnings)
 
 
 def test_a_request_that_needs_no_change_keeps_its_very_bytes(client):

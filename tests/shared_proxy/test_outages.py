@@ -7,9 +7,9 @@ import anthropic
 import pytest
 
 from ctxsnip import Options
+from ctxsnip.proxy.auth import Tokens
 from ctxsnip.proxy.config import ProxyConfig
 from ctxsnip.proxy.server import running
-from ctxsnip.proxy.tokens import Tokens
 from tests.fakes import Anthropic, extends, plain, serve
 from tests.harness import Client, post
 from tests.postgres.link import Link
@@ -47,7 +47,7 @@ def pair(postgres, postgres_store):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("ctxsnip.proxy.patience._SECONDS", 0)
+    monkeypatch.setattr("ctxsnip.proxy.outage._WAIT_SECONDS", 0)
 
 
 def with_a_cut(pair):

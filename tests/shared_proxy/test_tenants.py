@@ -8,10 +8,11 @@ from click.testing import CliRunner
 
 from ctxsnip import Options
 from ctxsnip.cli.main import main
+from ctxsnip.proxy.auth import Tokens
 from ctxsnip.proxy.config import ProxyConfig
 from ctxsnip.proxy.server import running
-from ctxsnip.proxy.tokens import Tokens
 from ctxsnip.store.opening import open_store
+from ctxsnip.ui.mount import Page
 from tests.fakes import Anthropic, call, serve
 from tests.harness import Client, post
 from tests.shared_proxy.rig import KEY, LISTED, TOKENS, Balanced, boundaries
@@ -34,7 +35,7 @@ def upstream(fake):
 
 def shared(upstream, store=":memory:", tokens=LISTED):
     config = ProxyConfig(upstream=upstream.url, store=store, options=Options(auto=False))
-    return running(config, tokens=Tokens(tokens) if tokens else None)
+    return running(config, tokens=Tokens(tokens) if tokens else None, page=Page)
 
 
 def get(url, path, headers=None):
@@ -124,7 +125,7 @@ def test_only_a_proxy_without_tenants_has_the_page(upstream):
 
 
 def test_all_tenants_share_one_memory_budget(upstream, monkeypatch):
-    monkeypatch.setattr("ctxsnip.session.shelf._HARD_LIMIT", 900_000)
+    monkeypatch.setattr("ctxsnip.conversation.pool._HARD_LIMIT", 900_000)
     with shared(upstream) as proxy:
         for number in range(6):
             post(proxy.url, "/v1/messages", HELLO, (ANN, BOB)[number % 2] | {"x-ctxsnip-conversation": f"c{number}"})

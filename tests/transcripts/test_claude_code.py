@@ -1,7 +1,7 @@
 import pytest
 
 from ctxsnip.core.errors import DamagedLog
-from ctxsnip.transcripts.reading import read_transcript
+from ctxsnip.transcripts.detect import read_transcript
 from tests.transcripts.builders import START, Claude, call, text, thinking, wire, worked
 
 
@@ -26,7 +26,7 @@ def test_streamed_pieces_are_one_message_with_the_final_usage(tmp_path):
 
     assert outline(stretch) == [["go"], ["thinking", "Looking.", "a"], ["a"]]
     assert [message.lines for message in stretch.messages] == [[1], [2, 3, 4], [5]]
-    ((_, _, response),) = stretch.turns()
+    ((_, _, response),) = stretch.requests()
     assert (response.at, response.model, response.usage["output_tokens"]) == (START + 4, "claude-opus-4-6", 60)
 
 
@@ -104,7 +104,7 @@ def test_a_compaction_starts_a_stretch_with_its_summary_and_the_messages_that_it
 
     assert outline(before) == [["go"], ["thinking", "a"], ["a"], ["b"], ["b"]]
     assert outline(after)[1:] == [["b"], ["b"], ["done"]]
-    assert [len(list(stretch.turns())) for stretch in (before, after)] == [2, 1]
+    assert [len(list(stretch.requests())) for stretch in (before, after)] == [2, 1]
 
 
 def test_a_rewind_to_before_a_compaction_leaves_the_compaction_out(tmp_path):

@@ -1,4 +1,4 @@
-from ctxsnip.transcripts.reading import read_transcript
+from ctxsnip.transcripts.detect import read_transcript
 from tests.transcripts.builders import Codex, wire, worked
 
 
@@ -13,7 +13,7 @@ def test_items_are_grouped_into_responses_with_their_usage(tmp_path):
 
     (stretch,) = transcript.stretches
     assert kinds(wire(stretch)) == ["user", "reasoning", "function_call", "function_call_output", "assistant"]
-    assert [(len(sent), len(reply), r.model) for sent, reply, r in stretch.turns()] == [
+    assert [(len(sent), len(reply), r.model) for sent, reply, r in stretch.requests()] == [
         (1, 2, "gpt-5.5"),
         (1, 1, "gpt-5.5"),
     ]
@@ -31,7 +31,7 @@ def test_a_repeated_count_is_not_taken_for_the_next_responses(tmp_path):
 
     (stretch,) = read_transcript(saved.save(tmp_path)).stretches
 
-    assert [len(reply) for _, reply, _ in stretch.turns()] == [1, 2]
+    assert [len(reply) for _, reply, _ in stretch.requests()] == [1, 2]
     assert stretch.messages[-1].response.usage["input_tokens"] == saved.tokens
 
 
@@ -91,7 +91,7 @@ def test_a_fork_begins_with_the_history_of_the_rollout_that_it_names(tmp_path):
 
     texts = [item["content"][0]["text"] for item in wire(stretch)]
     assert texts == ["Why does the service fail?", "The port is wrong.", "Another way."]
-    assert not list(stretch.turns())
+    assert not list(stretch.requests())
 
 
 def test_a_fork_says_so_when_the_rollout_that_it_names_is_missing(tmp_path):

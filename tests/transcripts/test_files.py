@@ -6,7 +6,7 @@ import pytest
 
 from ctxsnip.core.errors import CtxsnipError, DamagedLog
 from ctxsnip.transcripts import lines
-from ctxsnip.transcripts.reading import read_transcript
+from ctxsnip.transcripts.detect import read_transcript
 from tests.transcripts.builders import Claude, Codex, wire, worked
 
 BODY = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]}

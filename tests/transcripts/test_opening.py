@@ -2,7 +2,7 @@ import pytest
 
 from ctxsnip.core.errors import DamagedLog
 from ctxsnip.core.ids import short_id
-from ctxsnip.session.session import Session
+from ctxsnip.session import Session
 from ctxsnip.transcripts.opening import is_transcript, open_transcript
 from tests.transcripts.builders import Claude, Codex, call, noise, text, wire, worked
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ctxsnip.session.session import Session
+from ctxsnip.session import Session
 from ctxsnip.transcripts.snipping import export_conversation, snip_transcript
 from tests.clients.machine import NOISY
 from tests.clients.story import story

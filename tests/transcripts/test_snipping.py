@@ -11,9 +11,9 @@ from click.testing import CliRunner
 from ctxsnip.cli.main import main
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.ids import short_id
-from ctxsnip.session.session import Session
+from ctxsnip.session import Session
+from ctxsnip.transcripts.detect import read_transcript
 from ctxsnip.transcripts.opening import open_transcript
-from ctxsnip.transcripts.reading import read_transcript
 from ctxsnip.transcripts.snipping import export_conversation, snip_transcript
 from tests.fakes import Anthropic, Chat, Responses
 from tests.transcripts.builders import Claude, Codex, call, noise, rows_of, text, wire, worked

@@ -5,10 +5,13 @@ from typing import Any, Unpack
 
 from ctxsnip.adapters.conversations import Conversations, Settings
 from ctxsnip.adapters.extras import needing
+from ctxsnip.conversation.conversation import Summarise
 from ctxsnip.core.codec import dumps, loads
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.dialects.registry import dialect_named
-from ctxsnip.session.summariser import Summarise
+from ctxsnip.wire.callers import NAME_HEADER
+from ctxsnip.wire.roundtrip import Wire
+from ctxsnip.wire.sdk import now
 
 with needing("anthropic"):
     import httpx2
@@ -22,8 +25,7 @@ with needing("anthropic"):
         Middleware,
     )
 
-    from ctxsnip.adapters.lines import BlockingLine, Line, Response, now
-    from ctxsnip.adapters.sdk_request import NAME_HEADER, take
+    from ctxsnip.adapters.transport import BlockingTransport, Response, Transport
 
 _DIALECT = dialect_named("anthropic")
 _SUMMARY_PROMPT = (
@@ -39,6 +41,7 @@ class Ctxsnip(Middleware):
 
     def __init__(self, **settings: Unpack[Settings]) -> None:
         self._conversations = Conversations("anthropic", **settings)
+        self._wire = Wire(self._conversations, own_tools=True)
 
     def handle(self, request: APIRequest, call_next: CallNext) -> APIResponse[Any]:
         if (data := _body(request)) is None:
@@ -49,7 +52,7 @@ class Ctxsnip(Middleware):
             answers.append(call_next(request if body is data else _changed(request, body)))
             return answers[-1].http_response
 
-        response = now(self._take(request, BlockingLine(send, data)))
+        response = now(self._take(request, BlockingTransport(send, data)))
         answers[-1].http_response = response
         return answers[-1]
 
@@ -62,15 +65,15 @@ class Ctxsnip(Middleware):
             answers.append(await call_next(request if body is data else _changed(request, body)))
             return answers[-1].http_response
 
-        response = await self._take(request, Line(send, data))
+        response = await self._take(request, Transport(send, data))
         answers[-1].http_response = response
         return answers[-1]
 
-    async def _take(self, request: APIRequest, line: Line) -> Response:
+    async def _take(self, request: APIRequest, transport: Transport) -> Response:
         if "BetaToolRunner" in _header(request, "x-stainless-helper") and not self._conversations.options.shadow:
             _decline_thread(request)
-        name, aside = _header(request, NAME_HEADER), request.path != _DIALECT.turn_path
-        return await take(self._conversations, line, _DIALECT, name, aside=aside)
+        name, aside = _header(request, NAME_HEADER), request.path != _DIALECT.path
+        return await transport.take(self._wire, _DIALECT, name, aside=aside)
 
 
 def _header(request: APIRequest, name: str) -> str:
@@ -90,7 +93,7 @@ def _decline_thread(request: APIRequest) -> None:
 def _body(request: APIRequest) -> bytes | None:
     """Return None for a request that holds no history."""
     try:
-        return dumps(request.json) if request.path in (_DIALECT.turn_path, *_DIALECT.aside_paths) else None
+        return dumps(request.json) if request.path in (_DIALECT.path, *_DIALECT.aside_paths) else None
     except TypeError:  # the SDK knows how to write it, or says what is wrong
         return None
 

@@ -4,11 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+from ctxsnip.conversation.request import Outgoing
 from ctxsnip.core.codec import Json, Payload, as_value
+from ctxsnip.core.snapshots import Recogniser
 from ctxsnip.dialects.base import Dialect
-from ctxsnip.engine.layout import Piece
-from ctxsnip.session.history import shared_length
-from ctxsnip.session.snapshots import snapshot
 
 Item = TypeVar("Item")
 
@@ -33,30 +32,26 @@ class Mirror(Generic[Item]):
 
     def __init__(self, translator: Translator[Item]) -> None:
         self._translator = translator
-        self._fingerprints: list[object] = []
-        self._read: list[Json] = []
+        self._recogniser = Recogniser(translator.read)
         self._written: dict[int, tuple[Payload, Item]] = {}
 
     def read(self, items: Sequence[Item]) -> list[Json]:
-        fingerprints = list(map(self._translator.fingerprint, items))
-        known = shared_length(fingerprints, self._fingerprints)
-        self._read[known:] = [self._translator.read(item) for item in items[known:]]
-        self._fingerprints[known:] = map(snapshot, fingerprints[known:])
-        return list(self._read)
+        return self._recogniser.read(items, [*map(self._translator.fingerprint, items)])
 
-    def write(self, pieces: Sequence[Piece], payloads: Sequence[Payload], items: Sequence[Item]) -> list[Item]:
+    def write(self, sent: Outgoing, items: Sequence[Item]) -> list[Item]:
         """Whatever ctxsnip did not change goes out as the very object that came in."""
-        earlier, self._written, outgoing = self._written, {}, []
-        for piece, payload in zip(pieces, payloads, strict=True):
-            if (step := piece.step) and payload is step.source:
-                outgoing.append(items[step.index])
+        earlier, written, outgoing = self._written, {}, []
+        for payload, position, untouched in sent.origins():
+            original = None if position is None else items[position]
+            if untouched and original is not None:
+                outgoing.append(original)
                 continue
-            written = earlier.get(id(payload)) or (
+            written[id(payload)] = earlier.get(id(payload)) or (
                 payload,
-                self._translator.write(as_value(payload), items[step.index] if step else None),
+                self._translator.write(as_value(payload), original),
             )
-            self._written[id(payload)] = written
-            outgoing.append(written[1])
+            outgoing.append(written[id(payload)][1])
+        self._written = written
         return outgoing
 
 

@@ -5,13 +5,14 @@ from typing import Any, TypeVar, Unpack, cast
 
 from ctxsnip.adapters.conversations import Conversations, Settings
 from ctxsnip.adapters.extras import needing
-from ctxsnip.proxy.config import dialect_for
+from ctxsnip.wire.callers import NAME_HEADER, dialect_at
+from ctxsnip.wire.roundtrip import Wire
+from ctxsnip.wire.sdk import now
 
 with needing("openai"):
     from openai import AsyncOpenAI, OpenAI
 
-    from ctxsnip.adapters.lines import BlockingLine, Line, Response, now
-    from ctxsnip.adapters.sdk_request import NAME_HEADER, take
+    from ctxsnip.adapters.transport import BlockingTransport, Response, Transport
 
 Client = TypeVar("Client", bound=OpenAI | AsyncOpenAI)
 
@@ -27,7 +28,7 @@ class _Http:
 
     def __init__(self, inner: Any, conversations: Conversations, *, blocking: bool) -> None:
         self._inner: Any = inner._inner if isinstance(inner, _Http) else inner
-        self._conversations, self._blocking = conversations, blocking
+        self._wire, self._blocking = Wire(conversations, own_tools=True), blocking
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -37,14 +38,16 @@ class _Http:
         return getattr(self._inner, name)
 
     def send(self, request: Any, **options: Any) -> Response | Awaitable[Response]:
-        dialect, aside = dialect_for(request.url.path) if request.method == "POST" else (None, False)
+        dialect, aside = dialect_at(request.url.path) if request.method == "POST" else (None, False)
         if dialect is None or dialect.name == "anthropic":
             return self._inner.send(request, **options)
         if request.headers.get("authorization", "").startswith("AWS4"):
-            self._conversations.warn("A request that is already signed for AWS cannot be changed, so nothing is cut.")
+            self._wire.pool.warn("A request that is already signed for AWS cannot be changed, so nothing is cut.")
             return self._inner.send(request, **options)
-        line = (BlockingLine if self._blocking else Line)(self._sender(request, options), request.content)
-        taking = take(self._conversations, line, dialect, request.headers.get(NAME_HEADER), aside=aside)
+        transport = (BlockingTransport if self._blocking else Transport)(
+            self._sender(request, options), request.content
+        )
+        taking = transport.take(self._wire, dialect, request.headers.get(NAME_HEADER), aside=aside)
         return now(taking) if self._blocking else taking
 
     def _sender(self, request: Any, options: dict[str, Any]) -> Callable[[bytes], Any]:

@@ -1,6 +1,6 @@
 """The OpenAI Agents SDK: `Runner = Ctxsnip()`, then `Runner.run`, `run_sync` and `run_streamed` as before.
 
-The SDK picks a model anew for each turn, from the run's settings and the agent's, so the hook has to be the run.
+The SDK picks a model anew for each request, from the run's settings and the agent's, so the hook has to be the run.
 """
 
 from collections.abc import AsyncIterator, Iterator
@@ -10,14 +10,16 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any, Unpack, cast
 
-from ctxsnip.adapters.conversations import TOOL_NAMES, Conversations, Origin, Settings
+from ctxsnip.adapters.conversations import Conversations, Settings
 from ctxsnip.adapters.extras import needing
 from ctxsnip.adapters.mirror import Translator
+from ctxsnip.conversation.pool import Origin
 from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import Usage
+from ctxsnip.core.snapshots import plain, snapshot
+from ctxsnip.core.tools import TOOL_NAMES
 from ctxsnip.dialects.openai import read_usage
 from ctxsnip.dialects.registry import dialect_named
-from ctxsnip.session.snapshots import plain, snapshot
 
 with needing("openai-agents"):
     from agents import (
@@ -138,7 +140,7 @@ def _tool(tool: Json) -> FunctionTool:
         run = cast(_Run, _run.get())
         origin = run.call.origin if run.call else Origin(run.name) if run.name else None
         call = origin, _ITEMS.dialect, tool["name"], arguments, context.tool_call_id
-        answer = await run_sync(run.conversations.answer, *call)
+        answer = await run_sync(run.conversations.run_tool, *call)
         media = [
             ToolOutputImage(image_url=url)
             if part.name.startswith("image/")
@@ -237,7 +239,7 @@ class _Pruned(Model):
             while event is not None:
                 # The runner acts on an event as soon as it sees it, so we store first.
                 if call and event.type == "response.output_item.done" and _is_ours(event.item):
-                    await run_sync(call.note, _ITEMS.dialect.parts(plain(event.item)))
+                    await run_sync(call.saw, _ITEMS.dialect.parts(plain(event.item)))
                 if call and event.type in ("response.completed", "response.incomplete"):
                     await call.afinish(event.response.output, _usage(event.response.usage))
                 yield event

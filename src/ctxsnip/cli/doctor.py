@@ -93,10 +93,10 @@ def _machine(store: str | None, port: int | None, *, idle: bool) -> Iterator[Fin
 
 def _conversation(name: str, store: str | None) -> Iterator[Finding]:
     from ctxsnip.clients.doctor.conversation import explain
-    from ctxsnip.reports.finding import find
+    from ctxsnip.reports.lookup import find
     from ctxsnip.store.opening import open_store
 
-    yield from explain(own_log(find(open_store(store), name or None), "doctor").open())
+    yield from explain(own_log(find(open_store(store), name or None), "doctor").read())
 
 
 def _to_the_end(findings: Iterable[Finding]) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from ctxsnip.cli.ages import seconds_in
 from ctxsnip.cli.naming import command_line, json_option, own_log, with_store
 from ctxsnip.cli.terminal import print_json, say
 from ctxsnip.core.errors import CtxsnipError
-from ctxsnip.reports.inert import printable
+from ctxsnip.reports.escape import printable
 
 if TYPE_CHECKING:
     from ctxsnip.store.base import Store
@@ -44,10 +44,11 @@ def forget(
 
     Its subagents' logs go with it. The client's own transcripts are never touched.
     """
-    from ctxsnip.reports import retention, wording
-    from ctxsnip.reports.finding import Log, find
+    from ctxsnip.reports import wording
+    from ctxsnip.reports.lookup import Log, find
     from ctxsnip.reports.outcome import outcome
     from ctxsnip.reports.overview import opening
+    from ctxsnip.store import retention
 
     if conversation is not None and age is not None:
         raise click.UsageError("Name a conversation or an age, not both.")

@@ -10,13 +10,13 @@ import click
 
 from ctxsnip.cli.options import Command, store_option
 from ctxsnip.cli.terminal import bear_any_text, say
-from ctxsnip.core.errors import CtxsnipError
-from ctxsnip.reports.inert import printable
+from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
+from ctxsnip.reports.escape import printable
 
 if TYPE_CHECKING:
-    from ctxsnip.reports.finding import Log
-    from ctxsnip.session.conversation import Conversation
-    from ctxsnip.session.session import Session
+    from ctxsnip.conversation.conversation import Conversation
+    from ctxsnip.reports.lookup import Log
+    from ctxsnip.session import Session
     from ctxsnip.store.base import Store
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -59,17 +59,19 @@ def transcript_session(path: Path) -> "Session":
 
 
 def writable(log: "Log") -> "Conversation":
-    conversation = log.open()
-    if damage := conversation.history.journal.damage:
-        raise damage
+    from ctxsnip.conversation.conversation import Conversation
+
+    conversation = Conversation.existing(log.store, log.key)
+    if conversation.damage:
+        raise conversation.damage
     return conversation
 
 
 def conversation_and_ids(store: "Store", words: Sequence[str]) -> tuple["Log | Path", list[str]]:
     """Read `[CONVERSATION] [ID]...`. A mistyped conversation must not send the ids to the latest one."""
+    from ctxsnip.core.arguments import read_ids
     from ctxsnip.core.ids import short_id
-    from ctxsnip.engine.arguments import read_ids
-    from ctxsnip.reports.finding import NoSuchConversation, find
+    from ctxsnip.reports.lookup import find
 
     if not words:
         return find(store, None), []
@@ -79,8 +81,8 @@ def conversation_and_ids(store: "Store", words: Sequence[str]) -> tuple["Log | P
         latest = find(store, None) if store.listing() else None
         if latest is None or isinstance(latest, Path):
             raise
-        tree, first = latest.journal().tree, next(iter(read_ids(words[0])), "")
-        known = (*tree.nodes, *tree.edits)
+        reader, first = latest.read(), next(iter(read_ids(words[0])), "")
+        known = (*(record.uuid for record in reader.records(branches=True)), *reader.standing().edits)
         if any(first in (short_id(uuid), uuid, uuid[: max(8, len(first))]) for uuid in known):
             return latest, list(words)
         text = f"{words[0]!r} is no file, no conversation's id, and no id in the latest conversation ({latest.key})."

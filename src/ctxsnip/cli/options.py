@@ -29,7 +29,7 @@ def _read_prices(_: click.Context, __: click.Parameter, given: tuple[str, ...]) 
 def policy_options(command: Command) -> Command:
     """Pass the command `options`."""
 
-    @click.option("--no-auto", is_flag=True, help="Only the model or you cut. Cache markers are left alone.")
+    @click.option("--no-auto", is_flag=True, help="Only the model or you cut. Cache breakpoints are left alone.")
     @click.option("--shadow", is_flag=True, help="Change nothing new, and record what would have been saved.")
     @click.option(
         "--keep-tool", "--keep-tools", multiple=True, metavar="NAME", help="Never cut this tool's rounds unasked."

@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 @json_option
 @with_store
 def pin(store: "Store", words: tuple[str, ...], remove: bool, as_json: bool) -> None:
-    """Keep steps in the model's view, whatever it or ctxsnip would cut.
+    """Keep rounds in the model's view, whatever it or ctxsnip would cut.
 
-    Pinning a step that was removed brings it back.
+    Pinning a round that was removed brings it back.
     """
-    from ctxsnip.reports import steering
+    from ctxsnip import steering
 
     found, ids = conversation_and_ids(store, words)
     log = own_log(found, "pin")

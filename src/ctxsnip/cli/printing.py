@@ -8,68 +8,67 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from ctxsnip.cli.terminal import one_line, styled
+from ctxsnip.conversation.reader import COMPACTED, REWOUND, Reader, Record
+from ctxsnip.core.codec import as_value
 from ctxsnip.core.facts import Part
 from ctxsnip.core.ids import short_id
-from ctxsnip.core.tree import Node
-from ctxsnip.reports.inert import printable
-from ctxsnip.reports.scrollback import COMPACTED, REWOUND, Scrollback, Step, piece_parts, text_of
+from ctxsnip.reports.escape import printable
+from ctxsnip.reports.scrollback import Group, Scrollback, text_of
 from ctxsnip.reports.wording import count
-from ctxsnip.session.conversation import Conversation
-from ctxsnip.session.history import History
 
 _FATES = {COMPACTED: "replaced by the client's summary", REWOUND: "on another branch"}
 _COLOURS = {"user": "green", "assistant": "blue", "result": "magenta", "system": "yellow", "ctxsnip": "yellow"}
 _WIDEST = 200
 
 
-def everything(history: History, scrollback: Scrollback, most: int | None) -> Iterator[str]:
-    header, shown, removed = history.tree.header, 0, 0
-    about = [history.journal.key, *((header.client, header.project) if header else ())]
+def everything(scrollback: Scrollback, most: int | None) -> Iterator[str]:
+    standing, shown, removed = scrollback.standing, 0, 0
+    about = [standing.key, *((standing.header.client, standing.header.project) if standing.header else ())]
     yield styled(one_line(" · ".join(filter(None, about))), bold=True)
-    for step, messages in scrollback.read(history, scrollback.steps):
-        gone = step.removed_by is not None
-        shown, removed = shown + len(messages), removed + gone * len(messages)
-        for node, fates in messages:
+    for group, messages in scrollback.read(scrollback.groups):
+        gone = group.removed_by is not None
+        shown, removed = shown + len(messages), removed + len(messages) if gone else removed
+        for record, fates in messages:
             parts = [part for part, _ in fates]
-            remarks = [_time(node), count(scrollback.tokens(node), "token"), *_fate(scrollback, step, node)]
-            yield _heading(short_id(node.uuid), _speaker(node.side, parts), remarks, gone)
+            remarks = [_time(record), count(scrollback.tokens(record), "token"), *_fate(group, record)]
+            yield _heading(record.id, _speaker(record.side, parts), remarks, gone)
             yield from (_body(part, most, not in_view) for part, in_view in fates)
-        for cut in step.cuts:
+        for cut in group.cuts:
             yield "\n" + styled(f"✂ {one_line(cut.line())}", fg="yellow", bold=not cut.undone)
-    cuts, others = sum(not cut.undone for cut in scrollback.cuts), len(history.tree.nodes) - shown
-    more = f" --branches shows {others:,} more that were rewound or retried." if others else ""
+    cuts, others = len(standing.in_force), standing.messages - shown
+    more = f" --branches shows {others:,} more that were rewound or retried." if others > 0 else ""
     yield f"\n{count(shown, 'message')}, {removed:,} out of the model's view, {count(cuts, 'cut')}.{more}"
 
 
-def model_view(conversation: Conversation, most: int | None) -> Iterator[str]:
-    situation = conversation.current()
-    yield styled(one_line(f"{conversation.key} · as the model gets it"), bold=True)
-    for piece in situation.layout.pieces:
-        parts = piece_parts(conversation.history, piece)
-        name, speaker = (short_id(piece.step.uuid), _speaker(piece.side, parts)) if piece.step else ("-", "ctxsnip")
-        yield _heading(name, speaker, [count(round(piece.tokens * situation.scale), "token")], False)
+def model_view(reader: Reader, most: int | None) -> Iterator[str]:
+    view = reader.model_view()
+    yield styled(one_line(f"{reader.key} · as the model gets it"), bold=True)
+    for message in view.messages:
+        parts = reader.dialect.any_parts(as_value(message.payload))
+        name, speaker = (short_id(message.uuid), _speaker(message.side, parts)) if message.uuid else ("-", "ctxsnip")
+        yield _heading(name, speaker, [count(round(message.tokens * view.scale), "token")], False)
         yield from (_body(part, most, False) for part in parts)
-    messages = count(len(situation.layout.pieces), "message")
-    yield f"\n{messages}, about {count(situation.size, 'token')} with the system prompt and tools."
+    messages = count(len(view.messages), "message")
+    yield f"\n{messages}, about {count(view.size, 'token')} with the system prompt and tools."
 
 
 def _speaker(side: str, parts: list[Part]) -> str:
     return "result" if side == "user" and any(part.kind == "result" for part in parts) else side
 
 
-def _time(node: Node) -> str:
+def _time(record: Record) -> str:
     try:
-        return datetime.fromisoformat(node.timestamp).astimezone().isoformat(" ", "minutes")[:16]
+        return datetime.fromisoformat(record.timestamp).astimezone().isoformat(" ", "minutes")[:16]
     except (ValueError, OverflowError):
-        return one_line(node.timestamp)
+        return one_line(record.timestamp)
 
 
-def _fate(scrollback: Scrollback, step: Step, node: Node) -> Iterator[str]:
-    if step.removed_by:
-        yield _FATES.get(step.removed_by) or f"removed by cut {short_id(step.removed_by)}"
-    elif node.uuid in scrollback.view.cleared:
+def _fate(group: Group, record: Record) -> Iterator[str]:
+    if group.removed_by:
+        yield _FATES.get(group.removed_by) or f"removed by cut {short_id(group.removed_by)}"
+    elif record.cleared:
         yield "cleared for the model"
-    if step.pinned:
+    if group.pinned:
         yield "pinned"
 
 
@@ -85,7 +84,8 @@ def _body(part: Part, most: int | None, gone: bool) -> str:
     if most is not None:
         more = len(lines) - most
         lines = [line if len(line) <= _WIDEST else line[:_WIDEST] + "…" for line in lines[:most]]
-        lines += [f"… {count(more, 'more line')}"] * (more > 0)
+        if more > 0:
+            lines.append(f"… {count(more, 'more line')}")
     if part.kind in ("call", "thinking", "instructions", "other") or part.failed:
         label = "failed" if part.failed else one_line(f"{part.kind} {part.name}")
         lines.insert(0, f"[{label}]")

@@ -44,20 +44,20 @@ def replay(
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
     from ctxsnip.cli.replay_text import render
-    from ctxsnip.reports import replay as replaying
-    from ctxsnip.reports.replay_player import Terms
+    from ctxsnip.replay import batch
+    from ctxsnip.replay.player import Assumed
 
-    places = paths or replaying.own_folders()
-    files = replaying.find(paths or [folder for folder in places if folder.is_dir()], days)
+    places = paths or batch.own_folders()
+    files = batch.find(paths or [folder for folder in places if folder.is_dir()], days)
     # A replay is the shadow of the past already.
-    terms = Terms(replace(options, shadow=False), model, ttl)
+    assumed = Assumed(replace(options, shadow=False), model, ttl)
     errors = Console(stderr=True)
     columns = (f"Replaying {len(files):,} files", BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
     # No thread of its own refreshes the bar: the workers are forked while it shows.
     with Progress(*columns, console=errors, transient=True, auto_refresh=False, disable=not errors.is_terminal) as bar:
         task = bar.add_task("", total=sum(file.weight for file in files))
         bar.refresh()
-        report = replaying.replay(files, terms, jobs, lambda file: bar.update(task, advance=file.weight, refresh=True))
+        report = batch.replay(files, assumed, jobs, lambda file: bar.update(task, advance=file.weight, refresh=True))
 
     if as_json:
         print_json(report.as_json())

@@ -8,8 +8,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ctxsnip.cli.terminal import one_line
-from ctxsnip.reports.replay import Replay
-from ctxsnip.reports.replay_player import Figures, Played
+from ctxsnip.replay.batch import Replay
+from ctxsnip.replay.player import Figures, Played
 from ctxsnip.reports.wording import count, dollars
 
 _BAR = 30
@@ -37,14 +37,14 @@ def render(report: Replay, rows: int | None, width: int, ascii_only: bool = Fals
 def _conversations(played: list[Played], rows: int | None, width: int) -> Table:
     wide = width >= _ALL_COLUMNS
     split = wide and any(each.figures.saved_by_lifetime for each in played)
-    headings = ("Requests", "Without", "With", "Saved", *("Cuts", "Cache") * split, "Recalls")
-    shown, room = (slice(None), min(width, 130) - 44 - 13 * split) if wide else (slice(1, 4), width - 28)
+    headings = ("Requests", "Without", "With", "Saved", *(("Cuts", "Cache") if split else ()), "Recalls")
+    shown, room = (slice(None), min(width, 130) - (57 if split else 44)) if wide else (slice(1, 4), width - 28)
     name = Column("Conversation", no_wrap=True, overflow="ellipsis", max_width=max(12, room))
     numbers = (Column(heading, justify="right", no_wrap=True) for heading in headings[shown])
     table = Table(name, *numbers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for each in played[:rows]:
         project = one_line(each.project or Path(each.path).name.partition(".")[0])[:24]
-        label = Text.assemble((project, "cyan"), " (subagent)" * each.subagent, "  ", one_line(each.prompt))
+        label = Text.assemble((project, "cyan"), " (subagent)" if each.subagent else "", "  ", one_line(each.prompt))
         table.add_row(label, *_cells(each.figures, split)[shown])
     if rest := played[rows:] if rows else []:
         table.add_row(f"{len(rest):,} more (--all)", *_cells(Replay(rest, []).total, split)[shown], style="dim")

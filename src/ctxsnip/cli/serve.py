@@ -11,8 +11,8 @@ import click
 
 from ctxsnip.cli.options import proxy_options
 from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.proxy.auth import Tokens
 from ctxsnip.proxy.config import ProxyConfig
-from ctxsnip.proxy.tokens import Tokens
 
 # As long as providers let one response take.
 _GRACE_SECONDS = 3600
@@ -62,12 +62,13 @@ def _read_tokens(file: Path | None) -> Tokens | None:
 
 
 async def _serve(config: ProxyConfig, tokens: Tokens | None, *, as_json: bool) -> None:
-    from ctxsnip.proxy.logs import JsonLog, Libraries, TextLog
     from ctxsnip.proxy.server import Proxy
+    from ctxsnip.proxy.telemetry import JsonLogger, Libraries, TextLogger
+    from ctxsnip.ui.mount import Page
 
-    log = JsonLog() if as_json else TextLog()
+    log = JsonLogger() if as_json else TextLogger()
     logging.getLogger().addHandler(Libraries(log))
-    proxy = Proxy(config, log, tokens)
+    proxy = Proxy(config, log, tokens, Page)
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
 
     def stopping(*_: object) -> None:

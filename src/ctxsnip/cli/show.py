@@ -1,6 +1,5 @@
 """ctxsnip show"""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,19 +27,18 @@ def show(
     CONVERSATION is the start of an id, a log, a Claude Code transcript or a Codex rollout. By default it is the latest.
     """
     from ctxsnip.cli import printing
-    from ctxsnip.reports import dump
-    from ctxsnip.reports.finding import find
-    from ctxsnip.reports.scrollback import Scrollback
+    from ctxsnip.reports.lookup import find
+    from ctxsnip.reports.scrollback import Scrollback, model_view_as_json
+    from ctxsnip.session import conversation_of
 
     found = find(store, conversation)
-    opened = transcript_session(found).conversation if isinstance(found, Path) else found.open()
-    history, scrollback = opened.history, Scrollback(opened.tree, branches=branches)
+    reader = conversation_of(transcript_session(found)) if isinstance(found, Path) else found.read()
     if as_json:
-        print_json(dump.model_view(opened) if model_view else dump.everything(history, scrollback))
+        print_json(model_view_as_json(reader) if model_view else Scrollback(reader, branches=branches).as_json())
+    elif model_view:
+        page(printing.model_view(reader, lines))
     else:
-        text: Iterator[str]
-        text = printing.model_view(opened, lines) if model_view else printing.everything(history, scrollback, lines)
-        page(text)
-    if history.journal.damage:
+        page(printing.everything(Scrollback(reader, branches=branches), lines))
+    if reader.damage:
         say("What is above is all that could be read.", err=True)
-        raise history.journal.damage
+        raise reader.damage

@@ -11,9 +11,9 @@ from ctxsnip.cli.terminal import print_json, say
 from ctxsnip.core.errors import CtxsnipError
 
 if TYPE_CHECKING:
-    from ctxsnip.reports.finding import Log
+    from ctxsnip.reports.lookup import Log
     from ctxsnip.store.base import Store
-    from ctxsnip.transcripts.snipping import Snipped
+    from ctxsnip.transcripts.snipping import Written
 
 _SIZE = re.compile(r"([1-9][\d,_]{0,11}(?:\.\d+(?=[km]))?)([km]?)", re.IGNORECASE)
 _RANGE = re.compile(r"(\w+)\.\.+(\w+)")
@@ -52,7 +52,7 @@ def snip(
     output: str | None,
     as_json: bool,
 ) -> None:
-    """Remove steps from the model's view, by the ids that `show` prints.
+    """Remove rounds from the model's view, by the ids that `show` prints.
 
     A conversation of ctxsnip's, running or not, is cut from its next request on. A Claude Code transcript or a Codex
     rollout is never changed: a new file is written, for the client to resume.
@@ -79,7 +79,7 @@ def snip(
     if output and not export:
         raise click.UsageError("A log is cut in place. To write a new file, add --export.")
     if cutting:
-        from ctxsnip.reports.steering import cut_by_hand
+        from ctxsnip.steering import cut_by_hand
 
         cut, text = cut_by_hand(writable(found), ids, start or "", end or "", auto=auto, budget=budget)
         if cut is None:
@@ -93,13 +93,13 @@ def snip(
 
 
 def _export(log: "Log", output: str | None, as_json: bool) -> None:
-    from ctxsnip.session.session import Session
+    from ctxsnip.session import Session
     from ctxsnip.transcripts.snipping import export_conversation
 
     _report(export_conversation(Session(log.key, store=log.store), output=output), as_json)
 
 
-def _report(snipped: "Snipped", as_json: bool) -> None:
+def _report(snipped: "Written", as_json: bool) -> None:
     import msgspec
 
     if as_json:

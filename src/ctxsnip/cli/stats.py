@@ -45,7 +45,7 @@ def stats(store: "Store", conversation: str | None, since: float | None, until: 
 
     It counts every conversation, unless one is named.
     """
-    from ctxsnip.reports.finding import find
+    from ctxsnip.reports.lookup import find
     from ctxsnip.reports.stats import gather
 
     keys = None

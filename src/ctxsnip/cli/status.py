@@ -9,6 +9,7 @@ import click
 
 from ctxsnip.cli.naming import json_option, own_log, with_store
 from ctxsnip.cli.terminal import one_line, print_json
+from ctxsnip.core.errors import NoSuchConversation
 
 if TYPE_CHECKING:
     from ctxsnip.store.base import Store
@@ -21,11 +22,11 @@ if TYPE_CHECKING:
 @with_store
 def status(store: "Store", conversation: str | None, stdin: bool, as_json: bool) -> None:
     """Print one line for a status bar: context size, saving, last cut, any fault."""
-    from ctxsnip.reports.finding import NoSuchConversation, find
+    from ctxsnip.reports.lookup import find
     from ctxsnip.reports.status import status_of
 
     try:
-        found = status_of(own_log(find(store, _session_id() if stdin else conversation), "status").journal())
+        found = status_of(own_log(find(store, _session_id() if stdin else conversation), "status").read().standing())
     except NoSuchConversation:
         if conversation:
             raise

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from ctxsnip.reports.inert import printable
+from ctxsnip.reports.escape import printable
 
 _CHUNK = 1 << 16
 _PIPE_WIDTH = 200

@@ -22,7 +22,7 @@ def ui(store: "Store", conversation: str | None, port: int, launch: bool) -> Non
     """
     from urllib.parse import quote
 
-    from ctxsnip.reports.finding import find
+    from ctxsnip.reports.lookup import find
     from ctxsnip.ui.alone import serve_alone
 
     place = ""

@@ -20,7 +20,7 @@ def undo(store: "Store", words: tuple[str, ...], as_json: bool) -> None:
 
     It works on a running conversation too, from its next request. What comes back is not cut again automatically.
     """
-    from ctxsnip.reports import steering
+    from ctxsnip import steering
 
     found, names = conversation_and_ids(store, words)
     if len(names) > 1:

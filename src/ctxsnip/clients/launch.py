@@ -12,7 +12,7 @@ from ctxsnip.clients.plan import Start, Untouched
 from ctxsnip.clients.registry import configured, plan_for
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy.config import ProxyConfig
-from ctxsnip.reports.outcome import Outcome
+from ctxsnip.reports.outcome import Outcome, outcome
 from ctxsnip.reports.wording import count, saving
 
 
@@ -38,8 +38,8 @@ def launch(start: Start, config: ProxyConfig, say: Callable[[str], None]) -> int
         env = {**start.env, **command.env, **network.for_nested_runs(plan, proxy.url, start.env)}
         status = process.run([start.program, *command.args], env)
     try:
-        outcomes = proxy.summaries()
-        lines = list(summary(outcomes, config))
+        found = (outcome(proxy.store, key, config.options, since=proxy.started_at) for key in proxy.served)
+        lines = list(summary([each for each in found if each], config))
     except CtxsnipError as error:  # the exit status stays the client's
         lines = [str(error)]
     for line in (*(f"warning: {warning}" for warning in proxy.warnings), *lines):
@@ -54,7 +54,7 @@ def summary(outcomes: Sequence[Outcome], config: ProxyConfig) -> Iterator[str]:
     # Subagents that were left alone would bury the rest.
     listed = [each for each in outcomes if each.cuts] or outcomes[:1]
     for each in listed:
-        shadow = f" (shadow mode: {saving(each.totals)})" * config.options.shadow
+        shadow = f" (shadow mode: {saving(each.totals)})" if config.options.shadow else ""
         yield f"{_cuts(each)}{shadow}. Log: {each.location}"
     if others := len(outcomes) - len(listed):
         yield f"nothing was cut in {count(others, 'other conversation')}."
@@ -77,7 +77,8 @@ def rescues(outcomes: Iterable[Outcome], store: object) -> Iterator[str]:
 def _cuts(outcome: Outcome) -> str:
     if not outcome.cuts:
         return "nothing was cut"
-    done = [f"removed {count(outcome.messages_removed, 'message')}"] * bool(outcome.messages_removed)
-    done += [f"cleared {count(outcome.results_cleared, 'result')}"] * bool(outcome.results_cleared)
+    done = [f"removed {count(outcome.messages_removed, 'message')}"] if outcome.messages_removed else []
+    if outcome.results_cleared:
+        done.append(f"cleared {count(outcome.results_cleared, 'result')}")
     freed = f"freed {count(outcome.tokens_freed, 'token')}"
-    return f"{count(outcome.cuts, 'cut')} {', '.join(done)}{' and ' * bool(done)}{freed}"
+    return f"{count(outcome.cuts, 'cut')} {', '.join(done)}{' and ' if done else ''}{freed}"

@@ -1,5 +1,6 @@
 """One path through a conversation, grouped into rounds. It grows and shrinks at its end only."""
 
+from bisect import bisect_right
 from dataclasses import dataclass, field
 
 from ctxsnip.core.codec import Payload
@@ -9,7 +10,7 @@ from ctxsnip.core.view import View
 
 
 @dataclass(slots=True, eq=False)
-class Step:
+class Message:
     """One message, as the client sent it this time."""
 
     uuid: str
@@ -22,8 +23,6 @@ class Step:
     rounds: tuple["Round", ...] = ()
     # Removed messages stood just before it, and a headless session has freed them.
     after_gap: bool = False
-    # The last form in which it was sent, under the key that made it, so that nothing is encoded twice.
-    shown: tuple[object, Payload | None, int] | None = None
 
     @property
     def taggable(self) -> bool:
@@ -37,46 +36,46 @@ class Step:
 class Round:
     """One model response and the results of its calls: the unit that is cut."""
 
-    steps: list[Step] = field(default_factory=list)
+    messages: list[Message] = field(default_factory=list)
 
     @property
     def start(self) -> int:
-        return self.steps[0].index
+        return self.messages[0].index
 
     @property
     def calls(self) -> list[Call]:
-        return [call for step in self.steps if step.rounds[0] is self for call in step.facts.calls]
+        return [call for message in self.messages if message.rounds[0] is self for call in message.facts.calls]
 
     @property
     def response(self) -> Response | None:
-        return next((step.response for step in self.steps if step.response), None)
+        return next((message.response for message in self.messages if message.response), None)
 
     @property
     def tokens(self) -> int:
-        return sum(step.facts.tokens for step in self.steps)
+        return sum(message.facts.tokens for message in self.messages)
 
     @property
     def instructs(self) -> bool:
         """Instructions ride inside its results, so they can be cleared around but not removed."""
-        return any(result.instruction_tokens for step in self.steps for result in step.facts.results)
+        return any(result.instruction_tokens for message in self.messages for result in message.facts.results)
 
     @property
-    def named_by(self) -> Step:
+    def named_by(self) -> Message:
         """The message whose id a model knows the round by."""
-        return self.steps[-1]
+        return self.messages[-1]
 
     def unanswered(self, *, running: bool = False) -> list[Call]:
         """Return the calls with no result, and on request those with more to come."""
-        results = (result for step in self.steps for result in step.facts.results)
+        results = (result for message in self.messages for result in message.facts.results)
         answered = {result.call_id for result in results if not (running and result.running)}
         return [call for call in self.calls if call.id not in answered]
 
     def why_fixed(self) -> str:
         """Say why the provider's rules forbid cutting it; empty if they do not."""
-        for step in self.steps:
-            if step.facts.fixed:
-                return step.facts.fixed
-            if len(step.rounds) > 1:
+        for message in self.messages:
+            if message.facts.fixed:
+                return message.facts.fixed
+            if len(message.rounds) > 1:
                 return "its results share a message with another step"
         if any(call.answered != "next" for call in self.unanswered(running=True)):
             return "a call in it is still running"
@@ -84,105 +83,121 @@ class Round:
 
     def is_hidden(self, view: View) -> bool:
         """Calls and results never part: a round goes whole, or comes back whole when a further result arrives."""
-        hidden = [view.hides(step.uuid) for step in self.steps]
+        hidden = [view.hides(message.uuid) for message in self.messages]
         if all(hidden) or not any(hidden):
-            return hidden[0] and all(len(step.rounds) == 1 for step in self.steps)
+            return hidden[0] and all(len(message.rounds) == 1 for message in self.messages)
         # The client has regrouped or reworded parts of it, which are new messages now. The calls decide.
-        calling = [gone for gone, step in zip(hidden, self.steps, strict=True) if step.facts.calls]
-        answered = [result.call_id for step in self.steps for result in step.facts.results]
+        calling = [gone for gone, message in zip(hidden, self.messages, strict=True) if message.facts.calls]
+        answered = [result.call_id for message in self.messages for result in message.facts.results]
         return bool(calling) and all(calling) and len(answered) == len(set(answered)) and not self.why_fixed()
 
 
-def is_hidden(step: Step, view: View) -> bool:
-    return step.rounds[0].is_hidden(view) if step.rounds else view.hides(step.uuid)
+def is_hidden(message: Message, view: View) -> bool:
+    return message.rounds[0].is_hidden(view) if message.rounds else view.hides(message.uuid)
 
 
 class Branch:
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.messages: list[Message] = []
         self.sources: list[Payload] = []
         self.rounds: list[Round] = []
-        self.by_uuid: dict[str, Step] = {}
-        self.by_call: dict[str, Step] = {}
+        self.by_uuid: dict[str, Message] = {}
+        self.by_call: dict[str, Message] = {}
         # Some servers use a call id again. These are the earlier calls that had it.
-        self._shadowed: dict[str, list[Step]] = {}
+        self._shadowed: dict[str, list[Message]] = {}
         # The few messages that declare tools, and the size of everything as the client sent it.
-        self.declaring: list[Step] = []
+        self.declaring: list[Message] = []
         self.tokens = 0
-        # The first position that has changed since a layout last looked.
-        self.changed_from = 0
+        # Counts changes. Each pair is a revision and the first position that it changed, and both only rise.
+        self.revision = 0
+        self._changes: list[tuple[int, int]] = []
 
     @property
     def tip(self) -> str | None:
-        return self.steps[-1].uuid if self.steps else None
+        return self.messages[-1].uuid if self.messages else None
 
-    def append(self, step: Step) -> None:
-        facts = step.facts
-        step.index = len(self.steps)
-        rounds = [self._round_for(step)] if facts.side == "assistant" else []
+    def append(self, message: Message) -> None:
+        facts = message.facts
+        message.index = len(self.messages)
+        rounds = [self._round_for(message)] if facts.side == "assistant" else []
         for result in facts.results:
             caller = self.by_call.get(result.call_id)
             if caller and caller.rounds[0] not in rounds:
                 rounds.append(caller.rounds[0])
-        step.rounds = tuple(rounds)
+        message.rounds = tuple(rounds)
         for each in rounds:
-            each.steps.append(step)
-        self.steps.append(step)
-        self.sources.append(step.source)
-        self.by_uuid[step.uuid] = step
+            each.messages.append(message)
+        self.messages.append(message)
+        self.sources.append(message.source)
+        self.by_uuid[message.uuid] = message
         if facts.side == "assistant":
             for call in facts.calls:
                 if call.id in self.by_call:
                     self._shadowed.setdefault(call.id, []).append(self.by_call[call.id])
-                self.by_call[call.id] = step
+                self.by_call[call.id] = message
         if facts.tools:
-            self.declaring.append(step)
+            self.declaring.append(message)
         self.tokens += facts.tokens + facts.thinking_tokens
-        self._touch(step)
+        self._touch(message)
 
-    def _round_for(self, step: Step) -> Round:
+    def _round_for(self, message: Message) -> Round:
         if self.rounds:
-            last, before = self.rounds[-1], self.steps[-1]
-            same_response = step.response is not None and step.response is last.response
+            last, before = self.rounds[-1], self.messages[-1]
+            same_response = message.response is not None and message.response is last.response
             # A paused turn goes on in a new response. But one that follows a call with no result is a new round.
-            abandoned = step.response is not None and any(call.answered == "next" for call in before.facts.calls)
-            if same_response or (before.facts.side == "assistant" and not step.after_gap and not abandoned):
+            abandoned = message.response is not None and any(call.answered == "next" for call in before.facts.calls)
+            if same_response or (before.facts.side == "assistant" and not message.after_gap and not abandoned):
                 return last
         self.rounds.append(Round())
         return self.rounds[-1]
 
     def truncate(self, length: int) -> None:
-        while len(self.steps) > length:
-            step = self.steps.pop()
+        while len(self.messages) > length:
+            message = self.messages.pop()
             self.sources.pop()
-            self._touch(step)
-            for each in step.rounds:
-                each.steps.pop()
-            if self.rounds and not self.rounds[-1].steps:
+            self._touch(message)
+            for each in message.rounds:
+                each.messages.pop()
+            if self.rounds and not self.rounds[-1].messages:
                 self.rounds.pop()
-            del self.by_uuid[step.uuid]
-            for call in step.facts.calls if step.facts.side == "assistant" else ():
+            del self.by_uuid[message.uuid]
+            for call in message.facts.calls if message.facts.side == "assistant" else ():
                 if earlier := self._shadowed.get(call.id):
                     self.by_call[call.id] = earlier.pop()
                 else:
                     del self.by_call[call.id]
-            if step.facts.tools:
+            if message.facts.tools:
                 self.declaring.pop()
-            self.tokens -= step.facts.tokens + step.facts.thinking_tokens
+            self.tokens -= message.facts.tokens + message.facts.thinking_tokens
 
     def regroup(self, start: int) -> None:
-        """Group the steps from `start` on afresh, now that their response is known."""
-        steps = self.steps[start:]
+        """Group the messages from `start` on afresh, now that their response is known."""
+        messages = self.messages[start:]
         self.truncate(start)
-        for step in steps:
-            self.append(step)
+        for message in messages:
+            self.append(message)
 
-    def _touch(self, step: Step) -> None:
-        self.changed_from = min(self.changed_from, step.index, *(each.start for each in step.rounds))
+    def _touch(self, message: Message) -> None:
+        first = min([message.index, *(each.start for each in message.rounds)])
+        while self._changes and self._changes[-1][1] >= first:
+            self._changes.pop()
+        self.revision += 1
+        self._changes.append((self.revision, first))
+
+    def changed_since(self, revision: int) -> int:
+        """Return the first position that differs from that revision: the end of the branch if none does."""
+        later = bisect_right(self._changes, (revision + 1, -1))
+        return self._changes[later][1] if later < len(self._changes) else len(self.messages)
+
+    def rewrite(self, message: Message, source: Payload, facts: Facts) -> None:
+        """Give a message another form, with the same calls and results."""
+        message.source = self.sources[message.index] = source
+        message.facts = facts
+        self._touch(message)
 
     def open_turn(self) -> int:
         """Return where the tool loop under way began: the end of the branch if none is."""
-        start = len(self.steps)
+        start = len(self.messages)
         for each in reversed(self.rounds):
             # Typed text beside or right after results does not close the loop: they are one turn to the provider.
             if not each.calls:
@@ -195,4 +210,6 @@ class Branch:
         if not self.rounds:
             return None
         last = self.rounds[-1]
-        return None if any(step.facts.typed and not step.rounds for step in self.steps[last.start :]) else last
+        return (
+            None if any(message.facts.typed and not message.rounds for message in self.messages[last.start :]) else last
+        )

@@ -11,9 +11,6 @@ Json = dict[str, Any]
 # A message as the proxy holds it (bytes) or as the library does (a value). Nothing converts one until it must.
 Payload = bytes | Json
 
-# Python itself gives up somewhat deeper than this, with a RecursionError.
-NESTING_LIMIT = "300 levels of nesting"
-
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="deterministic").encode

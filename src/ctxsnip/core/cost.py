@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ctxsnip.core.codec import Json
-from ctxsnip.core.facts import Lifetime, Usage
+from ctxsnip.core.facts import Lifetime, Usage, token_scale
 
 LONG_WINDOW = 1_000_000
 SECONDS: dict[Lifetime, int] = {"5m": 300, "1h": 3600}
@@ -27,9 +27,9 @@ class Model:
     read: float = 0.15
     write: float = 3.75
     write_hour: float = 6.0
-    # Where a prefix can be read from: at cache "marks", at the "end" of a recent request, or "anywhere".
-    cache: Literal["marks", "end", "anywhere"] = "marks"
-    # Seconds after which a cache that takes no marks has surely lapsed.
+    # Where a prefix can be read from: at "breakpoints", at the "end" of a recent request, or "anywhere".
+    cache: Literal["breakpoints", "end", "anywhere"] = "breakpoints"
+    # Seconds after which a cache that takes no breakpoints has surely lapsed.
     life: int = 3600
     # False where the prices are a guess.
     known: bool = False
@@ -45,7 +45,9 @@ class Model:
 
     def cost(self, usage: Usage, lifetime: Lifetime | None = None) -> float:
         """Return dollars. `lifetime` prices the writes where the usage does not say which they had."""
-        hour = usage.written * (lifetime == "1h") if usage.written_hour is None else usage.written_hour
+        hour = usage.written_hour
+        if hour is None:
+            hour = usage.written if lifetime == "1h" else 0
         prompt = usage.fresh * self.input + usage.read * self.read
         prompt += hour * self.write_hour + (usage.written - hour) * self.write
         factors = self.long_factors if usage.prompt > self.long_from else (1.0, 1.0)
@@ -58,27 +60,27 @@ class Cache:
     def __init__(self) -> None:
         self._entries: dict[int, tuple[float, int]] = {}
 
-    def use(self, model: Model, prompt: int, shared: int, marks: Mapping[int, Lifetime], now: float) -> Usage:
+    def use(self, model: Model, prompt: int, shared: int, breakpoints: Mapping[int, Lifetime], now: float) -> Usage:
         """Return what a request would use, whose first `shared` tokens are those of the request before."""
         before = self._entries
         self._entries = {at: entry for at, entry in before.items() if at <= shared and entry[0] >= now}
-        if model.cache == "marks":
-            return self._at_marks(prompt, marks, now)
+        if model.cache == "breakpoints":
+            return self._at_breakpoints(prompt, breakpoints, now)
         warm = any(expiry >= now for expiry, _ in before.values())
-        read = (shared * warm) if model.cache == "anywhere" else max(self._entries, default=0)
+        read = shared if warm and model.cache == "anywhere" else max(self._entries, default=0)
         self._entries = {prompt: (now + model.life, model.life)}
         if model.write > model.input:
             return Usage(read=read, written=prompt - read, written_hour=0)
         return Usage(fresh=prompt - read, read=read)
 
-    def _at_marks(self, prompt: int, marks: Mapping[int, Lifetime], now: float) -> Usage:
-        last = max(marks, default=0)
-        hour = max((at for at, lifetime in marks.items() if lifetime == "1h"), default=0)
-        # A five-minute entry is of no use before a one-hour mark that has to be written.
+    def _at_breakpoints(self, prompt: int, breakpoints: Mapping[int, Lifetime], now: float) -> Usage:
+        last = max(breakpoints, default=0)
+        hour = max((at for at, lifetime in breakpoints.items() if lifetime == "1h"), default=0)
+        # A five-minute entry is of no use before a one-hour breakpoint that has to be written.
         usable = (at for at, (_, life) in self._entries.items() if at <= last and (at >= hour or life == SECONDS["1h"]))
         read = max(usable, default=0)
         life = self._entries[read][1] if read else 0
-        for at, lifetime in marks.items():
+        for at, lifetime in breakpoints.items():
             kept = SECONDS[lifetime] if at > read else min(life, SECONDS[lifetime])
             self._entries[at] = (now + kept, kept)
         if read:
@@ -151,8 +153,8 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
         reported = request.usage if request.usage and request.usage.prompt else None
         usage = reported or self._guess(request, model, gap)
         growth = request.whole_estimate - self.whole_estimate
-        own = self.own_tokens + growth * self.calls_us if growth >= 0 else 0
-        scale = min(2.0, max(0.5, usage.prompt / max(1, request.estimate)))
+        own = self.own_tokens + (growth if self.calls_us else 0) if growth >= 0 else 0
+        scale = token_scale(usage.prompt, request.estimate)
         whole = max(0, usage.prompt + round((request.whole_estimate - own - request.estimate) * scale))
         if whole > model.window:
             # The client would have summarised by now, and be half full on average.
@@ -198,10 +200,11 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
 
     def _guess(self, request: Billed, model: Model, gap: float) -> Usage:
         prompt = request.estimate
-        if model.cache == "marks" and not request.sent:
+        if model.cache == "breakpoints" and not request.sent:
             return Usage(fresh=prompt, output=request.output_estimate)
         warm = gap <= model.seconds(request.sent) and not request.cut and self.prompt <= prompt
-        return Usage(read=self.prompt * warm, written=prompt - self.prompt * warm, output=request.output_estimate)
+        read = self.prompt if warm else 0
+        return Usage(read=read, written=prompt - read, output=request.output_estimate)
 
 
 def is_pause(gap: float) -> bool:

@@ -1,18 +1,25 @@
 """The lines of a log. docs/log-format.md describes them for readers."""
 
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from ctxsnip.core.codec import Json, dumps, loads, without_surrogates
-from ctxsnip.core.facts import Head, Lifetime, Side, Usage
+from ctxsnip.core.facts import MALFORMED, Head, Lifetime, Side, Usage, token_scale
 from ctxsnip.core.ids import derive_uuid
 
 FORMAT_VERSION = 1
 # In place of a message that an earlier entry holds. Only this very object is left out when an entry is written.
 HELD = Raw()
+
+# Who or what chose an edit.
+Trigger = Literal["model", "user", "auto", "microcompact", "collapse", "autocompact", "rejected"]
+# What ctxsnip has stopped doing in a conversation. The log's word for breakpoints is "markers".
+GivenUp = Literal["markers", "auto", "everything"]
 
 
 def timestamp(now: float) -> str:
@@ -23,7 +30,7 @@ def seconds(stamp: str) -> float:
     return datetime.fromisoformat(stamp).timestamp()
 
 
-class Message(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False):
+class MessageEntry(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False):
     """A message. A second entry with the same uuid says that the client rewrote or moved it."""
 
     type: Side
@@ -81,13 +88,22 @@ class Response(Event, frozen=True, kw_only=True, tag="response"):
     estimate: int = 0
     whole_estimate: int = 0
     window: int = 0
-    # The cache lifetime that the client asked for, if it marked anything.
+    # The cache lifetime that the client asked for, if it set any breakpoint.
     lifetime: Lifetime | None = None
     # What the policy carries from one request to the next, and the conversation's running totals.
     memo: Json = {}
     tally: Json = {}
     # Copied from the conversation that this one was forked from, which paid for it.
     inherited: bool = False
+
+    @property
+    def prompt(self) -> int:
+        """The prompt's size: as reported, or else as estimated."""
+        return (self.usage.prompt if self.usage else 0) or self.estimate
+
+    @property
+    def scale(self) -> float:
+        return token_scale(self.prompt, self.estimate)
 
 
 class OwnCall(Event, frozen=True, kw_only=True, tag="tool_call"):
@@ -100,7 +116,7 @@ class OwnCall(Event, frozen=True, kw_only=True, tag="tool_call"):
 
     @property
     def answer_uuid(self) -> str:
-        """Follows from the call, so that two replicas that both answer it leave one marker."""
+        """Follows from the call, so that two replicas that both answer it leave one answer."""
         return derive_uuid(self.uuid, "answer")
 
 
@@ -121,8 +137,7 @@ class Change(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tr
 
     removed_uuids: tuple[str, ...]
     tokens_freed: int
-    # "model", "user", "auto", "microcompact", "collapse", "autocompact" or "rejected".
-    trigger: str
+    trigger: Trigger
     reason: str = ""
     thinking_dropped: int = 0
     # By message, then by call: the text that stands for a result.
@@ -131,18 +146,18 @@ class Change(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tr
     notes: dict[str, str] = {}
     nudges: dict[str, str] = {}
     tagged_uuids: tuple[str, ...] = ()
-    fired_markers: tuple[str, ...] = ()
+    fired_snips: tuple[str, ...] = field(default=(), name="firedMarkers")
     undoes: tuple[str, ...] = ()
     pinned_uuids: tuple[str, ...] = ()
     unpinned_uuids: tuple[str, ...] = ()
     stripped_thinking: tuple[str, ...] = ()
-    # What the upstream has refused, and we no longer do: "markers", "auto" or "everything".
-    refused: tuple[str, ...] = ()
+    # What the upstream has refused, and we no longer do.
+    refused: tuple[GivenUp, ...] = ()
     # The window that the upstream turned out to have, by model.
     windows: dict[str, int] = {}
 
 
-class Marker(Event, frozen=True, kw_only=True, tag="snip_marker"):
+class PendingSnip(Event, frozen=True, kw_only=True, tag="snip_marker"):
     """What a `snip` call chose. It becomes a boundary in a history that holds the call and its result."""
 
     call_id: str
@@ -155,7 +170,7 @@ class Marker(Event, frozen=True, kw_only=True, tag="snip_marker"):
 
 
 class Edit(Event, frozen=True, kw_only=True, tag="view_change"):
-    """One step from the view `previous` to the view named by this entry's uuid, made at `parent_uuid`."""
+    """The change from the view `previous` to the view named by this entry's uuid, made at `parent_uuid`."""
 
     snip_metadata: Change
     previous: str | None = None
@@ -192,7 +207,19 @@ class HiddenRound(Event, frozen=True, kw_only=True, tag="hidden_round"):
     results: list[Json] = []
 
 
-Entry = Message | Event
+def context_size(last: Response | None, edits: Iterable[Edit], tokens: int) -> int:
+    """The last request's size, plus the estimated tokens that have come since, less what has been freed since."""
+    size = round(last.prompt + last.scale * tokens) if last else tokens
+    return max(0, size - sum(edit.snip_metadata.tokens_freed for edit in edits))
+
+
+Entry = MessageEntry | Event
+
+
+def envelope(name: str, parent: str | None, now: float) -> Json:
+    """Return the fields that every event has."""
+    return {"uuid": derive_uuid(parent, f"{name} {now}"), "parent_uuid": parent, "timestamp": timestamp(now)}
+
 
 _EVENTS = (
     Header
@@ -200,7 +227,7 @@ _EVENTS = (
     | Response
     | OwnCall
     | Recalled
-    | Marker
+    | PendingSnip
     | Fault
     | HiddenRound
     | Edit
@@ -208,7 +235,7 @@ _EVENTS = (
     | CompactBoundary
 )
 _EVENT_START = b'{"type":"system","subtype":'
-_read_message = msgspec.json.Decoder(Message).decode
+_read_message = msgspec.json.Decoder(MessageEntry).decode
 _read_event = msgspec.json.Decoder(_EVENTS).decode
 
 
@@ -232,3 +259,12 @@ def decode(line: bytes) -> Entry:
             masked = _read_message(without_surrogates(line))
             entry = msgspec.structs.replace(masked, message=Raw(dumps(value["message"])))
     return entry
+
+
+def readable(lines: Iterable[bytes]) -> Iterator[Entry]:
+    """Pass over damage, for listings: one damaged log must not hide the others. Whoever opens it is told the line."""
+    for line in lines:
+        try:
+            yield decode(line.removeprefix(BOM_UTF8))
+        except (*MALFORMED, RecursionError):
+            continue

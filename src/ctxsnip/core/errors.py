@@ -9,6 +9,10 @@ class DamagedLog(CtxsnipError):
     """A line of a log or transcript cannot be read. The file is left as it is."""
 
 
+class NoSuchConversation(CtxsnipError):
+    """No log has this name."""
+
+
 class NotUnderstood(CtxsnipError, ValueError):
     """A request is not in the shape that its dialect describes."""
 
@@ -18,6 +22,12 @@ class PastLimit(CtxsnipError):
 
     def __init__(self, limit: str) -> None:
         super().__init__(f"The request is past ctxsnip's limit of {limit}.")
+
+
+class TooDeep(PastLimit):
+    def __init__(self) -> None:
+        # Python itself gives up somewhat deeper than this, with a RecursionError.
+        super().__init__("300 levels of nesting")
 
 
 class Unreachable(CtxsnipError):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ctxsnip.core.codec import Json
 
@@ -10,16 +10,24 @@ Side = Literal["user", "assistant", "system"]
 Lifetime = Literal["5m", "1h"]
 
 BYTES_PER_TOKEN = 3
+LOWEST_SCALE, HIGHEST_SCALE = 0.5, 2.0
 # What a provider's own framing adds to a call or a result.
 FRAME_TOKENS = 20
 # Why a message that its dialect could not read is fixed.
 UNREAD = "ctxsnip cannot read it"
+# What a dialect may raise on a message or a field that is not in its format.
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 
 
 def estimate_tokens(text: str) -> int:
     """A first guess from the size. Reported usage corrects it later."""
     size = len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
     return -(-size // BYTES_PER_TOKEN)
+
+
+def token_scale(reported: float, estimated: float) -> float:
+    """Return real tokens for each estimated one. A report far from the estimate measures something else."""
+    return min(HIGHEST_SCALE, max(LOWEST_SCALE, reported / estimated)) if reported and estimated else 1.0
 
 
 class Call(Struct, frozen=True, gc=False):
@@ -48,12 +56,14 @@ class Facts(Struct, frozen=True, gc=False):
     """One message, described."""
 
     side: Side
-    # Of the content, less cache markers, thinking, and string-versus-block form.
+    # Of the content, less breakpoints, thinking, and string-versus-block form.
     digest: str
     # Less any thinking that can be stripped.
     tokens: int
     calls: tuple[Call, ...] = ()
     results: tuple[Result, ...] = ()
+    # It holds results and nothing else, so nothing of it outlives its round.
+    only_results: bool = False
     # It holds something that a person wrote or attached.
     typed: bool = False
     # Why no cut may take it, in words for the model; empty if one may.
@@ -65,8 +75,8 @@ class Facts(Struct, frozen=True, gc=False):
     silent: bool = False
     # It is the summary that a client's own compaction left.
     summary: bool = False
-    # The lifetimes of the client's cache markers in it.
-    marks: tuple[Lifetime, ...] = ()
+    # The lifetimes of the client's breakpoints in it.
+    breakpoints: tuple[Lifetime, ...] = ()
     # The names of tools that it declares.
     tools: tuple[str, ...] = ()
     # How it points at content that only the server holds.
@@ -91,9 +101,9 @@ class Head(Struct, frozen=True, omit_defaults=True, rename="camel"):
     long_window: bool = False
     # The open tool loop must keep its thinking, so cuts wait for the turn's end.
     manual_thinking: bool = False
-    # The lifetimes of the client's cache markers on tools and system prompt, and of its automatic one at the end.
-    marks: tuple[Lifetime, ...] = ()
-    tail_mark: Lifetime | None = None
+    # The lifetimes of the client's breakpoints on tools and system prompt, and of its automatic one at the end.
+    breakpoints: tuple[Lifetime, ...] = field(default=(), name="marks")
+    tail_breakpoint: Lifetime | None = field(default=None, name="tailMark")
     # The field by which the request leans on history that only the server holds.
     server_state: str = ""
     # It only starts such state, and so still holds the whole history.
@@ -113,6 +123,20 @@ class Part(Struct, frozen=True):
     call_id: str = ""
     arguments: Json | None = None
     failed: bool = False
+
+
+class Answer(Struct, frozen=True):
+    """What one of our tools returns."""
+
+    text: str
+    media: tuple[Part, ...] = ()
+    # The messages that it recalls.
+    uuids: tuple[str, ...] = ()
+    failed: bool = False
+
+    @property
+    def parts(self) -> list[Part]:
+        return [Part("text", self.text), *self.media]
 
 
 class Usage(Struct, frozen=True, omit_defaults=True, rename="camel"):

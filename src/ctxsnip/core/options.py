@@ -3,15 +3,26 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import TypedDict
 
 from ctxsnip.core.errors import CtxsnipError
 
 PRICE_NAMES = ("input", "output", "read", "write", "write_hour")
 
 
+class OptionKeywords(TypedDict, total=False):
+    """`Options`, where they are given as keywords."""
+
+    auto: bool
+    shadow: bool
+    keep_tools: Collection[str]
+    window: int | None
+    prices: Mapping[str, float] | None
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
-    # False is the plain protocol: only the model or the user cuts, and cache markers are left alone.
+    # False is the plain protocol: only the model or the user cuts, and cache breakpoints are left alone.
     auto: bool = True
     # Make no new change to any request, and record what would have been saved.
     shadow: bool = False

@@ -1,6 +1,7 @@
 """The two tools that a model is given. Their wording is part of the cached prefix: changing it costs a rewrite."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from ctxsnip.core.codec import Json
 
@@ -31,12 +32,14 @@ RECALL: Json = {
 TOOLS = (SNIP, RECALL)
 # For an agent that may have a `recall` of its own.
 PREFIX = "ctxsnip_"
+TOOL_NAMES = tuple(PREFIX + tool["name"] for tool in TOOLS)
 
 
 def definitions(*, prefixed: bool) -> list[Json]:
-    return [tool | {"name": PREFIX * prefixed + tool["name"]} for tool in TOOLS]
+    return [tool | {"name": PREFIX + tool["name"]} if prefixed else dict(tool) for tool in TOOLS]
 
 
+@lru_cache(maxsize=1024)
 def own_tool(name: str) -> str | None:
     """Return "snip" or "recall" if some client would spell that tool so, as in mcp__ctxsnip__snip."""
     prefix, _, last = name.replace(".", "_").replace("-", "_").rpartition("_")

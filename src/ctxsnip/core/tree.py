@@ -7,7 +7,8 @@ Invariants:
 """
 
 from collections.abc import Container, Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ctxsnip.core.entries import (
     Boundary,
@@ -17,9 +18,9 @@ from ctxsnip.core.entries import (
     HeadChange,
     Header,
     HiddenRound,
-    Marker,
-    Message,
+    MessageEntry,
     OwnCall,
+    PendingSnip,
     Recalled,
     Response,
 )
@@ -30,21 +31,21 @@ from ctxsnip.core.view import View
 Place = tuple[int, int] | bytes
 
 
-@dataclass(slots=True, eq=False)
-class Node:
+class Node(Struct, eq=False, kw_only=True):
     uuid: str
-    parent: str | None
     side: Side
     timestamp: str
     order: int
-    digest: str
-    # By digest, oldest first: each form in which the client has sent it.
-    versions: dict[str, Place]
-    tokens: int
     round: str
-    typed: bool
     tagged: bool
     continues: tuple[str, ...]
+    # These follow the client's rewrites.
+    parent: str | None = None
+    digest: str = ""
+    tokens: int = 0
+    typed: bool = False
+    # By digest, oldest first: each form in which the client has sent it.
+    versions: dict[str, Place] = {}
     response: Response | None = None
 
     def fullest(self) -> Place:
@@ -67,8 +68,8 @@ class Tree:
         self.calls: dict[str, dict[str, OwnCall]] = {}
         # The requests whose response a later request has followed.
         self.overtaken: set[str | None] = set()
-        self.answers: dict[str, Marker | Recalled] = {}
-        self.markers: dict[str, Marker] = {}
+        self.answers: dict[str, PendingSnip | Recalled] = {}
+        self.snips: dict[str, PendingSnip] = {}
         self.hidden_rounds: dict[str, HiddenRound] = {}
         self.faults: list[Fault] = []
         # False once `keep_only` has let go of something.
@@ -79,7 +80,7 @@ class Tree:
 
     def fold(self, entry: Entry, place: Place) -> None:
         match entry:
-            case Message():
+            case MessageEntry():
                 self._fold_message(entry, place)
             case Response():
                 self._fold_response(entry)
@@ -93,10 +94,10 @@ class Tree:
                 # A retried response may make the very same call, which then awaits its answer anew.
                 self.answers.pop(entry.answer_uuid, None)
                 self.overtaken.discard(entry.parent_uuid)
-            case Marker() | Recalled():
+            case PendingSnip() | Recalled():
                 self.answers.setdefault(entry.uuid, entry)
-                if isinstance(entry, Marker) and (entry.removed_uuids or entry.cleared):
-                    self.markers[entry.uuid] = entry
+                if isinstance(entry, PendingSnip) and (entry.removed_uuids or entry.cleared):
+                    self.snips[entry.uuid] = entry
             case HeadChange():
                 self.head = entry.head
             case Header():
@@ -106,14 +107,19 @@ class Tree:
             case HiddenRound():
                 self.hidden_rounds[entry.key] = entry
 
-    def _fold_message(self, entry: Message, place: Place) -> None:
+    def _fold_message(self, entry: MessageEntry, place: Place) -> None:
         node = self.nodes.get(entry.uuid)
         if node is None:
             self._count += 1
             node = self.nodes[entry.uuid] = Node(
-                entry.uuid, entry.parent_uuid, entry.type, entry.timestamp, self._count, entry.digest, {},
-                entry.tokens, entry.round_uuid, entry.typed, entry.tagged, entry.continues,
-            )  # fmt: skip
+                uuid=entry.uuid,
+                side=entry.type,
+                timestamp=entry.timestamp,
+                order=self._count,
+                round=entry.round_uuid,
+                tagged=entry.tagged,
+                continues=entry.continues,
+            )
         node.parent, node.digest, node.tokens, node.typed = entry.parent_uuid, entry.digest, entry.tokens, entry.typed
         if entry.message:
             node.versions.setdefault(entry.digest, place)
@@ -179,6 +185,9 @@ class Tree:
                 view = edit.uuid
         return self.view(view)
 
+    def view_at_tip(self) -> View:
+        return self.inherited((node.uuid, "") for node in reversed(self.path(self.tip)))
+
     def chain(self, view: str | None, since: str | None = None) -> list[Edit]:
         """Return the edits that make a view, oldest first."""
         edits: dict[str, Edit] = {}
@@ -242,6 +251,6 @@ class Tree:
         answers = {call.answer_uuid for made in self.calls.values() for call in made.values()}
         self.answers = {key: answer for key, answer in self.answers.items() if key in answers}
         self.overtaken &= self.nodes.keys()
-        self.markers = {key: marker for key, marker in self.markers.items() if key not in view.fired}
+        self.snips = {key: pending for key, pending in self.snips.items() if key not in view.fired}
         self.responses = self.responses[-1:]
         self.aliases, self.whole = {}, False

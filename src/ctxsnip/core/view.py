@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 
-from ctxsnip.core.entries import Boundary, CompactBoundary, Edit
+from ctxsnip.core.entries import Boundary, CompactBoundary, Edit, GivenUp
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ class View:
     restored: set[str] = field(default_factory=set)
     fired: set[str] = field(default_factory=set)
     stripped: set[str] = field(default_factory=set)
-    refused: set[str] = field(default_factory=set)
+    refused: set[GivenUp] = field(default_factory=set)
     windows: dict[str, int] = field(default_factory=dict)
     last_cut: Boundary | None = None
 
@@ -43,7 +43,7 @@ class View:
     def _apply(self, edit: Edit, undone: bool) -> None:
         change = edit.snip_metadata
         self.tagged.update(change.tagged_uuids)
-        self.fired.update(change.fired_markers)
+        self.fired.update(change.fired_snips)
         if undone:
             self.restored.update(change.removed_uuids, change.cleared)
             return
@@ -66,6 +66,10 @@ class View:
 
     def hides(self, uuid: str) -> bool:
         return uuid in self.removed or uuid in self.summarised
+
+    def keeps_typed(self, uuid: str, *, in_round: bool) -> bool:
+        """Whether typed text in a hidden message stays: beside a result it outlives its round, but not a summary."""
+        return in_round and uuid not in self.summarised
 
     def without_snips(self) -> "View":
         """Return the view that compactions alone would give."""

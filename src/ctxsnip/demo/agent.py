@@ -4,7 +4,7 @@ from contextlib import closing
 from http.client import HTTPConnection
 
 from ctxsnip.core.codec import Json, dumps, loads
-from ctxsnip.demo.script import STEPS
+from ctxsnip.demo.script import ROUNDS
 
 CONVERSATION = "demo"
 
@@ -45,7 +45,7 @@ class Agent:
             params = {"name": call["name"].rpartition("_")[2], "arguments": call["input"]}
             output: str = self._mcp("tools/call", params)["content"][0]["text"]
         else:
-            output = next(text for name, what, text in STEPS if (name, what) == (call["name"], call["input"]["what"]))
+            output = next(text for name, what, text in ROUNDS if (name, what) == (call["name"], call["input"]["what"]))
         result = {"type": "tool_result", "tool_use_id": call["id"], "content": output}
         self.history.append({"role": "user", "content": [result]})
         return output

@@ -17,8 +17,8 @@ def _lines(size: int, template: str, first: str = "") -> str:
     return (first + "".join(template.format(n=n) for n in range(1, 400)))[:size]
 
 
-# Each step: the tool, its argument, and what it returns.
-STEPS = (
+# Each round: the tool, its argument, and what it returns.
+ROUNDS = (
     ("search", "ECONNREFUSED", _lines(4096, "logs/boot-{n}.log:12: connect ECONNREFUSED 127.0.0.1\n")),
     ("read", "db.ts", _lines(3072, "export const query{n} = sql`select {n}`;\n", "const timeoutMs = 2500;\n")),
     ("search", "connect(", _lines(6144, "src/jobs/job{n}.ts:8: await pool.connect()\n")),
@@ -44,13 +44,13 @@ class ScriptedModel:
         return {"role": "assistant", "content": content, "usage": {"input_tokens": size, "output_tokens": 30}}
 
     def _content(self, number: int, request: Json) -> list[Json]:
-        if number <= len(STEPS):
-            return [_call(number, STEPS[number - 1][0], what=STEPS[number - 1][1])]
-        if number == len(STEPS) + 1:
+        if number <= len(ROUNDS):
+            return [_call(number, ROUNDS[number - 1][0], what=ROUNDS[number - 1][1])]
+        if number == len(ROUNDS) + 1:
             self._tags = re.findall(r"\[id:(\w+)\]", dumps(request["messages"]).decode())
             snip = _call(number, "mcp__ctxsnip__snip", **{"from": self._tags[0], "to": self._tags[3]})
             return [{"type": "text", "text": "The port should be 5432, not 6543."}, snip]
-        if number == len(STEPS) + 2:
+        if number == len(ROUNDS) + 2:
             return [{"type": "text", "text": "Change it in config.ts."}]
         return [_call(number, "mcp__ctxsnip__recall", id=self._tags[2])]
 

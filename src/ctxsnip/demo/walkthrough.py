@@ -10,10 +10,11 @@ from rich.text import Text
 from ctxsnip.core.codec import Json, dumps
 from ctxsnip.core.options import Options
 from ctxsnip.demo.agent import CONVERSATION, Agent
-from ctxsnip.demo.script import FOLLOW_UP, PROMPT, STEPS, ScriptedModel, serving
+from ctxsnip.demo.script import FOLLOW_UP, PROMPT, ROUNDS, ScriptedModel, serving
+from ctxsnip.dialects.registry import DIALECTS
 from ctxsnip.proxy.config import ProxyConfig
 from ctxsnip.proxy.server import running
-from ctxsnip.session.session import Session
+from ctxsnip.session import Session
 
 _FIRST_TEN = 10
 
@@ -25,7 +26,7 @@ def play(console: Console) -> None:
         with running(ProxyConfig(upstream=upstream, store=logs, options=Options(auto=False))) as proxy:
             agent = Agent(proxy.url)
             agent.type(PROMPT)
-            for _ in STEPS:
+            for _ in ROUNDS:
                 agent.ask()
                 agent.run_tool()
             before = agent.ask()["usage"]["input_tokens"]
@@ -68,7 +69,7 @@ def _views(session: Session, names: dict[str, str]) -> Table:
         table.add_row(
             names[record.uuid],
             record.id if record.side == "user" else "",
-            Text(_gist(session, message)),
+            Text(_gist(message)),
             f"{record.tokens:,}",
             "snipped" if record.removed_by else "yes",
             style="dim" if record.removed_by else "",
@@ -76,7 +77,7 @@ def _views(session: Session, names: dict[str, str]) -> Table:
     return table
 
 
-def _gist(session: Session, message: Json) -> str:
-    part = session.dialect.parts(message)[0]
+def _gist(message: Json) -> str:
+    part = DIALECTS["anthropic"].parts(message)[0]
     text = f"{part.name} {' '.join((part.arguments or {}).values())}" if part.kind == "call" else part.text
     return textwrap.shorten(f"{'result' if part.kind == 'result' else message['role']}: {text}", 42, placeholder="…")

@@ -1,1 +1,1 @@
-"""One module a message shape: describe it, patch a copy, read usage."""
+"""One package a message format: describe a message, patch a copy, read a reply, and merge several."""

@@ -3,14 +3,34 @@
 Every patch returns a copy and leaves unknown fields, and the order of keys, alone.
 """
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, Literal
 
-from ctxsnip.core.codec import Json
-from ctxsnip.core.facts import Call, Facts, Head, Lifetime, Part, Reply
+from ctxsnip.core.codec import Json, dumps
+from ctxsnip.core.facts import MALFORMED, Call, Facts, Head, Lifetime, Part, Reply
+from ctxsnip.dialects.merging import Merger
 
-Refusal = Literal["too_long", "thinking", "markers", "other"]
+Cause = Literal["too_long", "thinking", "breakpoints", "other"]
+
+_CAUSES: dict[Cause, re.Pattern[str]] = {
+    "too_long": re.compile(
+        r"context[ _](length|window|size|limit)|prompt is too long|exceeds the maximum number of tokens", re.IGNORECASE
+    ),
+    "thinking": re.compile(r"different conversation|cannot be modified|invalid .?signature", re.IGNORECASE),
+    "breakpoints": re.compile(r"cache_control|\bttl\b|breakpoint", re.IGNORECASE),
+}
+_UNRELATED = re.compile(r"credit balance|usage limit|anthropic-beta|\bmax_tokens:|\bmodel:|thread_unsupported")
+# llama.cpp answers 500 when the model's chat template refuses the messages.
+_TEMPLATE_ERROR = re.compile(r"roles must alternate|jinja", re.IGNORECASE)
+
+
+def cause_of(status: int, text: str) -> Cause | None:
+    """Say why a provider refused a request, or None where the request's content is not the cause."""
+    if (status not in (400, 422) and not (status == 500 and _TEMPLATE_ERROR.search(text))) or _UNRELATED.search(text):
+        return None
+    return next((cause for cause, pattern in _CAUSES.items() if pattern.search(text)), "other")
 
 
 class StreamReader(ABC):
@@ -29,9 +49,9 @@ class StreamReader(ABC):
 
 class Dialect(ABC):
     name: str
-    # The provider's own address, without /v1, the path of a turn, and those that take a history for an errand.
+    # The provider's own address, without /v1, the path of a request, and those that take a history for an aside.
     provider: str
-    turn_path: str
+    path: str
     aside_paths: tuple[str, ...] = ()
     # The field that holds the history, and those that `read_head` reads.
     history_field: str
@@ -41,8 +61,8 @@ class Dialect(ABC):
     # Servers may insist that user and assistant take turns. Added text then joins the message before it, and a
     # reply in words goes only with its prompt.
     alternates = False
-    # How many cache markers a request may hold.
-    marker_slots = 0
+    # How many breakpoints a request may hold.
+    breakpoint_slots = 0
 
     # Describing
 
@@ -56,9 +76,16 @@ class Dialect(ABC):
     @abstractmethod
     def parts(self, message: Json) -> list[Part]: ...
 
+    def any_parts(self, message: Json) -> list[Part]:
+        """As `parts`, for a logged message that may not be in the format."""
+        try:
+            return self.parts(message)
+        except MALFORMED:
+            return [Part("other", dumps(message).decode())]
+
     @abstractmethod
     def is_aside(self, message: Json) -> bool:
-        """Whether a request with this among its last messages is a client's own errand, such as a compaction."""
+        """Whether a request with this among its last messages is an aside, such as a compaction."""
 
     def history(self, value: Any) -> Sequence[Any]:
         """Return the value of `history_field` as a list of messages."""
@@ -102,15 +129,15 @@ class Dialect(ABC):
         """Needed only where `describe` reports signed thinking. Never leaves the message empty."""
         return message
 
-    def marked(self, message: Json, lifetime: Lifetime) -> Json:
-        """Raise the message's cache markers to this lifetime, or add one at its end if it has none."""
+    def with_breakpoint(self, message: Json, lifetime: Lifetime) -> Json:
+        """Raise the message's breakpoints to this lifetime, or add one at its end if it has none."""
         return message
 
-    def unmarked(self, message: Json) -> Json:
+    def without_breakpoints(self, message: Json) -> Json:
         return message
 
-    def head_marked(self, fields: Json, head: Lifetime, tail: Lifetime) -> Json:
-        """Return the fields that change when their cache markers are raised to these lifetimes."""
+    def with_head_breakpoints(self, fields: Json, head: Lifetime, tail: Lifetime) -> Json:
+        """Return the fields that change when their breakpoints are raised to these lifetimes."""
         return {}
 
     # Responses and errors
@@ -122,8 +149,8 @@ class Dialect(ABC):
     def stream(self) -> StreamReader: ...
 
     @abstractmethod
-    def refusal(self, status: int, text: str) -> Refusal | None:
-        """Say why the provider refused a request, or None where the request's content is not the cause."""
+    def merger(self, hidden: Container[str]) -> Merger:
+        """Return what makes several responses look like one, less the calls to these tools."""
 
     @abstractmethod
     def error(self, status: int, message: str) -> Json:

@@ -8,8 +8,6 @@ from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import Call, Facts, Head, Lifetime, Part
 from ctxsnip.core.ids import digest
 from ctxsnip.dialects import openai
-from ctxsnip.dialects.anthropic import Anthropic
-from ctxsnip.dialects.base import Refusal
 from ctxsnip.dialects.chat import Chat
 from ctxsnip.dialects.responses import Responses
 
@@ -21,11 +19,15 @@ class Framework(Chat):
     """
 
     name = "framework"
-    turn_path = ""
+    path = ""
     system_follows_user = True
 
     def read_head(self, fields: Json) -> Head:
-        return replace(_head(fields), marks=tuple(fields.get("marks", ())), tail_mark=fields.get("tail_mark"))
+        return replace(
+            _head(fields),
+            breakpoints=tuple(fields.get("breakpoints", ())),
+            tail_breakpoint=fields.get("tail_breakpoint"),
+        )
 
     def describe(self, message: Json) -> Facts:
         facts = super().describe(message)
@@ -49,25 +51,22 @@ class Framework(Chat):
         pairs = zip(answers, super().results(answers), strict=True)
         return [message | {"name": call.name, "failed": failed} for (call, _), message in pairs]
 
-    def marked(self, message: Json, lifetime: Lifetime) -> Json:
-        # A framework builds a reply's blocks itself, so there is none to put a marker on.
-        return message if message["role"] == "assistant" else super().marked(message, lifetime)
+    def with_breakpoint(self, message: Json, lifetime: Lifetime) -> Json:
+        # A framework builds a reply's blocks itself, so there is none to put a breakpoint on.
+        return message if message["role"] == "assistant" else super().with_breakpoint(message, lifetime)
 
-    def head_marked(self, fields: Json, head: Lifetime, tail: Lifetime) -> Json:
-        """Return only which markers rise to an hour: each framework has its own place for them."""
-        rising = {"marks": head == "1h" and "5m" in fields.get("marks", ())}
-        rising["tail_mark"] = tail == "1h" and fields.get("tail_mark") == "5m"
+    def with_head_breakpoints(self, fields: Json, head: Lifetime, tail: Lifetime) -> Json:
+        """Return only which breakpoints rise to an hour: each framework has its own place for them."""
+        rising = {"breakpoints": head == "1h" and "5m" in fields.get("breakpoints", ())}
+        rising["tail_breakpoint"] = tail == "1h" and fields.get("tail_breakpoint") == "5m"
         return {name: "1h" for name, rises in rising.items() if rises}
-
-    def refusal(self, status: int, text: str) -> Refusal | None:
-        return _of_either_provider(super().refusal(status, text), status, text)
 
 
 class AgentItems(Responses):
     """Responses items as the OpenAI Agents SDK keeps them, where a reasoning item may hold Claude's signed thinking."""
 
     name = "agent-items"
-    turn_path = ""
+    path = ""
 
     def read_head(self, fields: Json) -> Head:
         return _head(fields)
@@ -85,15 +84,8 @@ class AgentItems(Responses):
         origin = {"model": message["provider_data"]["model"]}
         return {"type": "reasoning", "id": message.get("id"), "summary": [], "provider_data": origin}
 
-    def refusal(self, status: int, text: str) -> Refusal | None:
-        return _of_either_provider(super().refusal(status, text), status, text)
-
 
 def _head(fields: Json) -> Head:
     """The framework declares our tools, so thinking that was made without ctxsnip is bound to other ones."""
     head = openai.read_head(fields, fields.get("max_tokens"), fields.get("server_state", ""))
     return replace(head, added_tools=bool(head.tools), manual_thinking=fields.get("manual_thinking", False))
-
-
-def _of_either_provider(openais: Refusal | None, status: int, text: str) -> Refusal | None:
-    return Anthropic().refusal(status, text) if openais == "other" and status != 500 else openais

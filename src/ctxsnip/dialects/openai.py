@@ -8,11 +8,11 @@ from ctxsnip.core.codec import Json, dumps, loads
 from ctxsnip.core.facts import BYTES_PER_TOKEN, FRAME_TOKENS, Head, Part, Result, Usage, estimate_tokens
 from ctxsnip.core.ids import digest
 from ctxsnip.core.tools import own_tool
-from ctxsnip.dialects import markers, riders
-from ctxsnip.dialects.base import Dialect, Refusal
+from ctxsnip.dialects import breakpoints, instructions
+from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.media import IMAGE_TOKENS, document_tokens
 
-_MARKS = ("cache_control", "prompt_cache_breakpoint")
+_BREAKPOINT_KEYS = ("cache_control", "prompt_cache_breakpoint")
 _IMAGES = ("image_url", "input_image", "computer_screenshot")
 _FILES = ("file", "input_file", "input_audio")
 _DATA_URL = re.compile(r"data:([\w.+/-]+);base64,")
@@ -25,14 +25,6 @@ _FAILED = re.compile(
     r"(?:(?:Process exited with code |Exit code: |<returncode>)-?[1-9]|Script failed|apply_patch verification failed"
     r"|Error: )"
 )
-_REFUSALS: dict[Refusal, re.Pattern[str]] = {
-    "too_long": re.compile(
-        r"context[ _](length|window|size)|prompt is too long|exceeds the maximum number of tokens", re.IGNORECASE
-    ),
-    "thinking": re.compile(r"different conversation|cannot be modified|invalid .?signature", re.IGNORECASE),
-    "markers": re.compile(r"cache_control|\bttl\b|breakpoint", re.IGNORECASE),
-}
-_TEMPLATE_ERROR = re.compile(r"roles must alternate|jinja", re.IGNORECASE)
 
 
 class OpenAIFormat(Dialect):
@@ -43,12 +35,6 @@ class OpenAIFormat(Dialect):
     def is_aside(self, message: Json) -> bool:
         return message.get("role") == "user" and text_of(message.get("content")).startswith(_CODEX_COMPACTION)
 
-    def refusal(self, status: int, text: str) -> Refusal | None:
-        # llama.cpp answers 500 when the model's chat template refuses the messages.
-        if status not in (400, 422) and not (status == 500 and _TEMPLATE_ERROR.search(text)):
-            return None
-        return next((refusal for refusal, pattern in _REFUSALS.items() if pattern.search(text)), "other")
-
     def error(self, status: int, message: str) -> Json:
         kind = "server_error" if status >= 500 else "invalid_request_error"
         return {"error": {"message": message, "type": kind, "param": None, "code": None}}
@@ -56,7 +42,7 @@ class OpenAIFormat(Dialect):
 
 def read_head(fields: Json, max_output: int | None, server_state: str = "") -> Head:
     tools = fields.get("tools") or []
-    loaded = [[markers.bare(tool) for tool in tools if not tool.get("defer_loading")], fields.get("instructions")]
+    loaded = [[breakpoints.bare(tool) for tool in tools if not tool.get("defer_loading")], fields.get("instructions")]
     ours = {name: tool for name, tool in named_tools(tools) if own_tool(name)}
     return Head(
         model=fields.get("model") or "",
@@ -66,8 +52,8 @@ def read_head(fields: Json, max_output: int | None, server_state: str = "") -> H
         own_tokens=len(dumps(list(ours.values()))) // BYTES_PER_TOKEN,
         has_tools=bool(tools),
         max_output=max_output or 0,
-        marks=markers.lifetimes(tools),
-        tail_mark=markers.lifetime_of(fields),
+        breakpoints=breakpoints.lifetimes(tools),
+        tail_breakpoint=breakpoints.lifetime_of(fields),
         server_state=server_state,
     )
 
@@ -104,24 +90,24 @@ def arguments_of(text: object) -> Json | None:
 
 
 def text_of(content: Any) -> str:
-    return "\n".join(part["text"] for part in markers.blocks(content) if "text" in part)
+    return "\n".join(part["text"] for part in breakpoints.blocks(content) if "text" in part)
 
 
 def is_summary(content: Any) -> bool:
-    return any(part.get("text", "").startswith(_SUMMARIES) for part in markers.blocks(content))
+    return any(part.get("text", "").startswith(_SUMMARIES) for part in breakpoints.blocks(content))
 
 
 def essence(content: Any) -> list[Any]:
     """Leave out what differs between a response and a client's echo of it."""
     return [
-        part["text"] if "text" in part else {key: value for key, value in part.items() if key not in _MARKS}
-        for part in markers.blocks(content)
+        part["text"] if "text" in part else {key: value for key, value in part.items() if key not in _BREAKPOINT_KEYS}
+        for part in breakpoints.blocks(content)
         if part.get("text") != ""
     ]
 
 
 def tokens_of(content: Any) -> int:
-    return sum(map(_part_tokens, markers.blocks(content)))
+    return sum(map(_part_tokens, breakpoints.blocks(content)))
 
 
 def _part_tokens(part: Json) -> int:
@@ -132,14 +118,16 @@ def _part_tokens(part: Json) -> int:
     return document_tokens(len(as_text(part))) if part.get("type") in _FILES else estimate_tokens(as_text(part))
 
 
-def parts_of(content: Any, *, instructions: bool = False, call_id: str = "") -> list[Part]:
+def parts_of(content: Any, *, from_client: bool = False, call_id: str = "") -> list[Part]:
     found = []
-    for part in markers.blocks(content):
+    for part in breakpoints.blocks(content):
         if "text" not in part:
             found.append(_attachment(part, call_id))
         elif part["text"]:
             found.append(
-                Part("instructions" if instructions or riders.is_rider(part["text"]) else "text", part["text"])
+                Part(
+                    "instructions" if from_client or instructions.is_instruction(part["text"]) else "text", part["text"]
+                )
             )
     return found
 
@@ -154,13 +142,13 @@ def _attachment(part: Json, call_id: str) -> Part:
 
 def result_of(call_id: str, content: Any) -> Result:
     text = text_of(content)
-    kept = estimate_tokens(riders.instructions_in(text))
+    kept = estimate_tokens(instructions.instructions_in(text))
     return Result(call_id, FRAME_TOKENS + tokens_of(content), bool(_FAILED.match(text)), instruction_tokens=kept)
 
 
 def result_parts(call_id: str, content: Any) -> list[Part]:
     text = text_of(content)
-    attached = [_attachment(part, call_id) for part in markers.blocks(content) if "text" not in part]
+    attached = [_attachment(part, call_id) for part in breakpoints.blocks(content) if "text" not in part]
     return [Part("result", text, call_id=call_id, failed=bool(_FAILED.match(text))), *attached]
 
 

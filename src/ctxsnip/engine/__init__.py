@@ -1,1 +1,1 @@
-"""Pure decisions: state, new messages and the time give edits and log entries."""
+"""Values in, values out: a branch, a view and the time give a layout, edits and answers. Nothing here keeps state."""

@@ -6,7 +6,17 @@ from msgspec.structs import replace
 
 from ctxsnip.core.branch import Round
 from ctxsnip.core.codec import Json
-from ctxsnip.core.entries import Boundary, Change, CompactBoundary, Compaction, Edit, Marker, Segment, timestamp
+from ctxsnip.core.entries import (
+    Boundary,
+    Change,
+    CompactBoundary,
+    Compaction,
+    Edit,
+    PendingSnip,
+    Segment,
+    Trigger,
+    timestamp,
+)
 from ctxsnip.core.ids import derive_uuid, digest, short_id
 from ctxsnip.engine.situation import Situation
 
@@ -16,7 +26,7 @@ SHORT_RESULT = 60
 
 
 def proposal(
-    trigger: str,
+    trigger: Trigger,
     reason: str,
     rounds: Iterable[Round] = (),
     *,
@@ -30,7 +40,7 @@ def proposal(
         if each.instructs:
             texts |= placeholders(each)
         else:
-            removed += [step.uuid for step in each.steps]
+            removed += [message.uuid for message in each.messages]
     return replace(
         NOTHING, trigger=trigger, reason=reason, removed_uuids=tuple(removed), cleared=texts, notes=dict(notes or {})
     )
@@ -39,29 +49,43 @@ def proposal(
 def placeholders(each: Round, *, can_recall: bool = True) -> dict[str, dict[str, str]]:
     """Return the texts that stand for a round's results once they are cleared."""
     texts: dict[str, dict[str, str]] = {}
-    for step in each.steps:
-        for result in step.facts.results if step.facts.side == "user" else ():
+    for message in each.messages:
+        for result in message.facts.results if message.facts.side == "user" else ():
             if result.tokens - result.instruction_tokens > SHORT_RESULT:
-                way_back = f"; recall id {short_id(step.uuid)} to read it" if can_recall else ""
-                texts.setdefault(step.uuid, {})[result.call_id] = f"[Result removed by ctxsnip{way_back}]"
+                way_back = f"; recall id {short_id(message.uuid)} to read it" if can_recall else ""
+                texts.setdefault(message.uuid, {})[result.call_id] = f"[Result removed by ctxsnip{way_back}]"
     return texts
 
 
-def with_markers(situation: Situation, change: Change | None, markers: Sequence[Marker]) -> Change:
-    """Add the model's waiting snips to a cut. What has been pinned or removed since they were made is left out."""
+def with_snips(situation: Situation, change: Change | None, snips: Sequence[PendingSnip]) -> Change:
+    """Add the model's pending snips to a cut. What has been pinned or removed since they were made is left out."""
     change = change or replace(NOTHING, trigger="model", reason="the model asked for it")
-    view, steps = situation.view, situation.branch.by_uuid
+    view, messages = situation.view, situation.branch.by_uuid
 
     def goes(uuid: str) -> bool:
-        return uuid in steps and uuid not in view.pinned and not view.hides(uuid)
+        return uuid in messages and uuid not in view.pinned and not view.hides(uuid)
 
-    removed = [*change.removed_uuids, *(uuid for marker in markers for uuid in marker.removed_uuids if goes(uuid))]
-    cleared = {uuid: texts for marker in markers for uuid, texts in marker.cleared.items() if goes(uuid)}
+    removed = [*change.removed_uuids, *(uuid for pending in snips for uuid in pending.removed_uuids if goes(uuid))]
+    cleared = {uuid: texts for pending in snips for uuid, texts in pending.cleared.items() if goes(uuid)}
     return replace(
         change,
         removed_uuids=tuple(dict.fromkeys(removed)),
         cleared=cleared | change.cleared,
-        fired_markers=tuple(marker.uuid for marker in markers),
+        fired_snips=tuple(pending.uuid for pending in snips),
+    )
+
+
+def merged(changes: Sequence[Change]) -> Change:
+    """Return one cut that does what these do one after another."""
+    cleared: dict[str, dict[str, str]] = {}
+    for change in changes:
+        for uuid, texts in change.cleared.items():
+            cleared[uuid] = cleared.get(uuid, {}) | texts
+    return replace(
+        changes[0],
+        removed_uuids=tuple(uuid for change in changes for uuid in change.removed_uuids),
+        cleared=cleared,
+        notes={uuid: text for change in changes for uuid, text in change.notes.items()},
     )
 
 
@@ -82,25 +106,26 @@ def seal(situation: Situation, change: Change, preserved: Segment | None = None)
 
     before = situation.layout.end
     view = situation.tree.rebuilt(previous, edit) if change.undoes else situation.view.after([edit])
-    end = situation.under(view).layout.end
+    after = situation.under(view)
+    end = after.layout.end
     freed = round((before.tokens - end.tokens) * situation.scale)
     dropped = round(max(0, before.thinking_tokens - end.thinking_tokens) * situation.scale)
     edit = replace(edit, snip_metadata=replace(change, tokens_freed=freed, thinking_dropped=dropped))
-    return edit, situation.under(view)
+    return edit, after
 
 
 def _tidied(situation: Situation, change: Change) -> Change:
     """What follows a cut is written afresh anyway, so there old nudges go and missing tags come."""
-    view, steps = situation.view, situation.branch.by_uuid
+    view, messages = situation.view, situation.branch.by_uuid
     touched = [*change.removed_uuids, *change.cleared, *change.notes]
     for uuid in change.undoes:
         touched += situation.tree.edits[uuid].snip_metadata.removed_uuids
-    first = min((steps[uuid].index for uuid in touched if uuid in steps), default=len(steps))
+    first = min((messages[uuid].index for uuid in touched if uuid in messages), default=len(messages))
     untagged = [
-        step.uuid
-        for step in situation.branch.steps[first:]
-        if not step.tagged and step.uuid not in view.tagged and step.taggable
+        message.uuid
+        for message in situation.branch.messages[first:]
+        if not message.tagged and message.uuid not in view.tagged and message.taggable
     ]
-    spent = {uuid: "" for uuid in view.nudges if uuid in steps and steps[uuid].index >= first - 1}
-    tagged = tuple(untagged) if "snip" in situation.tools.values() else ()
+    spent = {uuid: "" for uuid in view.nudges if uuid in messages and messages[uuid].index >= first - 1}
+    tagged = tuple(untagged) if situation.can_snip else ()
     return replace(change, tagged_uuids=tagged, nudges=spent | change.nudges)

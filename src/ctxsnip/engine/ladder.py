@@ -1,4 +1,4 @@
-"""The steps that keep a conversation inside its window with no model's help."""
+"""The rungs that keep a conversation inside its window with no model's help."""
 
 from collections.abc import Iterable
 
@@ -10,9 +10,11 @@ from ctxsnip.engine.situation import Situation
 from ctxsnip.engine.summaries import SUMMARY_HEADING
 
 # Shares of the window. Cutting starts at PRESSED, a little before the clients' own compaction would, and aims at
-# RELAXED, so that the next cut is far off. A step that ends above CRAMPED is followed by the next. A cut that frees
-# less than STEP is not worth a rewrite.
-PRESSED, CRAMPED, RELAXED, STEP = 0.8, 0.6, 0.5, 0.04
+# RELAXED, so that the next cut is far off. A rung that ends above CRAMPED is followed by the next. A cut that frees
+# less than LEAST is not worth a rewrite.
+PRESSED, CRAMPED, RELAXED, LEAST = 0.8, 0.6, 0.5, 0.04
+# The room that is kept for a reply, at least and at most, and the size at which a refusal is to be expected.
+_LEAST_REPLY, _MOST_REPLY, _OVERFLOW = 0.08, 0.16, 0.97
 _PLACEHOLDER_TOKENS = FRAME_TOKENS + 25
 
 
@@ -28,11 +30,11 @@ def is_cramped(situation: Situation) -> bool:
 def is_full(situation: Situation) -> bool:
     """There is no longer room for a good-sized reply."""
     window = situation.window
-    return situation.size > window - min(max(situation.head.max_output, 0.08 * window), 0.16 * window)
+    return situation.size > window - min(max(situation.head.max_output, _LEAST_REPLY * window), _MOST_REPLY * window)
 
 
 def overflows(situation: Situation) -> bool:
-    return situation.size > 0.97 * situation.window
+    return situation.size > _OVERFLOW * situation.window
 
 
 def excess(situation: Situation) -> float:
@@ -44,14 +46,14 @@ def clearable(situation: Situation, each: Round) -> int:
     """Return the estimated tokens that clearing this round's results would free."""
     return sum(
         max(0, result.tokens - result.instruction_tokens - _PLACEHOLDER_TOKENS)
-        for step in each.steps
-        for result in step.facts.results
-        if result.call_id not in situation.view.cleared.get(step.uuid, ())
+        for message in each.messages
+        for result in message.facts.results
+        if result.call_id not in situation.view.cleared.get(message.uuid, ())
     )
 
 
 def _worth(situation: Situation, freed: float) -> bool:
-    return freed * situation.scale >= STEP * situation.window or (freed > 0 and overflows(situation))
+    return freed * situation.scale >= LEAST * situation.window or (freed > 0 and overflows(situation))
 
 
 def microcompact(situation: Situation, rounds: Iterable[Round]) -> Change | None:
@@ -72,24 +74,26 @@ def microcompact(situation: Situation, rounds: Iterable[Round]) -> Change | None
 def thin_out(situation: Situation, rounds: Iterable[Round]) -> Change | None:
     """Take the oldest of these rounds whole, with the notes among them, and leave one line for them all."""
     allowed, view = set(rounds), situation.view
+    as_sent = {piece.message: piece.patch.tokens for piece in situation.layout.pieces if piece.patch}
     taken: list[Round] = []
     notes: dict[str, str] = {}
     freed, wanted, gone = 0, excess(situation), 0
     for each in situation.branch.rounds:
         if freed >= wanted:
             break
-        for step in each.steps if each.start >= situation.frozen_until else ():
+        for message in each.messages if each.start >= situation.frozen_until else ():
             # A summary is all that is left of its span, so it outlasts mere notices.
-            if step.uuid in view.notes and not view.notes[step.uuid].startswith(SUMMARY_HEADING):
-                notes[step.uuid] = ""
-                freed += estimate_tokens(view.notes[step.uuid])
+            if message.uuid in view.notes and not view.notes[message.uuid].startswith(SUMMARY_HEADING):
+                notes[message.uuid] = ""
+                freed += estimate_tokens(view.notes[message.uuid])
         if each in allowed and not each.instructs:
             taken.append(each)
             freed += sum(
-                step.shown[2] if step.shown and step.facts.results else step.facts.tokens for step in each.steps
+                as_sent[message] if message in as_sent and message.facts.results else message.facts.tokens
+                for message in each.messages
             )
         gone += each in taken[-1:] or each.is_hidden(view)
-    places = [*notes, *(each.steps[0].uuid for each in taken[:1])]
+    places = [*notes, *(each.messages[0].uuid for each in taken[:1])]
     if not places or not _worth(situation, freed):
         return None
     way_back = " Use recall with a query before repeating one." if situation.can_recall else ""
@@ -108,6 +112,6 @@ def expendable(situation: Situation, *, replies: bool = False) -> list[Round]:
 def oversized(situation: Situation) -> list[Round]:
     """Return the round in progress if its results alone fill the window. Recall can page through them."""
     newest = situation.branch.in_progress()
-    if newest is None or newest.why_fixed() or situation.why_held(newest.steps, "auto") or not situation.can_recall:
+    if newest is None or newest.why_fixed() or situation.why_held(newest.messages, "auto") or not situation.can_recall:
         return []
     return [newest] if clearable(situation, newest) * situation.scale > RELAXED * situation.window else []

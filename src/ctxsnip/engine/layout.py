@@ -1,7 +1,7 @@
 """Project a branch under a view into the messages that are sent.
 
-The projection is pure, but it is redone only from the first message that changed: after each visible assistant
-message the layout notes where it stands, and it can go back to any such point.
+A layout is a value. It notes where it stands after each visible assistant message, so the next one can be made from
+it, starting at the first message that changed.
 
 Signed thinking binds everything sent before it. The layout keeps a running hash of that, and sends a message's
 thinking only if the hash is the one that its response recorded. So no cut, tag, undo or restart needs to remember
@@ -9,10 +9,11 @@ what it has voided.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
 
-from ctxsnip.core.branch import Branch, Round, Step, is_hidden
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ctxsnip.core.branch import Branch, Message, Round, is_hidden
 from ctxsnip.core.codec import Json, Payload, as_value, like
 from ctxsnip.core.entries import Response
 from ctxsnip.core.facts import Lifetime, Part, Side, estimate_tokens
@@ -28,9 +29,8 @@ _NO_RESULT = "No result was recorded: the call was interrupted. It may or may no
 _GAP = "[Earlier messages were removed here.]"
 
 
-@dataclass(frozen=True, slots=True)
-class Terms:
-    """What a projection depends on, besides the branch and the view."""
+class Rules(Struct, frozen=True):
+    """What a layout depends on, besides the branch and the view."""
 
     head: str = ""
     tagging: bool = False
@@ -41,9 +41,16 @@ class Terms:
     repair_end: bool = True
 
 
-@dataclass(slots=True)
-class Piece:
-    """One outgoing message."""
+class Patch(Struct, frozen=True):
+    """A message as we changed it. The next layout takes it over if `made_from` still holds, so it is encoded once."""
+
+    made_from: tuple[object, ...]
+    payload: Payload | None
+    tokens: int = 0
+
+
+class Piece(Struct):
+    """One outgoing message. It is not changed once its layout is made."""
 
     payload: Payload
     side: Side
@@ -51,16 +58,17 @@ class Piece:
     # Stands for the content in the running hash.
     key: str
     # None for what ctxsnip added.
-    step: Step | None = None
-    marks: tuple[Lifetime, ...] = ()
+    message: Message | None = None
+    breakpoints: tuple[Lifetime, ...] = ()
+    patch: Patch | None = None
     # The tokens of all the messages before it.
     offset: int = 0
 
 
-class State(NamedTuple):
-    """Where a layout stands after some steps."""
+class Progress(Struct, frozen=True, kw_only=True):
+    """Where a layout stands after some messages."""
 
-    steps: int = 0
+    messages: int = 0
     pieces: int = 0
     tokens: int = 0
     thinking_tokens: int = 0
@@ -73,197 +81,229 @@ class State(NamedTuple):
     server_calls: frozenset[str] = frozenset()
 
 
-class Layout:
-    def __init__(self, dialect: Dialect, branch: Branch) -> None:
-        self.dialect, self.branch = dialect, branch
+class Layout(Struct, frozen=True):
+    pieces: list[Piece]
+    payloads: list[Payload]
+    # The positions of the pieces that carry the client's breakpoints.
+    breakpoints: list[int]
+    end: Progress
+    # What it was made from, and the places from which a later layout can go on.
+    branch: Branch
+    revision: int
+    view: View
+    rules: Rules
+    stops: list[Progress]
+
+
+def lay_out(
+    dialect: Dialect, branch: Branch, view: View, rules: Rules, signer: Signer, earlier: Layout | None = None
+) -> Layout:
+    """`earlier` only saves work: the result is the same without it."""
+    if "everything" in view.refused:
+        view, rules = View(id=view.id, stripped=view.stripped), replace(rules, tagging=False)
+    builder = _Builder(dialect, view, rules, signer)
+    start = Progress(binding=rules.head, untouched=rules.head_untouched)
+    if earlier and earlier.branch is branch:
+        start = builder.take_over(earlier, _first_change(earlier, view, rules)) or start
+    end = builder.project(branch.messages, start)
+    return Layout(
+        builder.pieces, builder.payloads, builder.breakpoints, end, branch, branch.revision, view, rules, builder.stops
+    )
+
+
+def _first_change(earlier: Layout, view: View, rules: Rules) -> int:
+    old, branch = earlier.rules, earlier.branch
+    first = branch.changed_since(earlier.revision)
+    if rules != old:
+        if (rules.head, rules.tagging, rules.head_untouched) != (old.head, old.tagging, old.head_untouched):
+            return 0
+        first = min([first, *(at for at in (rules.keep_thinking_at, old.keep_thinking_at) if at is not None)])
+    if view is not earlier.view:
+        if view.stripped != earlier.view.stripped:
+            return 0
+        for uuid in view.differences(earlier.view):
+            if message := branch.by_uuid.get(uuid):
+                first = min(first, message.index, *(each.start for each in message.rounds))
+    return first
+
+
+class _Builder:
+    def __init__(self, dialect: Dialect, view: View, rules: Rules, signer: Signer) -> None:
+        self._dialect, self._view, self._rules, self._signer = dialect, view, rules, signer
         self.pieces: list[Piece] = []
         self.payloads: list[Payload] = []
-        # The positions of the pieces that carry the client's cache markers.
-        self.marked: list[int] = []
-        self.end = State()
-        self._view, self._terms = View(), Terms()
-        self._states: list[State] = []
+        self.breakpoints: list[int] = []
+        self.stops: list[Progress] = []
+        self._patches: dict[Message | None, Patch | None] = {}
 
-    def update(self, view: View, terms: Terms, signed: Signer) -> None:
-        if "everything" in view.refused:
-            view, terms = View(id=view.id, stripped=view.stripped), replace(terms, tagging=False)
-        first = self._first_change(view, terms)
-        self._view, self._terms, self.branch.changed_from = view, terms, 0
-        while self._states and self._states[-1].steps > first:
-            self._states.pop()
-        state = self._states[-1] if self._states else State(binding=terms.head, untouched=terms.head_untouched)
-        del self.pieces[state.pieces :], self.payloads[state.pieces :]
-        while self.marked and self.marked[-1] >= state.pieces:
-            self.marked.pop()
-        self.end = self._project(state, signed)
-        self.branch.changed_from = len(self.branch.steps)
+    def take_over(self, earlier: Layout, first_change: int) -> Progress | None:
+        """Start with all that the earlier layout has before this message."""
+        stops = len(earlier.stops)
+        while stops and earlier.stops[stops - 1].messages > first_change:
+            stops -= 1
+        kept = earlier.stops[stops - 1].pieces if stops else 0
+        self.pieces, self.payloads, self.stops = earlier.pieces[:kept], earlier.payloads[:kept], earlier.stops[:stops]
+        self.breakpoints = [position for position in earlier.breakpoints if position < kept]
+        self._patches = {piece.message: piece.patch for piece in earlier.pieces[kept:]}
+        return self.stops[-1] if stops else None
 
-    def _first_change(self, view: View, terms: Terms) -> int:
-        old, first = self._terms, self.branch.changed_from
-        if terms != old:
-            if (terms.head, terms.tagging, terms.head_untouched) != (old.head, old.tagging, old.head_untouched):
-                return 0
-            first = min([first, *(at for at in (terms.keep_thinking_at, old.keep_thinking_at) if at is not None)])
-        if view is not self._view:
-            if view.stripped != self._view.stripped:
-                return 0
-            for uuid in view.differences(self._view):
-                if step := self.branch.by_uuid.get(uuid):
-                    first = min(first, step.index, *(each.start for each in step.rounds))
-        return first
-
-    def _project(self, state: State, signed: Signer) -> State:
+    def project(self, messages: list[Message], progress: Progress) -> Progress:
         view = self._view
         run: list[Piece] = []  # what lies between two assistant messages
         seam = hidden = False
         judged: Round | None = None
-        for step in self.branch.steps[state.steps :]:
-            if step.uuid in view.notes:
-                run.append(self._added(view.notes[step.uuid], step))
+        for message in messages[progress.messages :]:
+            if message.uuid in view.notes:
+                run.append(self._added(view.notes[message.uuid], message))
                 seam = True
-            if not step.rounds or step.rounds[0] is not judged:
-                hidden, judged = is_hidden(step, view), step.rounds[0] if step.rounds else None
-            seam = seam or hidden or step.after_gap
-            if step.facts.side == "assistant":
+            if not message.rounds or message.rounds[0] is not judged:
+                hidden, judged = is_hidden(message, view), message.rounds[0] if message.rounds else None
+            seam = seam or hidden or message.after_gap
+            if message.facts.side == "assistant":
                 if not hidden:
-                    state = self._close_run(state, run, seam, step)
-                    state = self._send_reply(state, step, signed)
-                    self._states.append(state)
+                    progress = self._send_reply(self._close_run(progress, run, seam, message), message)
+                    self.stops.append(progress)
                     run, seam = [], False
                 continue
-            more_results = bool(step.rounds) and step.rounds[0].steps[-1] is not step
-            if piece := self._user_side(step, hidden, more_results or bool(state.server_calls)):
+            more_results = bool(message.rounds) and message.rounds[0].messages[-1] is not message
+            if piece := self._user_side(message, hidden, more_results or bool(progress.server_calls)):
                 run.append(piece)
-            if step.uuid in view.nudges:
-                run.append(self._added(view.nudges[step.uuid], step))
+            if message.uuid in view.nudges:
+                run.append(self._added(view.nudges[message.uuid], message))
                 seam = True
-        return self._close_run(state, run, seam, None)
+        return self._close_run(progress, run, seam, None)
 
-    def _added(self, text: str, beside: Step) -> Piece:
-        return Piece(like(beside.source, self.dialect.note(text)), "user", estimate_tokens(text), text)
+    def _added(self, text: str, beside: Message) -> Piece:
+        return Piece(like(beside.source, self._dialect.note(text)), "user", estimate_tokens(text), text)
 
-    def _user_side(self, step: Step, hidden: bool, results_only: bool) -> Piece | None:
-        view, facts = self._view, step.facts
-        tagged = self._terms.tagging and (step.tagged or step.uuid in view.tagged)
-        cleared = view.cleared.get(step.uuid)
+    def _user_side(self, message: Message, hidden: bool, results_only: bool) -> Piece | None:
+        view, facts, uuid = self._view, message.facts, message.uuid
+        if hidden and facts.only_results:
+            return None
+        tagged = self._rules.tagging and (message.tagged or uuid in view.tagged)
+        cleared = view.cleared.get(uuid)
         if not (hidden or tagged or cleared):
-            return Piece(step.source, facts.side, facts.tokens, facts.digest, step, facts.marks)
-        keep_typed = hidden and bool(facts.results) and facts.typed and step.uuid not in view.summarised
+            return Piece(message.source, facts.side, facts.tokens, facts.digest, message, facts.breakpoints)
+        keep_typed = hidden and facts.typed and view.keeps_typed(uuid, in_round=bool(message.rounds))
         if hidden:
             tagged, cleared = tagged and keep_typed, None
-        key = (
-            f"{facts.digest}{hidden:d}{keep_typed:d}{tagged and step.uuid}{sorted(cleared.items()) if cleared else ''}"
-        )
-        if step.shown is None or step.shown[0] != (key, results_only):
-            message: Json | None = as_value(step.source) or None
-            if message and hidden:
-                message = self.dialect.residue(message, keep_typed=keep_typed)
-            elif message and cleared:
-                message = self.dialect.clear(message, cleared)
-            tokens = self.dialect.describe(message).tokens if message and (hidden or cleared) else facts.tokens
-            if message and tagged:
-                message = self.dialect.append_text(message, tag(step.uuid), results_only=results_only)
-            step.shown = (
-                (key, results_only),
-                like(step.source, message) if message else None,
-                tokens + tagged * _TAG_TOKENS,
-            )
-        _, payload, tokens = step.shown
-        if payload is None:
+        # Logged responses are bound to this key, so its form must never change.
+        key = f"{facts.digest}{hidden:d}{keep_typed:d}{tagged and uuid}{sorted(cleared.items()) if cleared else ''}"
+        made_from, patch = (message.source, key, results_only), self._patches.get(message)
+        if patch is None or patch.made_from != made_from:
+            value: Json | None = as_value(message.source) or None
+            if value and hidden:
+                value = self._dialect.residue(value, keep_typed=keep_typed)
+            elif value and cleared:
+                value = self._dialect.clear(value, cleared)
+            tokens = self._dialect.describe(value).tokens if value and (hidden or cleared) else facts.tokens
+            if value and tagged:
+                value = self._dialect.append_text(value, tag(uuid), results_only=results_only)
+                tokens += _TAG_TOKENS
+            patch = Patch(made_from, like(message.source, value) if value else None, tokens)
+        if patch.payload is None:
             return None
-        marks = self.dialect.describe(as_value(payload)).marks if facts.marks and (hidden or cleared) else facts.marks
-        return Piece(payload, facts.side, tokens, key, step, marks)
+        breakpoints = facts.breakpoints
+        if breakpoints and (hidden or cleared):
+            breakpoints = self._dialect.describe(as_value(patch.payload)).breakpoints
+        return Piece(patch.payload, facts.side, patch.tokens, key, message, breakpoints, patch)
 
-    def _close_run(self, state: State, run: list[Piece], seam: bool, reply: Step | None) -> State:
+    def _close_run(self, progress: Progress, run: list[Piece], seam: bool, reply: Message | None) -> Progress:
         """Put what lies between two replies in an order that the provider accepts, and send it."""
         if seam:
-            run = self._mend_seam(run, state, reply)
-        if state.round and (reply.rounds[0] is not state.round if reply else self._terms.repair_end):
-            repairs = self._repairs(state.round)
+            run = self._mend_seam(run, progress, reply)
+        if progress.round and (reply.rounds[0] is not progress.round if reply else self._rules.repair_end):
+            repairs = self._repairs(progress.round)
             run, seam = repairs + run, seam or bool(repairs)
-        if not run:
-            return state._replace(untouched=False) if seam else state
-        tokens, binding, untouched = state.tokens, state.binding, state.untouched and not seam
+        tokens, binding, untouched = progress.tokens, progress.binding, progress.untouched and not seam
         for piece in run:
             self._send(piece, tokens)
             tokens += piece.tokens
             binding = chain(binding, piece.key)
-            untouched = untouched and piece.step is not None and piece.payload is piece.step.source
-        return state._replace(pieces=len(self.pieces), tokens=tokens, binding=binding, untouched=untouched)
+            untouched = untouched and piece.message is not None and piece.payload is piece.message.source
+        return replace(progress, pieces=len(self.pieces), tokens=tokens, binding=binding, untouched=untouched)
 
-    def _mend_seam(self, run: list[Piece], state: State, reply: Step | None) -> list[Piece]:
-        if self.dialect.alternates:
+    def _mend_seam(self, run: list[Piece], progress: Progress, reply: Message | None) -> list[Piece]:
+        if self._dialect.alternates:
             run = self._join_added(run)
-        if reply and reply.rounds[0] is not state.round and not any(piece.side == "user" for piece in run):
+        if reply and reply.rounds[0] is not progress.round and not any(piece.side == "user" for piece in run):
             run = [*run, self._added(_GAP, reply)]
-        if self.dialect.system_follows_user:
+        if self._dialect.system_follows_user:
             run = sorted(run, key=lambda piece: piece.side == "system")
         return run
 
     def _join_added(self, run: list[Piece]) -> list[Piece]:
         """Append each added text to the user-side message before it, or failing that to the first one after."""
         spoken = [piece for piece in run if piece.side == "user"]
-        host = next((piece for piece in spoken if piece.step), spoken[0] if spoken else None)
+        host = next((piece for piece in spoken if piece.message), spoken[0] if spoken else None)
         joined = []
         for piece in run:
-            host = piece if piece.step and piece.side == "user" else host
-            if piece.step or piece is host or host is None or not self._append_to(host, piece):
+            host = piece if piece.message and piece.side == "user" else host
+            if piece.message or piece is host or host is None or not self._append_to(host, piece):
                 joined.append(piece)
         return joined
 
     def _append_to(self, host: Piece, added: Piece) -> bool:
         """Some kinds of result take no text."""
         before = as_value(host.payload)
-        after = self.dialect.append_text(before, f"\n\n{added.key}")
+        after = self._dialect.append_text(before, f"\n\n{added.key}")
         if after is not before:
-            host.payload, host.tokens, host.key = (
-                like(host.payload, after),
-                host.tokens + added.tokens,
-                host.key + added.key,
-            )
+            host.payload = like(host.payload, after)
+            host.tokens += added.tokens
+            host.key += added.key
         return after is not before
 
     def _repairs(self, last: Round) -> list[Piece]:
         lost = [(call, [Part("text", _NO_RESULT)]) for call in last.unanswered() if call.answered == "next"]
-        messages = self.dialect.results(lost, failed=True) if lost else []
-        source = last.steps[0].source
-        return [Piece(like(source, each), "user", self.dialect.describe(each).tokens, repr(each)) for each in messages]
+        values = self._dialect.results(lost, failed=True) if lost else []
+        source = last.messages[0].source
+        return [Piece(like(source, each), "user", self._dialect.describe(each).tokens, repr(each)) for each in values]
 
-    def _send_reply(self, state: State, step: Step, signed: Signer) -> State:
-        facts = step.facts
-        piece = Piece(step.source, "assistant", facts.tokens, facts.digest, step, facts.marks)
-        thinking, last_thinking, untouched = 0, state.last_thinking, state.untouched
-        if facts.thinking and not self._thinking_holds(state, step, signed(step.uuid, facts.thinking)):
-            if step.shown is None:
-                step.shown = ("", like(step.source, self.dialect.without_thinking(as_value(step.source))), 0)
-            piece.payload, untouched = step.shown[1] or step.source, False
-            piece.key += "stripped" * facts.silent
+    def _send_reply(self, progress: Progress, message: Message) -> Progress:
+        facts = message.facts
+        piece = Piece(message.source, "assistant", facts.tokens, facts.digest, message, facts.breakpoints)
+        thinking, last_thinking, untouched = 0, progress.last_thinking, progress.untouched
+        if facts.thinking and not self._thinking_holds(progress, message):
+            patch = self._patches.get(message)
+            if patch is None or patch.made_from != (message.source,):
+                without = self._dialect.without_thinking(as_value(message.source))
+                patch = Patch((message.source,), like(message.source, without))
+            piece.patch, piece.payload, untouched = patch, patch.payload or message.source, False
+            if facts.silent:
+                piece.key += "stripped"
         else:
             thinking, last_thinking = facts.thinking_tokens, facts.thinking or last_thinking
         piece.tokens += thinking
-        self._send(piece, state.tokens)
-        server_calls = state.server_calls
+        self._send(piece, progress.tokens)
+        server_calls = progress.server_calls
         if facts.results or any(call.answered == "server" for call in facts.calls):
             opened = {call.id for call in facts.calls if call.answered == "server"}
             server_calls = (server_calls | opened) - {result.call_id for result in facts.results}
-        return State(
-            step.index + 1, len(self.pieces), state.tokens + piece.tokens, state.thinking_tokens + thinking,
-            chain(state.binding, piece.key), last_thinking, untouched, step.rounds[0], server_calls,
-        )  # fmt: skip
+        return Progress(
+            messages=message.index + 1,
+            pieces=len(self.pieces),
+            tokens=progress.tokens + piece.tokens,
+            thinking_tokens=progress.thinking_tokens + thinking,
+            binding=chain(progress.binding, piece.key),
+            last_thinking=last_thinking,
+            untouched=untouched,
+            round=message.rounds[0],
+            server_calls=server_calls,
+        )
 
-    def _thinking_holds(self, state: State, step: Step, made: Response | None) -> bool:
-        if step.facts.thinking in self._view.stripped:
+    def _thinking_holds(self, progress: Progress, message: Message) -> bool:
+        if message.facts.thinking in self._view.stripped:
             return False
-        if step.index == self._terms.keep_thinking_at:
+        if message.index == self._rules.keep_thinking_at:
             return True
-        if made is None:
-            return state.untouched
+        if (made := self._signer(message.uuid, message.facts.thinking)) is None:
+            return progress.untouched
         # The oldest thinking may go, and the newest, but none in between.
-        return made.binding == state.binding and state.last_thinking in ("", made.previous_thinking)
+        return made.binding == progress.binding and progress.last_thinking in ("", made.previous_thinking)
 
     def _send(self, piece: Piece, offset: int) -> None:
         piece.offset = offset
-        if piece.marks:
-            self.marked.append(len(self.pieces))
+        if piece.breakpoints:
+            self.breakpoints.append(len(self.pieces))
         self.pieces.append(piece)
         self.payloads.append(piece.payload)

@@ -5,15 +5,14 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from ctxsnip.core.branch import Round, Step
-from ctxsnip.core.entries import Change
+from ctxsnip.core.arguments import Wanted
+from ctxsnip.core.branch import Message, Round
+from ctxsnip.core.entries import Change, Trigger
 from ctxsnip.core.ids import short_id
-from ctxsnip.engine.arguments import Wanted
 from ctxsnip.engine.edits import proposal
 from ctxsnip.engine.situation import Chooser, Situation
 
 _MOST_LISTED = 12
-_HOW = "Name steps by the ids in the [id:…] tags: `from` and `to`, or `message_ids`."
 
 
 class Ids:
@@ -21,22 +20,22 @@ class Ids:
 
     def __init__(self, situation: Situation) -> None:
         self._situation = situation
-        self._steps: dict[str, list[Step]] = defaultdict(list)
-        for step in situation.branch.steps:
-            self._steps[short_id(step.uuid)].append(step)
+        self._steps: dict[str, list[Message]] = defaultdict(list)
+        for message in situation.branch.messages:
+            self._steps[short_id(message.uuid)].append(message)
 
-    def _shows_its_id(self, step: Step) -> bool:
+    def _shows_its_id(self, message: Message) -> bool:
         """Typed text beside a result outlives it, tag and all."""
-        outlives = step.facts.typed and bool(step.rounds) and step.uuid not in self._situation.view.summarised
-        return outlives or self._situation.is_visible(step)
+        outlives = message.facts.typed and self._situation.view.keeps_typed(message.uuid, in_round=bool(message.rounds))
+        return outlives or self._situation.is_visible(message)
 
-    def find(self, name: str, *, visible: bool = True) -> Step | str:
+    def find(self, name: str, *, visible: bool = True) -> Message | str:
         """Return the one message that this names, or say why there is none."""
         whole = self._situation.branch.by_uuid.get(name)
         known = [whole] if whole else self._steps.get(name, [])
-        found = [step for step in known if not visible or self._shows_its_id(step)]
+        found = [message for message in known if not visible or self._shows_its_id(message)]
         # Only user-side messages show their id to a model.
-        found = [step for step in found if step.facts.side == "user"] or found
+        found = [message for message in found if message.facts.side == "user"] or found
         if len(found) == 1:
             return found[0]
         if found:
@@ -48,17 +47,17 @@ class Ids:
 class Selection:
     by: Chooser
     rounds: list[Round] = field(default_factory=list)
-    typed: list[Step] = field(default_factory=list)
+    typed: list[Message] = field(default_factory=list)
     # By reason, the ids of what stays.
     kept: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     problems: list[str] = field(default_factory=list)
 
-    def change(self, trigger: str, reason: str) -> Change:
+    def change(self, trigger: Trigger, reason: str) -> Change:
         change = proposal(trigger, reason, self.rounds)
-        steps = [*self.typed, *(step for each in self.rounds for step in each.steps)]
-        going = {*change.removed_uuids, *(step.uuid for step in self.typed)}
-        in_order = sorted((step for step in steps if step.uuid in going), key=lambda step: step.index)
-        return replace(change, removed_uuids=tuple(step.uuid for step in in_order))
+        messages = [*self.typed, *(message for each in self.rounds for message in each.messages)]
+        going = {*change.removed_uuids, *(message.uuid for message in self.typed)}
+        in_order = sorted((message for message in messages if message.uuid in going), key=lambda message: message.index)
+        return replace(change, removed_uuids=tuple(message.uuid for message in in_order))
 
 
 def select(situation: Situation, wanted: Wanted, by: Chooser) -> Selection:
@@ -69,20 +68,20 @@ def select(situation: Situation, wanted: Wanted, by: Chooser) -> Selection:
     selection.problems += [found for found in (*ends, *named) if isinstance(found, str)]
     if len(ends) == 1:
         selection.problems.append("a range needs both `from` and `to`")
-    elif ends and isinstance(ends[0], Step) and isinstance(ends[1], Step):
+    elif ends and isinstance(ends[0], Message) and isinstance(ends[1], Message):
         rounds |= dict.fromkeys(_range(situation, ends[0], ends[1], selection, wanted))
 
     replies: set[Round] = set()
-    for step in (found for found in named if isinstance(found, Step)):
-        if not situation.is_visible(step):
-            selection.kept["its result is already removed, and the user typed the rest"].append(short_id(step.uuid))
-        elif step.rounds:
-            rounds[step.rounds[0]] = None
-        elif why := _why_prompt_stays(situation, step, by):
-            selection.kept[why].append(short_id(step.uuid))
-        elif step not in selection.typed:
-            selection.typed.append(step)
-            replies.update(_reply_in_words(situation, step))
+    for message in (found for found in named if isinstance(found, Message)):
+        if not situation.is_visible(message):
+            selection.kept["its result is already removed, and the user typed the rest"].append(short_id(message.uuid))
+        elif message.rounds:
+            rounds[message.rounds[0]] = None
+        elif why := _why_prompt_stays(situation, message, by):
+            selection.kept[why].append(short_id(message.uuid))
+        elif message not in selection.typed:
+            selection.typed.append(message)
+            replies.update(_reply_in_words(situation, message))
     for each in sorted(rounds.keys() | replies, key=lambda each: each.start):
         why = situation.why_kept(each, by)
         if situation.dialect.alternates and not each.calls and each not in replies:
@@ -94,34 +93,34 @@ def select(situation: Situation, wanted: Wanted, by: Chooser) -> Selection:
     return selection
 
 
-def _range(situation: Situation, one: Step, other: Step, selection: Selection, wanted: Wanted) -> list[Round]:
-    low, high = sorted(step.rounds[0].start if step.rounds else step.index for step in (one, other))
-    for step in situation.branch.steps[low : high + 1]:
-        name = short_id(step.uuid)
-        if step.facts.typed and situation.is_visible(step) and name not in wanted.ids:
+def _range(situation: Situation, one: Message, other: Message, selection: Selection, wanted: Wanted) -> list[Round]:
+    low, high = sorted(message.rounds[0].start if message.rounds else message.index for message in (one, other))
+    for message in situation.branch.messages[low : high + 1]:
+        name = short_id(message.uuid)
+        if message.facts.typed and situation.is_visible(message) and name not in wanted.ids:
             selection.kept["the user typed it"].append(name)
     return [each for each in situation.visible_rounds() if low <= each.start <= high]
 
 
-def _why_prompt_stays(situation: Situation, step: Step, by: Chooser) -> str:
-    if step.facts.fixed or not step.facts.typed or step.facts.results:
-        return step.facts.fixed or "it holds instructions"
-    steps = situation.branch.steps
-    if step is next(each for each in steps if each.facts.typed):
+def _why_prompt_stays(situation: Situation, message: Message, by: Chooser) -> str:
+    if message.facts.fixed or not message.facts.typed or message.facts.results:
+        return message.facts.fixed or "it holds instructions"
+    messages = situation.branch.messages
+    if message is next(each for each in messages if each.facts.typed):
         return "it is the user's first message"
-    if step is next(each for each in reversed(steps) if each.facts.typed):
+    if message is next(each for each in reversed(messages) if each.facts.typed):
         return "it is the user's latest message"
-    return situation.why_held([step], by)
+    return situation.why_held([message], by)
 
 
-def _reply_in_words(situation: Situation, prompt: Step) -> list[Round]:
-    steps = situation.branch.steps
-    for index in range(prompt.index + 1, len(steps)):
-        step = steps[index]
-        if step.facts.typed:
+def _reply_in_words(situation: Situation, prompt: Message) -> list[Round]:
+    messages = situation.branch.messages
+    for index in range(prompt.index + 1, len(messages)):
+        message = messages[index]
+        if message.facts.typed:
             break
-        if step.rounds:
-            return [step.rounds[0]] if not step.rounds[0].calls and situation.is_visible(step) else []
+        if message.rounds:
+            return [message.rounds[0]] if not message.rounds[0].calls and situation.is_visible(message) else []
     return []
 
 
@@ -134,8 +133,10 @@ def explain(situation: Situation, selection: Selection, change: Change, tokens: 
     """Say what goes, when, how much that frees, and what stays and why."""
     lines = []
     if change.removed_uuids or change.cleared:
-        going = sorted([*selection.typed, *(each.named_by for each in selection.rounds)], key=lambda step: step.index)
-        names = _listed([short_id(step.uuid) for step in going])
+        going = sorted(
+            [*selection.typed, *(each.named_by for each in selection.rounds)], key=lambda message: message.index
+        )
+        names = _listed([short_id(message.uuid) for message in going])
         lines.append(f"Snipped {names}: about {tokens:,} tokens, {when}.")
         if change.cleared:
             lines.append("Where a result holds instructions, they and its call stay.")
@@ -147,19 +148,25 @@ def explain(situation: Situation, selection: Selection, change: Change, tokens: 
         free = [each for each in situation.visible_rounds() if each.calls and not situation.why_kept(each, "model")]
         largest = sorted(free, key=lambda each: -each.tokens)[:5]
         sizes = ", ".join(f"{short_id(each.named_by.uuid)} ({each.tokens:,} tokens)" for each in largest)
-        lines += [_HOW] * (not selection.problems) + [f"The largest steps in view: {sizes}."] * bool(largest)
-        lines += ["There is no need to try again."] * (selection.by == "model")
+        # What a model reads calls a round a step.
+        noun = "steps" if selection.by == "model" else "rounds"
+        if not selection.problems:
+            lines.append(f"Name {noun} by the ids in the [id:…] tags: `from` and `to`, or `message_ids`.")
+        if largest:
+            lines.append(f"The largest {noun} in view: {sizes}.")
+        if selection.by == "model":
+            lines.append("There is no need to try again.")
     return "\n".join(lines)
 
 
 def tokens_of(situation: Situation, change: Change) -> int:
     """Estimate what a change frees, without laying it out."""
-    steps = situation.branch.by_uuid
-    removed = sum(steps[uuid].facts.tokens for uuid in change.removed_uuids)
+    messages = situation.branch.by_uuid
+    removed = sum(messages[uuid].facts.tokens for uuid in change.removed_uuids)
     cleared = sum(
         result.tokens - result.instruction_tokens
         for uuid, texts in change.cleared.items()
-        for result in steps[uuid].facts.results
+        for result in messages[uuid].facts.results
         if result.call_id in texts
     )
     return round((removed + cleared) * situation.scale)

@@ -29,19 +29,19 @@ def warm_up() -> None:
 def _model(name: str, dialect: str, window: int | None, overrides: tuple[tuple[str, float], ...]) -> Model:
     given = dict(overrides)
     key = spelling(_WRAPPING.sub("", name.lower()))
-    marks = dialect == "anthropic" or key.startswith("claude")
+    breakpoints = dialect == "anthropic" or key.startswith("claude")
     # Resellers list dated names, at times with other windows, so the maker's plain name comes first.
     row = table().get(_RELEASE.sub("", key)) or table().get(key)
-    model = _listed(key, row, marks) if row else Model(cache="marks" if marks else "end")
+    model = _listed(key, row, breakpoints) if row else Model(cache="breakpoints" if breakpoints else "end")
     if "input" in given:
         # The other prices keep their proportion to it.
         share = given["input"] / model.input
         given = {each: getattr(model, each) * share for each in PRICE_NAMES} | given
-    window = window or max(model.window, LONG_WINDOW * name.endswith("[1m]"))
+    window = window or (max(model.window, LONG_WINDOW) if name.endswith("[1m]") else model.window)
     return replace(model, window=window, known=model.known or "input" in given, **given)  # type: ignore[arg-type]
 
 
-def _listed(key: str, row: Row, marks: bool) -> Model:
+def _listed(key: str, row: Row, breakpoints: bool) -> Model:
     return Model(
         window=row.window or Model().window,
         input=row.input,
@@ -50,7 +50,7 @@ def _listed(key: str, row: Row, marks: bool) -> Model:
         write=row.write or row.input,
         write_hour=row.write_hour or (2 * row.input if row.write else row.input),
         # OpenAI's models that charge for writes keep entries only where a request ended.
-        cache="marks" if marks and row.write else "end" if row.write else "anywhere",
+        cache="breakpoints" if breakpoints and row.write else "end" if row.write else "anywhere",
         life=next((life for start, life in _LIVES.items() if key.startswith(start)), 1800 if row.write else 600),
         known=True,
         long_from=row.long_from,

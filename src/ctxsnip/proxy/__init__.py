@@ -1,1 +1,1 @@
-"""HTTP: relaying, streaming and the MCP endpoint."""
+"""HTTP and nothing else: admitting, relaying, streaming and the MCP endpoint."""

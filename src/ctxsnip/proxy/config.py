@@ -11,6 +11,7 @@ from ctxsnip.core.options import Options
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import DIALECTS
 from ctxsnip.store.opening import StoreSpec
+from ctxsnip.wire.callers import dialect_at
 
 _OPENAI = "https://api.openai.com"
 # Where Codex's requests belong under a ChatGPT login.
@@ -69,16 +70,8 @@ class ProxyConfig:
 
 @lru_cache(maxsize=64)
 def dialect_for(path: str) -> tuple[Dialect | None, bool]:
-    """Return the dialect that a path speaks, and whether it is an errand's path."""
-    if routed := _ROUTED.fullmatch(path):
-        path = routed[2] or ""
-    for dialect in DIALECTS.values():
-        for known in (dialect.turn_path, *dialect.aside_paths) if dialect.turn_path else ():
-            # Other APIs have paths that end in /messages too, as in /threads/ID/messages.
-            bare = path == known[3:] if dialect.name == "anthropic" else path.endswith(known[3:])
-            if bare or path.endswith(known):
-                return dialect, known != dialect.turn_path
-    return None, False
+    """As `dialect_at`, for a path that may name a route."""
+    return dialect_at(routed[2] or "" if (routed := _ROUTED.fullmatch(path)) else path)
 
 
 def _is_anthropic(path: str, headers: Mapping[str, str]) -> bool:
@@ -93,7 +86,7 @@ def _without_v1(path: str) -> str:
 def _joined(base: str, path: str, query: str) -> str:
     base, _, own_query = base.partition("?")
     query = "&".join(filter(None, (own_query, query)))
-    return base.rstrip("/") + path + "?" * bool(query) + query
+    return base.rstrip("/") + (f"{path}?{query}" if query else path)
 
 
 def _is_web_address(url: str) -> bool:

@@ -5,14 +5,14 @@ from typing import Any
 
 from aiohttp import web
 
+from ctxsnip.conversation.failures import failed_call
+from ctxsnip.conversation.pool import Pool
 from ctxsnip.core.codec import Json, loads
-from ctxsnip.core.errors import CtxsnipError, PastLimit, StoreUnavailable
+from ctxsnip.core.errors import PastLimit
 from ctxsnip.core.facts import Part
 from ctxsnip.core.tools import TOOLS
-from ctxsnip.proxy.errors import json_response
-from ctxsnip.proxy.patience import patiently
-from ctxsnip.proxy.reading import read_body
-from ctxsnip.session.hub import Hub
+from ctxsnip.proxy.outage import waiting_for_store
+from ctxsnip.proxy.relay import json_response, read_body
 
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _MOST_BYTES = 4 << 20
@@ -36,7 +36,7 @@ class _Refused(Exception):
         self.error = {"code": code, "message": message}
 
 
-async def handle(request: web.Request, hub: Hub) -> web.StreamResponse:
+async def handle(request: web.Request, pool: Pool) -> web.StreamResponse:
     if request.method != "POST":
         return web.Response(status=405, headers={"allow": "POST"})
     try:
@@ -44,7 +44,7 @@ async def handle(request: web.Request, hub: Hub) -> web.StreamResponse:
     except (ValueError, RecursionError, PastLimit):
         return json_response(_failure(None, _Refused(-32700, "The body is not JSON of a size that we take.")), 400)
     batch = isinstance(message, list)
-    replies = [reply for each in (message if batch else [message]) if (reply := await _reply(each, hub))]
+    replies = [reply for each in (message if batch else [message]) if (reply := await _reply(each, pool))]
     return json_response(replies if batch else replies[0]) if replies else web.Response(status=202)
 
 
@@ -52,20 +52,20 @@ def _failure(request_id: Any, refused: _Refused) -> Json:
     return {"jsonrpc": "2.0", "id": request_id, "error": refused.error}
 
 
-async def _reply(message: Any, hub: Hub) -> Json | None:
+async def _reply(message: Any, pool: Pool) -> Json | None:
     if not isinstance(message, dict):
         return _failure(None, _Refused(-32600, "A request must be an object."))
     if "id" not in message or "method" not in message:
         return None
     params = message.get("params")
     try:
-        result = await _result(message["method"], params if isinstance(params, dict) else {}, hub)
+        result = await _result(message["method"], params if isinstance(params, dict) else {}, pool)
     except _Refused as refused:
         return _failure(message["id"], refused)
     return {"jsonrpc": "2.0", "id": message["id"], "result": result}
 
 
-async def _result(method: Any, params: Json, hub: Hub) -> Json:
+async def _result(method: Any, params: Json, pool: Pool) -> Json:
     match method:
         case "initialize":
             asked = params.get("protocolVersion")
@@ -79,23 +79,22 @@ async def _result(method: Any, params: Json, hub: Hub) -> Json:
         case "tools/list":
             return {"tools": _LISTED}
         case "tools/call":
-            return await _call(params, hub)
+            return await _call(params, pool)
     raise _Refused(-32601, "Method not found")
 
 
-async def _call(params: Json, hub: Hub) -> Json:
+async def _call(params: Json, pool: Pool) -> Json:
     if (tool := params.get("name")) not in ("snip", "recall"):
         raise _Refused(-32602, "The tools are snip and recall.")
     meta = params["_meta"] if isinstance(params.get("_meta"), dict) else {}
     call_id = next((meta[name] for name in _CALL_IDS if isinstance(meta.get(name), str)), None)
     try:
-        answer = await patiently(lambda: asyncio.to_thread(hub.answer, tool, params.get("arguments") or {}, call_id))
-    except StoreUnavailable as error:
-        text = f"Nothing was done: {error}. Go on, and call {tool} again later if you still need it."
-        return {"content": [{"type": "text", "text": text}], "isError": True}
-    except CtxsnipError as error:
-        return {"content": [{"type": "text", "text": str(error)}], "isError": True}
-    return {"content": [_content(part) for part in answer.parts], "isError": False}
+        answer = await waiting_for_store(
+            lambda: asyncio.to_thread(pool.answer, tool, params.get("arguments") or {}, call_id)
+        )
+    except Exception as error:
+        answer = failed_call(tool, error, pool.warn)
+    return {"content": [_content(part) for part in answer.parts], "isError": answer.failed}
 
 
 def _content(part: Part) -> Json:

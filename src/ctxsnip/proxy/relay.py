@@ -1,106 +1,150 @@
-"""Sort requests into turns of a conversation and all the rest, and answer what cannot be sent on."""
+"""Send a request on, through its conversation if it has one, and give the client what comes back."""
 
 import asyncio
-from collections.abc import Callable
+import sys
+import zlib
+from collections.abc import AsyncIterator
 
+import aiohttp
 from aiohttp import web
 
-from ctxsnip.core.codec import NESTING_LIMIT
-from ctxsnip.core.errors import NotUnderstood, PastLimit, StoreUnavailable, Unreachable
-from ctxsnip.core.facts import Reply
-from ctxsnip.dialects.base import Dialect
-from ctxsnip.dialects.callers import identify
+from ctxsnip.core.codec import dumps
+from ctxsnip.core.errors import NotUnderstood, PastLimit, StoreUnavailable, TooDeep, Unreachable
+from ctxsnip.dialects.registry import DIALECTS
 from ctxsnip.proxy.config import ProxyConfig, UnknownRoute, dialect_for
-from ctxsnip.proxy.errors import error_response
-from ctxsnip.proxy.exchange import Exchange
-from ctxsnip.proxy.line import ProxyLine, answer
-from ctxsnip.proxy.passage import Passage
-from ctxsnip.proxy.patience import patiently
-from ctxsnip.proxy.reading import decompressed, read_body
-from ctxsnip.proxy.upstream import Upstream
-from ctxsnip.session.conversation import GAVE_UP
-from ctxsnip.session.hub import Hub
+from ctxsnip.proxy.outage import waiting_for_store
+from ctxsnip.proxy.telemetry import Access
+from ctxsnip.proxy.upstream import ProxyTransport, Upstream, end_to_end
+from ctxsnip.wire.callers import identify
+from ctxsnip.wire.roundtrip import RoundTrip, Wire
 
-# Left on the request, for whoever counts or logs afterwards.
-EXCHANGE = web.RequestKey("exchange", Exchange)
-REPLY = web.RequestKey("reply", Reply)
-
+# Four times what Anthropic takes, since a client's own history keeps growing behind our cuts.
+MOST_BYTES = 512 << 20
+_LARGE = 16 << 20
+# Real text shrinks about tenfold. Far past that, it is a bomb.
+_MOST_EXPANSION, _ALWAYS_ALLOWED = 200, 64 << 20
 # By then the request has left, and the model is at work.
 _FLUSH_SECONDS = 0.02
+# What no longer holds once a body has been decoded.
+_OF_THE_BYTES = ("content-length", "content-encoding")
 
 
-class Relay:
-    def __init__(self, config: ProxyConfig, upstream: Upstream, warn: Callable[[str], object]) -> None:
-        self._config, self._upstream, self._warn = config, upstream, warn
-
-    async def handle(self, request: web.Request, hub: Hub) -> web.StreamResponse:
-        if "upgrade" in request.headers and request.headers["upgrade"].lower() == "websocket":
-            # The one answer that makes Codex fall back to HTTP at once.
-            return error_response(request, 426, "ctxsnip does not relay WebSockets. Use HTTP.")
-        dialect, aside = dialect_for(request.path) if request.method == "POST" else (None, False)
-        try:
-            target = self._config.target(request.raw_path, request.headers)
-            if dialect is None:
-                return await self._pass_on(request, target, None)
-            data = await read_body(request)
-            if exchange := await self._begin(request, hub, dialect, data, aside):
-                request[EXCHANGE] = exchange
-                return await _take(request, exchange, ProxyLine(self._upstream, request, target, data))
-            return await self._pass_on(request, target, data)
-        except UnknownRoute as error:
-            return error_response(request, 404, str(error))
-        except PastLimit as error:
-            return error_response(request, 413, str(error))
-        except RecursionError:
-            return error_response(request, 400, str(PastLimit(NESTING_LIMIT)))
-        except StoreUnavailable as error:
-            response = error_response(request, 503, f"ctxsnip cannot tell what has been cut: {error}. Try again.")
-            response.headers.update({"retry-after": "1", "x-should-retry": "true"})
-            return response
-        except Unreachable as error:
-            return error_response(request, 502, str(error))
-
-    async def _pass_on(self, request: web.Request, target: str, data: bytes | None) -> web.StreamResponse:
-        async with await self._upstream.send(request, target, data) as response:
-            return await answer(request, response, response.content.iter_any(), decoded=False)
-
-    async def _begin(
-        self, request: web.Request, hub: Hub, dialect: Dialect, data: bytes, aside: bool
-    ) -> Exchange | None:
-        """Return None for a request that goes untouched."""
-
-        async def begin() -> Exchange | None:
-            caller = identify(request.headers)
-            exchange = Exchange(hub, dialect, caller, data, aside=aside, own_tools=self._config.own_tools)
-            began = exchange.begin(flushes=True) if exchange.is_quick else await asyncio.to_thread(exchange.begin)
-            return exchange if began else None
-
-        try:
-            if (encoding := request.headers.get("content-encoding", "identity").lower()) != "identity":
-                data = await asyncio.to_thread(decompressed, data, encoding)
-            return await patiently(begin)
-        except NotUnderstood:
-            return None
-        except (PastLimit, StoreUnavailable, RecursionError):
-            raise
-        except Exception as error:  # a bug of ours must not stop the conversation
-            self._warn(GAVE_UP.format(type(error).__name__))
-            return None
-
-
-async def _take(request: web.Request, exchange: Exchange, line: ProxyLine) -> web.StreamResponse:
-    passage = Passage(exchange, line)
-    flush = asyncio.get_running_loop().call_later(_FLUSH_SECONDS, exchange.conversation.flush)
+async def relay(
+    request: web.Request, config: ProxyConfig, upstream: Upstream, wire: Wire, access: Access
+) -> web.StreamResponse:
+    if request.headers.get("upgrade", "").lower() == "websocket":
+        # The one answer that makes Codex fall back to HTTP at once.
+        return error_response(request, 426, "ctxsnip does not relay WebSockets. Use HTTP.")
+    dialect, aside = dialect_for(request.path) if request.method == "POST" else (None, False)
     try:
-        response, body = await passage.take()
-        if body is None:
-            # A refusal has been read already. An errand's answer has not, and may be a stream.
-            own = line.chunks(response) if response.status < 300 else await line.read(response)
-            return await answer(request, response, own, decoded=True)
-        return await answer(request, response, body, decoded=True)
+        target = config.target(request.raw_path, request.headers)
+        data = await read_body(request) if dialect else None
+        if dialect and data and (plain := await _plain(request, data)):
+            transport, caller = ProxyTransport(upstream, request, target, data), identify(request.headers)
+            trip = await waiting_for_store(
+                lambda: wire.begin(transport, dialect, caller, plain, aside=aside, flushes=True)
+            )
+            if trip:
+                return await _take(request, trip, transport, access)
+        async with await upstream.send(request, target, data) as response:
+            return await _answer(request, response, response.content.iter_any(), ())
+    except UnknownRoute as error:
+        return error_response(request, 404, str(error))
+    except PastLimit as error:
+        return error_response(request, 400 if isinstance(error, TooDeep) else 413, str(error))
+    except StoreUnavailable as error:
+        busy = error_response(request, 503, f"ctxsnip cannot tell what has been cut: {error}. Try again.")
+        busy.headers.update({"retry-after": "1", "x-should-retry": "true"})
+        return busy
+    except Unreachable as error:
+        return error_response(request, 502, str(error))
+
+
+async def _take(
+    request: web.Request, trip: RoundTrip[aiohttp.ClientResponse], transport: ProxyTransport, access: Access
+) -> web.StreamResponse:
+    flush = asyncio.get_running_loop().call_later(_FLUSH_SECONDS, trip.conversation.flush)
+    try:
+        response, body = await trip.take()
+        if body is not None:
+            return await _answer(request, response, body, _OF_THE_BYTES)
+        # A refusal has been read already. An aside's answer has not, and may be a stream.
+        own = transport.chunks(response) if response.status < 300 else await transport.read(response)
+        return await _answer(request, response, own, _OF_THE_BYTES)
     finally:
-        line.close()
+        transport.close()
         flush.cancel()
-        exchange.conversation.flush()
-        if passage.reply:
-            request[REPLY] = passage.reply
+        trip.conversation.flush()
+        access.note(trip.conversation.key, trip.request)
+
+
+async def _answer(
+    request: web.Request, response: aiohttp.ClientResponse, body: bytes | AsyncIterator[bytes], stale: tuple[str, ...]
+) -> web.StreamResponse:
+    """Give the client the provider's status and headers with this body, chunk by chunk if it comes so."""
+    headers = end_to_end(response.headers, *stale)
+    if isinstance(body, bytes):
+        return web.Response(body=body, status=response.status, reason=response.reason, headers=headers)
+    stream = web.StreamResponse(status=response.status, reason=response.reason, headers=headers)
+    try:
+        await stream.prepare(request)
+        async for chunk in body:
+            await stream.write(chunk)
+        await stream.write_eof()
+    except (aiohttp.ClientError, ConnectionError):
+        # A stream that broke must not look like one that ended.
+        if request.transport:
+            request.transport.close()
+    return stream
+
+
+def json_response(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=dumps(value), status=status, content_type="application/json")
+
+
+def error_response(request: web.Request, status: int, message: str) -> web.Response:
+    """Our own error, in the format that the client expects of its provider."""
+    # Both providers' SDKs find the message in Anthropic's shape.
+    dialect = dialect_for(request.path)[0] or DIALECTS["anthropic"]
+    return json_response(dialect.error(status, message), status)
+
+
+async def read_body(request: web.Request, limit: int = MOST_BYTES) -> bytes:
+    if (request.content_length or 0) > limit:
+        raise PastLimit(f"{limit >> 20} MB")
+    chunks, size = [], 0
+    while (chunk := await request.content.readchunk()) != (b"", False):
+        chunks.append(chunk[0])
+        if (size := size + len(chunk[0])) > limit:
+            raise PastLimit(f"{limit >> 20} MB")
+    # A large join lets other threads run, but not the rest of its own.
+    return await asyncio.to_thread(b"".join, chunks) if size > _LARGE else b"".join(chunks)
+
+
+async def _plain(request: web.Request, data: bytes) -> bytes | None:
+    """Return None for a body that cannot be decoded: the provider says what is wrong with it."""
+    if (encoding := request.headers.get("content-encoding", "identity").lower()) == "identity":
+        return data
+    try:
+        return await asyncio.to_thread(decompressed, data, encoding)
+    except NotUnderstood:
+        return None
+
+
+def decompressed(data: bytes, encoding: str) -> bytes:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    limit = min(MOST_BYTES, max(_ALWAYS_ALLOWED, len(data) * _MOST_EXPANSION))
+    if encoding not in ("zstd", "gzip", "deflate"):
+        raise NotUnderstood("its Content-Encoding is not gzip, deflate or zstd")
+    decoder = zstd.ZstdDecompressor() if encoding == "zstd" else zlib.decompressobj(32 + zlib.MAX_WBITS)
+    try:
+        plain = decoder.decompress(data, limit + 1)
+    except (zlib.error, zstd.ZstdError) as error:
+        raise NotUnderstood(f"it is not valid {encoding}") from error
+    if len(plain) > limit:
+        raise PastLimit(f"{limit >> 20} MB")
+    return plain

@@ -3,25 +3,23 @@
 import asyncio
 import os
 import time
-from functools import cache
+from collections.abc import Callable
+from functools import partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from ctxsnip.proxy import guard, mcp
-from ctxsnip.proxy.catching_up import CatchingUp
-from ctxsnip.proxy.collector import Collector
+from ctxsnip.conversation.conversation import Setup
+from ctxsnip.conversation.pool import Memory, Pool
+from ctxsnip.proxy import auth, mcp
+from ctxsnip.proxy.auth import Tokens
 from ctxsnip.proxy.config import ProxyConfig, dialect_for
-from ctxsnip.proxy.errors import error_response, json_response
-from ctxsnip.proxy.logs import Log
-from ctxsnip.proxy.metrics import CONTENT_TYPE, Metrics
-from ctxsnip.proxy.relay import Relay
-from ctxsnip.proxy.tenant import Tenant
-from ctxsnip.proxy.tokens import Tokens
+from ctxsnip.proxy.outage import CatchingUp
+from ctxsnip.proxy.relay import error_response, json_response, relay
+from ctxsnip.proxy.telemetry import CONTENT_TYPE, HUNG_UP, Access, Logger, Metrics
 from ctxsnip.proxy.upstream import Upstream
-from ctxsnip.proxy.visit import HUNG_UP, Visit
-from ctxsnip.session.shelf import Shelf
 from ctxsnip.store.base import Store
+from ctxsnip.wire.roundtrip import Wire
 
 _OURS = {"/mcp": "mcp", "/mcp/": "mcp", "/ctxsnip/health": "health", "/ctxsnip/metrics": "metrics"}
 _MOST_SERVED = 1000
@@ -32,19 +30,28 @@ _NO_TOKEN = (
 
 
 class Routes:
-    def __init__(self, config: ProxyConfig, store: Store, tokens: Tokens | None, log: Log) -> None:
+    def __init__(self, config: ProxyConfig, store: Store, tokens: Tokens | None, log: Logger) -> None:
         self._config, self._tokens, self._log = config, tokens, log
-        self._shelf, self._metrics = Shelf(), Metrics()
-        self.catching_up = CatchingUp(store, self._shelf, log)
-        names = tokens.names if tokens else [""]
-        self.tenants = {name: Tenant(name, config, store, self._shelf, self.warn) for name in names}
-        # The conversations that have had a turn, in order.
+        self.memory, self._metrics = Memory(), Metrics()
+        self.catching_up = CatchingUp(store, self.memory, log)
+        # All that each tenant can reach. A proxy without tokens has a single tenant, who has the whole store.
+        self.tenants = {name: self._tenant(name, store) for name in (tokens.names if tokens else [""])}
+        # The conversations that have had a request, in order.
         self.served: dict[str, None] = {}
         self._open, self._draining = 0, False
-        self._collector: Collector | None = None
+        # It is told whether the proxy is idle now.
+        self.after_request: Callable[[bool], None] = lambda _: None
 
-    def take_over_collection(self) -> None:
-        self._collector = Collector(self._shelf)
+    def _tenant(self, name: str, store: Store) -> Wire:
+        config = self._config
+        setup = Setup(
+            options=config.options,
+            client=config.client,
+            project=config.project,
+            only_declared=config.only_declared,
+            warn=partial(self.warn, tenant=name),
+        )
+        return Wire(Pool(store.scoped(name) if name else store, setup, self.memory), own_tools=config.own_tools)
 
     def warn(self, text: str, tenant: str = "") -> None:
         self._metrics.warnings += 1
@@ -53,11 +60,11 @@ class Routes:
     def application(self, upstream: Upstream) -> web.Application:
         @web.middleware
         async def local_only(request: web.Request, handler: Handler) -> web.StreamResponse:
-            if guard.is_from_local_program(request):
+            if auth.is_from_local_program(request):
                 return await handler(request)
             return error_response(request, 403, "ctxsnip answers only local programs: this Host or Origin is foreign.")
 
-        self._relay = cache(lambda tenant: Relay(self._config, upstream, tenant.warn))
+        self._upstream = upstream
         application = web.Application(middlewares=[] if self._tokens else [local_only])
         application.router.add_route("*", "/{path:.*}", self._handle)
         return application
@@ -70,58 +77,56 @@ class Routes:
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         started = time.perf_counter()
-        request, token = guard.take_token(request)
+        request, token = auth.take_token(request)
         name = self._tokens.owner(token) if self._tokens else ""
         route = _OURS.get(request.path) or getattr(dialect_for(request.path)[0], "name", "other")
-        visit = Visit(route, 500, tenant=name or "")
+        access = Access(route, 500, tenant=name or "")
         self._open += 1
         try:
-            response = await self._answer(request, route, None if name is None else self.tenants[name])
-            visit.status = response.status
+            response = await self._answer(request, access, None if name is None else self.tenants[name])
+            access.status = response.status
             if self._draining:
                 response.force_close()
             return response
         except (asyncio.CancelledError, ConnectionError):
-            visit.status = HUNG_UP
+            access.status = HUNG_UP
             raise
         finally:
             self._open -= 1
-            visit.seconds = round(time.perf_counter() - started, 4)
-            visit.read(request)
-            self._metrics.count(visit)
-            self._log.visit(visit)
-            if visit.conversation and len(self.served) < _MOST_SERVED:
-                self.served[visit.conversation] = None
-            if self._collector:
-                self._collector.after_request(idle=not self._open)
+            access.seconds = round(time.perf_counter() - started, 4)
+            self._metrics.count(access)
+            self._log.access(access)
+            if access.conversation and len(self.served) < _MOST_SERVED:
+                self.served[access.conversation] = None
+            self.after_request(not self._open)
 
-    async def _answer(self, request: web.Request, route: str, tenant: Tenant | None) -> web.StreamResponse:
+    async def _answer(self, request: web.Request, access: Access, tenant: Wire | None) -> web.StreamResponse:
         if self._draining:
             response = error_response(request, 503, "This ctxsnip replica is stopping. Try again.")
             response.headers["x-should-retry"] = "true"
             return response
-        if route == "health":
+        if access.route == "health":
             return self._health(tenant)
         if tenant is None:
             return error_response(request, 401, _NO_TOKEN)
-        if route == "mcp":
-            return await mcp.handle(request, tenant.hub)
-        if route == "metrics":
+        if access.route == "mcp":
+            return await mcp.handle(request, tenant.pool)
+        if access.route == "metrics":
             return web.Response(body=self._metrics_text(), headers={"content-type": CONTENT_TYPE})
         # Joined to the upstream's address, a target that is no path could name another host.
-        if guard.is_for_us(request.path) or not request.raw_path.startswith("/"):
+        if auth.is_for_us(request.path) or not request.raw_path.startswith("/"):
             return error_response(request, 404, "ctxsnip has nothing at this address.")
-        return await self._relay(tenant).handle(request, tenant.hub)
+        return await relay(request, self._config, self._upstream, tenant, access)
 
-    def _health(self, tenant: Tenant | None) -> web.Response:
+    def _health(self, tenant: Wire | None) -> web.Response:
         """It is 200 without the database too: taking every replica away would not bring that back."""
         report = {"name": "ctxsnip", "store": "up" if self.catching_up.store_is_up else "away"}
-        return json_response({**report, "pid": os.getpid(), "warnings": tenant.warnings} if tenant else report)
+        return json_response({**report, "pid": os.getpid(), "warnings": tenant.pool.warnings} if tenant else report)
 
     def _metrics_text(self) -> bytes:
         return self._metrics.text(
             open_requests=("Requests under way, less this one.", self._open - 1),
-            conversations=("Conversations in memory.", len(self._shelf.everyones())),
+            conversations=("Conversations in memory.", len(self.memory.recent())),
             store_up=("Whether the database answers.", self.catching_up.store_is_up),
             unstored_conversations=("Conversations that wait for the database.", len(self.catching_up.owing)),
         )

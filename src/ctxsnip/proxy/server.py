@@ -1,38 +1,57 @@
 """The proxy as a whole, and how it starts and stops."""
 
 import asyncio
+import gc
 import os
 import socket
+import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
+from typing import Protocol
 
 from aiohttp import web
 
 from ctxsnip import prices
+from ctxsnip.conversation.pool import Memory
 from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.options import Options
+from ctxsnip.proxy.auth import Tokens, is_loopback
 from ctxsnip.proxy.config import ProxyConfig
-from ctxsnip.proxy.guard import is_loopback
-from ctxsnip.proxy.logs import Log
 from ctxsnip.proxy.routes import Routes
-from ctxsnip.proxy.tokens import Tokens
+from ctxsnip.proxy.telemetry import Logger
 from ctxsnip.proxy.upstream import Upstream
-from ctxsnip.reports.outcome import Outcome, outcome
-from ctxsnip.reports.retention import keeping
+from ctxsnip.store.base import Store
 from ctxsnip.store.opening import open_store
-from ctxsnip.ui.mount import Page
+from ctxsnip.store.retention import keeping
 
 _PAGE = "/ctxsnip/ui"
 # With a database, most of a thread's time is waiting.
 _THREADS = 16
 # For the last bytes of answers that are complete.
 _LAST_WRITES_SECONDS = 5.0
+_MOST_EVICTED = 32 << 20
+_NEVER = 1 << 30
+# Middle garbage collections between two full ones, when idle and at the latest.
+_DUE, _OVERDUE = 10, 1000
+
+
+class Page(Protocol):
+    @property
+    def path(self) -> str: ...
+
+    def application(self) -> web.Application: ...
+
+
+MakePage = Callable[[Store, Options], Page]
 
 
 class Proxy:
-    def __init__(self, config: ProxyConfig, log: Log, tokens: Tokens | None = None) -> None:
+    def __init__(
+        self, config: ProxyConfig, log: Logger, tokens: Tokens | None = None, page: MakePage | None = None
+    ) -> None:
         if not tokens and not is_loopback(config.host):
             raise CtxsnipError(
                 f"Other machines could reach {config.host or 'every address'}, so it needs access tokens. "
@@ -42,22 +61,21 @@ class Proxy:
         self.store = open_store(config.store)
         self._routes = Routes(config, self.store, tokens, log)
         # The page shows a whole store, so tenants get none.
-        self._page = None if tokens else Page(self.store, config.options)
-        self._started = time.time()
+        self._page = page(self.store, config.options) if page and not tokens else None
+        self.started_at = time.time()
 
     @property
     def warnings(self) -> list[str]:
-        return [text for tenant in self._routes.tenants.values() for text in tenant.warnings]
+        return [text for tenant in self._routes.tenants.values() for text in tenant.pool.warnings]
 
     @property
     def page_url(self) -> str | None:
         return f"{self.url}{_PAGE}{self._page.path}" if self._page else None
 
-    def summaries(self) -> list[Outcome]:
-        """Say what was done to each conversation since a proxy without tenants started."""
-        served = list(self._routes.served)
-        found = (outcome(self.store, key, self.config.options, since=self._started) for key in served)
-        return [each for each in found if each]
+    @property
+    def served(self) -> list[str]:
+        """The conversations that have had a request, in order."""
+        return list(self._routes.served)
 
     def _listen(self) -> socket.socket:
         host, port = self.config.host, self.config.port
@@ -75,7 +93,7 @@ class Proxy:
     async def serving(self, *, grace: float = 1.0, alone: bool = False) -> AsyncIterator[None]:
         """Listen. On leaving, open streams get `grace` seconds to finish. `alone`: the process does nothing else."""
         if alone:
-            self._routes.take_over_collection()
+            self._routes.after_request = _GarbageSchedule(self._routes.memory).after_request
         listener, upstream = self._listen(), Upstream()
         if self.store.shared:
             asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
@@ -106,12 +124,35 @@ class Proxy:
                 await upstream.close()
 
 
+class _GarbageSchedule:
+    """A full collection walks every conversation in memory, and no stream moves meanwhile.
+
+    So it waits until no request is open, unless evicted conversations are piling up: only a collection frees those.
+    """
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory, self._evicted = memory, memory.evicted
+        gc.freeze()
+        gc.set_threshold(2000, 10, _NEVER)
+        # A stream needs the interpreter several times for each chunk, while a thread works on a large request.
+        sys.setswitchinterval(0.001)
+
+    def after_request(self, idle: bool) -> None:
+        if self._memory.evicted - self._evicted > _MOST_EVICTED or gc.get_count()[2] > (_DUE if idle else _OVERDUE):
+            self._evicted = self._memory.evicted
+            gc.collect()
+
+
 @contextmanager
 def running(
-    config: ProxyConfig, on_warning: Callable[[str], object] = lambda _: None, *, tokens: Tokens | None = None
+    config: ProxyConfig,
+    on_warning: Callable[[str], object] = lambda _: None,
+    *,
+    tokens: Tokens | None = None,
+    page: MakePage | None = None,
 ) -> Iterator[Proxy]:
     """Serve from a background thread, printing nothing."""
-    proxy = Proxy(config, Log(on_warning), tokens)
+    proxy = Proxy(config, Logger(on_warning), tokens, page)
     started: Future[Callable[[], object]] = Future()
 
     async def serve() -> None:

@@ -1,11 +1,12 @@
 """The connection to the provider. A client's credential passes through here, and nowhere else."""
 
+import asyncio
 import os
 import ssl
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 from aiohttp import web
@@ -14,8 +15,10 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from ctxsnip.core.errors import CtxsnipError, Unreachable
-from ctxsnip.proxy.bodies import Joined
-from ctxsnip.proxy.guard import is_loopback
+from ctxsnip.proxy.auth import is_loopback
+from ctxsnip.wire.bodies import Joined
+
+T = TypeVar("T")
 
 _HOP = frozenset(
     ["connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer",
@@ -98,7 +101,8 @@ class Upstream:
         self, request: web.Request, target: str, body: Joined | bytes | None, *, readable: bool = False
     ) -> aiohttp.ClientResponse:
         """Send this body, or stream the request's own. A `readable` response is decoded if it comes compressed."""
-        headers = end_to_end(request.headers, *(("content-length", "content-encoding") * isinstance(body, Joined)))
+        stale = ("content-length", "content-encoding") if isinstance(body, Joined) else ()
+        headers = end_to_end(request.headers, *stale)
         if readable and "accept-encoding" in headers:
             headers["accept-encoding"] = "gzip" if "gzip" in headers["accept-encoding"] else "identity"
         url = URL(target, encoded=True)
@@ -114,6 +118,42 @@ class Upstream:
         except (aiohttp.ClientError, TimeoutError) as error:
             through = f" through the proxy {URL(proxy).origin()}" if proxy else ""
             raise Unreachable(f"ctxsnip cannot reach {url.origin()}{through}: {cause(error)}.") from error
+
+
+class ProxyTransport:
+    """One client request's way to the provider."""
+
+    def __init__(self, upstream: Upstream, request: web.Request, target: str, data: bytes) -> None:
+        self._upstream, self._request, self._target, self._data = upstream, request, target, data
+        self._last: aiohttp.ClientResponse | None = None
+
+    async def send(self, body: Joined | None) -> aiohttp.ClientResponse:
+        self._last = await self._upstream.send(self._request, self._target, body or self._data, readable=True)
+        return self._last
+
+    def close(self) -> None:
+        """Hang up on the provider, unless its response has ended."""
+        if self._last is not None:
+            self._last.release()
+
+    def status(self, response: aiohttp.ClientResponse) -> int:
+        return response.status
+
+    def is_stream(self, response: aiohttp.ClientResponse) -> bool:
+        # The ChatGPT backend streams with no content type at all.
+        return "application/json" not in response.headers.get("content-type", "")
+
+    async def read(self, response: aiohttp.ClientResponse) -> bytes:
+        try:
+            return await response.read()
+        except aiohttp.ClientError as error:
+            raise Unreachable(f"The response from {response.url.origin()} broke off: {cause(error)}.") from error
+
+    def chunks(self, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+        return response.content.iter_any()
+
+    async def work(self, function: Callable[[], T], *, quick: bool = False) -> T:
+        return function() if quick else await asyncio.to_thread(function)
 
 
 def cause(error: BaseException) -> str:

@@ -1,1 +1,1 @@
-"""Figures drawn from logs and transcripts."""
+"""Figures and views for people. Nothing here changes a log."""

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ctxsnip.core.tree import Tree
-from ctxsnip.reports.overview import prompt_size
+from ctxsnip.conversation.reader import Standing
 from ctxsnip.reports.totals import Totals, shares
 
 
@@ -21,19 +20,19 @@ class Growth:
     first_under: dict[str, int] = field(default_factory=dict)
 
 
-def growth_of(tree: Tree, *, shadow: bool = False) -> Growth:
+def growth_of(standing: Standing, *, shadow: bool = False) -> Growth:
     """In `shadow` mode the real requests are those without ctxsnip, and the estimate is the one with it."""
     growth, total = Growth(), Totals()
-    for index, (response, tally, share) in enumerate(shares(tree.responses)):
+    for index, (response, tally, share) in enumerate(shares(standing.responses)):
         total += share
-        size = prompt_size(response)
-        growth.tokens.append(size - share.shadow_tokens_saved * shadow)
+        size = response.prompt
+        growth.tokens.append(size - share.shadow_tokens_saved if shadow else size)
         growth.tokens_without.append(tally.plain_prompt or size)
-        growth.dollars.append(round(total.dollars - total.shadow_dollars_saved * shadow, 5))
+        growth.dollars.append(round(total.dollars - total.shadow_dollars_saved if shadow else total.dollars, 5))
         growth.dollars_without.append(round(total.dollars_without, 5))
         growth.replies.append(next(iter(response.message_uuids), ""))
         view = response.view
-        while view in tree.edits and view is not None and view not in growth.first_under:
+        while view in standing.edits and view is not None and view not in growth.first_under:
             growth.first_under[view] = index
-            view = tree.edits[view].previous
+            view = standing.edits[view].previous
     return growth

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from ctxsnip.conversation.reader import Reader
 from ctxsnip.core.entries import seconds
+from ctxsnip.core.errors import DamagedLog, NoSuchConversation
 from ctxsnip.core.options import Options
 from ctxsnip.core.tools import own_tools
 from ctxsnip.reports.totals import Totals, running
-from ctxsnip.session.journal import Journal
-from ctxsnip.session.steering import view_at_tip
 from ctxsnip.store.base import Store
 
 
@@ -27,17 +27,15 @@ class Outcome:
 
 def outcome(store: Store, key: str, options: Options | None = None, *, since: float = 0) -> Outcome | None:
     """Count the cuts in force that were made from `since` on. Return None where there is no such log."""
-    tree = Journal.opened(store, key).tree
-    if tree.header is None:
+    try:
+        standing = Reader.existing(store, key).standing()
+    except (NoSuchConversation, DamagedLog):
         return None
-    options, view = options or Options(), view_at_tip(tree)
-    in_force = tree.boundaries(view.id)
-    cuts = [cut.snip_metadata for cut in in_force if seconds(cut.timestamp) >= since]
+    cuts = [cut.snip_metadata for cut in standing.in_force if seconds(cut.timestamp) >= since]
     needs_cuts = False
-    if in_force and tree.responses:
-        last = tree.responses[-1]
-        scale = last.usage.prompt / last.estimate if last.usage and last.usage.prompt and last.estimate else 1.0
-        needs_cuts = 0 < min(last.window, options.window or last.window) < last.whole_estimate * scale
+    if standing.in_force and standing.responses:
+        last, window = standing.responses[-1], options and options.window
+        needs_cuts = 0 < min(last.window, window or last.window) < last.whole_estimate * last.scale
     return Outcome(
         key=key,
         location=store.where(key),
@@ -46,6 +44,6 @@ def outcome(store: Store, key: str, options: Options | None = None, *, since: fl
         results_cleared=sum(len(texts) for cut in cuts for texts in cut.cleared.values()),
         tokens_freed=sum(cut.tokens_freed for cut in cuts),
         needs_cuts=needs_cuts,
-        can_recall="recall" in own_tools(tree.head.tools).values(),
-        totals=running(next(reversed(tree.responses), None)),
+        can_recall="recall" in own_tools(standing.head.tools).values(),
+        totals=running(next(reversed(standing.responses), None)),
     )

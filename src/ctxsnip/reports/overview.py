@@ -1,6 +1,5 @@
 """Each conversation in a line, from the two ends of its log alone."""
 
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -8,15 +7,15 @@ from pathlib import PureWindowsPath
 
 from ctxsnip.core import entries
 from ctxsnip.core.codec import Json, loads
-from ctxsnip.core.entries import Edit, Entry, Header, Message, Response
+from ctxsnip.core.entries import Edit, Entry, Header, MessageEntry, Response, context_size, readable
 from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.facts import MALFORMED
 from ctxsnip.dialects.registry import DIALECTS
-from ctxsnip.reports.finding import short_names
+from ctxsnip.reports.lookup import short_names
 from ctxsnip.reports.totals import Totals, running
 from ctxsnip.store.base import Listing, LogGone, Store
 
 _OPENING_LINES, _TAIL, _PROMPT = 40, 1 << 14, 200
-_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +38,7 @@ class Summary:
 
     @property
     def client(self) -> str:
-        return (self.header.client if self.header else "") + " subagent" * bool(self.parent)
+        return (self.header.client if self.header else "") + (" subagent" if self.parent else "")
 
     def as_json(self) -> Json:
         header = self.header
@@ -60,15 +59,6 @@ class Summary:
         }
 
 
-def readable(lines: Iterable[bytes]) -> Iterator[Entry]:
-    """One damaged log must not hide the others. Whoever opens it is told the line."""
-    for line in lines:
-        try:
-            yield entries.decode(line.removeprefix(b"\xef\xbb\xbf"))
-        except _UNREADABLE:
-            continue
-
-
 def opening(store: Store, key: str) -> tuple[Header | None, str]:
     """Return a log's header and the start of the first thing that was typed."""
     found = readable(islice(store.read(key), _OPENING_LINES))
@@ -76,8 +66,8 @@ def opening(store: Store, key: str) -> tuple[Header | None, str]:
     if not isinstance(header, Header):
         return None, ""
     for entry in found:
-        if isinstance(entry, Message) and entry.typed:
-            with suppress(*_UNREADABLE):
+        if isinstance(entry, MessageEntry) and entry.typed:
+            with suppress(*MALFORMED, RecursionError):
                 parts = DIALECTS[header.dialect].parts(loads(bytes(entry.message)))
                 text = " ".join(part.text.lstrip()[: _PROMPT * 4] for part in parts if part.kind == "text")
                 return header, " ".join(text.split())[:_PROMPT]
@@ -98,28 +88,13 @@ def ending(store: Store, log: Listing) -> tuple[Response | None, list[Entry]]:
         size *= 4
 
 
-def prompt_size(response: Response) -> int:
-    return (response.usage.prompt if response.usage else 0) or response.estimate
-
-
-def scale_of(response: Response | None) -> float:
-    """Real tokens for each estimated one."""
-    return min(2.0, max(0.5, prompt_size(response) / response.estimate)) if response and response.estimate else 1.0
-
-
-def context_size(last: Response | None, edits: Iterable[Edit], messages: Iterable[int]) -> int:
-    """The last request's size, plus the messages that have come since, less what has been freed since."""
-    size = prompt_size(last) if last else 0
-    return max(0, round(size + scale_of(last) * sum(messages)) - sum(edit.snip_metadata.tokens_freed for edit in edits))
-
-
 def summarise(store: Store, log: Listing) -> Summary:
     header, prompt = opening(store, log.key)
     last, later = ending(store, log) if header else (None, [])
     edits = [entry for entry in later if isinstance(entry, Edit)]
-    sizes = [entry.tokens for entry in later if isinstance(entry, Message) and entry.message]
+    sizes = [entry.tokens for entry in later if isinstance(entry, MessageEntry) and entry.message]
     output = last.usage.output if last and last.usage else 0
-    size = context_size(last, edits, sizes) + output
+    size = context_size(last, edits, sum(sizes)) + output
     return Summary(log, header, prompt, last.model if last else "", size, running(last))
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from ctxsnip.core.codec import Json
-from ctxsnip.core.entries import Response, seconds
-from ctxsnip.reports.overview import readable
+from ctxsnip.core.entries import Response, readable, seconds
 from ctxsnip.reports.totals import Totals, shares
 from ctxsnip.store.base import Store
 

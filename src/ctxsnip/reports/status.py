@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
+from ctxsnip.conversation.reader import Standing
 from ctxsnip.core.codec import Json
 from ctxsnip.core.entries import seconds
 from ctxsnip.reports import wording
-from ctxsnip.reports.overview import context_size
-from ctxsnip.reports.scrollback import Cut, Scrollback
+from ctxsnip.reports.scrollback import Cut
 from ctxsnip.reports.totals import Totals, running
-from ctxsnip.session.journal import Journal
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,20 +38,11 @@ class Status:
         }
 
 
-def status_of(journal: Journal, scrollback: Scrollback | None = None) -> Status:
-    tree = journal.tree
-    scrollback = scrollback or Scrollback(tree)
-    since, last = [], None
-    for node in reversed(tree.path(tree.tip)):
-        if last and node.response is not last:
-            break
-        last = node.response
-        since.append(node.tokens)
-    edits = tree.chain(scrollback.view.id, since=last.view if last else None)
+def status_of(standing: Standing) -> Status:
     return Status(
-        key=journal.key,
-        context_tokens=context_size(last, edits, since) + (0 if last else tree.head.tokens),
-        totals=running(next(reversed(tree.responses), None)),
-        cuts=[cut for cut in scrollback.cuts if not cut.undone],
-        faults=[fault.text for fault in tree.faults] + [str(journal.damage)] * bool(journal.damage),
+        key=standing.key,
+        context_tokens=standing.context_tokens,
+        totals=running(next(reversed(standing.responses), None)),
+        cuts=[Cut(each) for each in standing.in_force],
+        faults=[*standing.faults, str(standing.damage)] if standing.damage else standing.faults,
     )

@@ -32,9 +32,17 @@ class Totals(Struct, frozen=True):
     @classmethod
     def of(cls, tally: Tally) -> "Totals":
         return cls(
-            tally.requests, tally.tokens, tally.cost, tally.plain_tokens, tally.plain_cost,
-            tally.cuts_cost - tally.cost, tally.would_save_tokens, tally.would_save, tally.estimated, tally.unpriced,
-        )  # fmt: skip
+            requests=tally.requests,
+            prompt_tokens=tally.tokens,
+            dollars=tally.cost,
+            prompt_tokens_without=tally.plain_tokens,
+            dollars_without=tally.plain_cost,
+            dollars_saved_by_lifetime=tally.cuts_cost - tally.cost,
+            shadow_tokens_saved=tally.would_save_tokens,
+            shadow_dollars_saved=tally.would_save,
+            estimated_requests=tally.estimated,
+            unpriced_requests=tally.unpriced,
+        )
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(*map(add, astuple(self), astuple(other)))

@@ -4,7 +4,7 @@ from ctxsnip.reports.totals import Totals
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def tokens(number: float) -> str:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from ctxsnip.core.codec import Json, loads
 from ctxsnip.core.errors import DamagedLog
+from ctxsnip.dialects.registry import DialectName
 from ctxsnip.transcripts.lines import MAX_LINE_BYTES, NoConversation, NotATranscript, cause
-from ctxsnip.transcripts.model import Message, Response, Stretch, Transcript, place_uuid
+from ctxsnip.transcripts.model import SavedMessage, SavedResponse, Stretch, Transcript, place_uuid
 
 EXPECTED = "It is not a Claude Code transcript, a Codex rollout or a saved request body with `messages`"
 
@@ -39,9 +40,9 @@ def read_body(path: Path, lines: Iterable[tuple[int, bytes]]) -> Transcript:
             if head is body or index:
                 raise DamagedLog(f"{path}: message {index + 1} has no role.")
             raise NotATranscript(f"{path}: {EXPECTED}: it is one JSON array, where a transcript has a row a line.")
-        response = Response(None, model, None) if value["role"] == "assistant" else None
-        messages.append(Message(place_uuid("", index), value, [0], None, response))
-    dialect = "anthropic" if "system" in head or any(map(_has_anthropic_blocks, values)) else "chat"
+        response = SavedResponse(None, model, None) if value["role"] == "assistant" else None
+        messages.append(SavedMessage(place_uuid("", index), value, [0], None, response))
+    dialect: DialectName = "anthropic" if "system" in head or any(map(_has_anthropic_blocks, values)) else "chat"
     return Transcript(path=path, format="body", dialect=dialect, stretches=[Stretch(messages)], head=head)
 
 

@@ -8,7 +8,7 @@ from ctxsnip.core.codec import Json
 from ctxsnip.transcripts.claude_rows import Row, decode_fields, is_result, to_row
 from ctxsnip.transcripts.claude_tree import Tree
 from ctxsnip.transcripts.lines import read_rows
-from ctxsnip.transcripts.model import Message, Stretch, Transcript, place_uuid
+from ctxsnip.transcripts.model import SavedMessage, Stretch, Transcript, place_uuid
 
 _HEX = re.compile(r"[0-9a-fA-F]{8}-?[0-9a-fA-F]{2}")
 # Rows outside the tree, of which the last of each kind holds on resume.
@@ -100,7 +100,7 @@ def _is_wanted(block: Json, waiting: list[object]) -> bool:
     return False
 
 
-def _message(rows: list[Row], *, carried: bool) -> Message:
+def _message(rows: list[Row], *, carried: bool) -> SavedMessage:
     blocks = [block for row in rows for block in row.blocks]
     first = next((row for row in rows if row.kind == "result"), None) or next(row for row in rows if row.blocks)
     response = None
@@ -116,7 +116,7 @@ def _message(rows: list[Row], *, carried: bool) -> Message:
         blocks.sort(key=lambda block: not is_result(block))
     payload = {"role": role, "content": blocks}
     uuid = first.uuid if _HEX.match(first.uuid) else place_uuid(first.uuid, 0)  # short ids are made from hex digits
-    return Message(uuid, payload, [row.line for row in rows], first.at, response, all(row.whole for row in rows))
+    return SavedMessage(uuid, payload, [row.line for row in rows], first.at, response, all(row.whole for row in rows))
 
 
 def _output_tokens(usage: dict[str, object]) -> int:

@@ -8,11 +8,11 @@ from uuid import uuid4
 
 from ctxsnip.core.codec import Json, dumps, loads
 from ctxsnip.core.entries import timestamp
-from ctxsnip.dialects.markers import bare, blocks
-from ctxsnip.dialects.riders import is_rider
+from ctxsnip.dialects.breakpoints import bare, blocks
+from ctxsnip.dialects.instructions import is_instruction
 from ctxsnip.transcripts.claude_rows import decode_fields, shown_blocks
 from ctxsnip.transcripts.lines import pick_lines, raw_fields
-from ctxsnip.transcripts.model import Outgoing
+from ctxsnip.transcripts.model import Exported
 
 # The last usage sizes the context on resume: left as it was, it would set off a compaction at once.
 _NO_USAGE = {"input_tokens": 0, "cache_creation_input_tokens": 0, "cache_read_input_tokens": 0, "output_tokens": 0}
@@ -31,7 +31,7 @@ class ClaudeCodeRows:
         self._parent: Any = None
         self._is_copy = False
 
-    def rows(self, source: Path | None, opening: list[int], messages: Sequence[Outgoing]) -> Iterator[Json]:
+    def rows(self, source: Path | None, opening: list[int], messages: Sequence[Exported]) -> Iterator[Json]:
         self._is_copy = source is not None
         numbers = opening + [number for each in messages if each.source for number in each.source.lines]
         lines = pick_lines(source, numbers) if source else iter(())
@@ -98,7 +98,7 @@ class ClaudeCodeRows:
 
     def _is_meta(self, block: Json) -> bool:
         """In a copy, what was typed has its row already. New text is a notice, which must not pass for a prompt."""
-        return block["type"] == "text" and (self._is_copy or is_rider(block["text"]))
+        return block["type"] == "text" and (self._is_copy or is_instruction(block["text"]))
 
     def _row(self, kind: str, message: Json) -> Json:
         row = {"parentUuid": None, "type": kind, "message": message, "uuid": str(uuid4()), "timestamp": self._stamp}

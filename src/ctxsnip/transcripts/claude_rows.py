@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 
 from ctxsnip.core.codec import Json, loads
 from ctxsnip.transcripts.lines import RowDecoder
-from ctxsnip.transcripts.model import Response, seconds
+from ctxsnip.transcripts.model import SavedResponse, seconds
 
 # "beside" rows add text next to a message (a skill, a reminder); "unseen" rows only link the chain.
 Kind = Literal["reply", "typed", "result", "beside", "unseen", "compaction"]
@@ -82,7 +82,7 @@ class Row(Struct, gc=False):
     sidechain: bool
     blocks: list[Json]
     reply: str = ""  # shared by the streamed pieces of one response
-    response: Response | None = None
+    response: SavedResponse | None = None
     whole: bool = True
     kept: Kept | None = None
     snips: list[str] | None = None
@@ -112,7 +112,7 @@ def to_row(number: int, fields: Fields) -> Row | None:
         else:
             row.kind, row.reply = "reply", f"{message.id or uuid} {fields.request_id}"
             if message.model != _SYNTHETIC:
-                row.response = Response(row.at, message.model or "", message.usage)
+                row.response = SavedResponse(row.at, message.model or "", message.usage)
         if not row.blocks and row.kind != "reply":
             row.kind = "unseen"
     elif fields.type == "attachment":

@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from ctxsnip.core.codec import Json, loads
 from ctxsnip.core.errors import DamagedLog
 from ctxsnip.transcripts.lines import RowDecoder, read_lines, read_rows
-from ctxsnip.transcripts.model import Message, Response, Stretch, Transcript, place_uuid, seconds
+from ctxsnip.transcripts.model import SavedMessage, SavedResponse, Stretch, Transcript, place_uuid, seconds
 from ctxsnip.transcripts.places import codex_rollout
 
 # Rows that tell a resumed Codex its settings, and which instructions the model already has.
@@ -107,14 +107,14 @@ class _Rollout:
     def __init__(self, transcript: Transcript, end: int, forks: int) -> None:
         self._transcript, self._end, self._forks = transcript, end, forks
         self._model = ""
-        self._response: Response | None = None
+        self._response: SavedResponse | None = None
         self._total: _Tokens | None = None
         self._meta_lines: list[int] = []
         self._announced: list[int] = []
         self._count = 0
 
     @property
-    def _messages(self) -> list[Message]:
+    def _messages(self) -> list[SavedMessage]:
         return self._transcript.stretches[-1].messages
 
     def take(self, number: int, line: bytes) -> None:
@@ -139,10 +139,10 @@ class _Rollout:
     def _keep_line(self, number: int) -> None:
         (self._messages[-1].lines if self._messages else self._transcript.stretches[-1].opening).append(number)
 
-    def _append(self, payload: Json, line: int, at: float | None, response: Response | None = None) -> None:
+    def _append(self, payload: Json, line: int, at: float | None, response: SavedResponse | None = None) -> None:
         self._count += 1
         uuid = place_uuid(self._transcript.session_id, self._count)
-        self._messages.append(Message(uuid, payload, [*self._announced, line], at, response))
+        self._messages.append(SavedMessage(uuid, payload, [*self._announced, line], at, response))
         self._announced = []
 
     def _note_meta(self, meta: _Meta, number: int) -> None:
@@ -184,7 +184,7 @@ class _Rollout:
             return
         response = self._messages[-1].response if self._messages else None
         if response is None or response.usage:
-            response = self._response = Response(at, self._model, None)
+            response = self._response = SavedResponse(at, self._model, None)
         self._append(payload, number, at, response)
 
     def _note_event(self, event: _Event, number: int) -> None:
@@ -202,9 +202,9 @@ class _Rollout:
                 }
             self._total = event.info.total_token_usage
         elif event.type == "thread_rolled_back":
-            turns = event.num_turns
-            while turns > 0 and self._messages:
-                turns -= _is_typed(self._messages.pop())
+            requests = event.num_turns
+            while requests > 0 and self._messages:
+                requests -= _is_typed(self._messages.pop())
         elif (kind := event.item.type if event.item else event.type) in _ANNOUNCEMENTS:
             self._announced.append(number)
         elif kind in _ECHOES or kind in TURN_EVENTS:
@@ -225,7 +225,7 @@ class _Rollout:
             self._append(payload, 0, at)
 
 
-def _is_typed(message: Message) -> bool:
+def _is_typed(message: SavedMessage) -> bool:
     if message.payload.get("role") != "user":
         return False
     content = message.payload.get("content")

@@ -9,7 +9,7 @@ from ctxsnip.core.entries import timestamp
 from ctxsnip.dialects.responses.items import LABELS
 from ctxsnip.transcripts.codex import TURN_EVENTS
 from ctxsnip.transcripts.lines import pick_lines, raw_fields
-from ctxsnip.transcripts.model import Outgoing
+from ctxsnip.transcripts.model import Exported
 
 _META, _ITEM, _EVENT = (dumps(kind) for kind in ("session_meta", "response_item", "event_msg"))
 # These tie a thread to another one, whose history or agents the new one does not have.
@@ -29,7 +29,7 @@ class CodexRows:
     def __init__(self, session_id: str, cwd: str, now: float) -> None:
         self._session_id, self._cwd, self._now = session_id, cwd, timestamp(now)
 
-    def rows(self, source: Path | None, opening: list[int], messages: Sequence[Outgoing]) -> Iterator[Json]:
+    def rows(self, source: Path | None, opening: list[int], messages: Sequence[Exported]) -> Iterator[Json]:
         rows = self._unnumbered(source, opening, messages)
         first = next(rows, None)
         if first and first["type"] == "session_meta":
@@ -39,7 +39,7 @@ class CodexRows:
         for ordinal, row in zip(count(), chain([meta], start, rows)):
             yield row | {"ordinal": ordinal} if "ordinal" in meta else row
 
-    def _unnumbered(self, source: Path | None, opening: list[int], messages: Sequence[Outgoing]) -> Iterator[Json]:
+    def _unnumbered(self, source: Path | None, opening: list[int], messages: Sequence[Exported]) -> Iterator[Json]:
         numbers = opening + [number for each in messages if each.source for number in each.source.lines if number]
         lines = pick_lines(source, numbers) if source else iter(())
         for _ in opening:

@@ -9,11 +9,12 @@ from typing import Literal
 from msgspec import Struct, field
 
 from ctxsnip.core.codec import Json
+from ctxsnip.dialects.registry import DialectName
 
 Format = Literal["claude-code", "codex", "body"]
 
 
-class Response(Struct, gc=False):
+class SavedResponse(Struct, gc=False):
     """One answer of a model. Messages that were part of the same answer share the object."""
 
     at: float | None
@@ -21,28 +22,28 @@ class Response(Struct, gc=False):
     usage: Json | None  # in the provider's own shape
 
 
-class Message(Struct, gc=False):
+class SavedMessage(Struct, gc=False):
     """One entry of a request's history, in the transcript's dialect."""
 
     uuid: str
     payload: Json
     lines: list[int]  # with the rows beside it that no model sees; 0 stands for no row
     at: float | None = None
-    response: Response | None = None
+    response: SavedResponse | None = None
     whole: bool = True  # False where its rows also hold something that cannot be sent
 
 
 class Stretch(Struct):
     """The history between two of the client's own compactions."""
 
-    messages: list[Message] = field(default_factory=list)
+    messages: list[SavedMessage] = field(default_factory=list)
     opening: list[int] = field(default_factory=list)  # lines of unseen rows before the first message
     snipped: set[str] = field(default_factory=set)  # uuids of messages that a snip boundary has removed
 
-    def turns(self) -> Iterator[tuple[list[Message], list[Message], Response]]:
+    def requests(self) -> Iterator[tuple[list[SavedMessage], list[SavedMessage], SavedResponse]]:
         """Yield, for each request, what the client added, the reply, and the record of that reply."""
-        sent: list[Message] = []
-        reply: list[Message] = []
+        sent: list[SavedMessage] = []
+        reply: list[SavedMessage] = []
         response = None
         for message in self.messages:
             if response and message.response is not response:
@@ -54,10 +55,10 @@ class Stretch(Struct):
             yield sent, reply, response
 
 
-class Outgoing(Struct, gc=False):
+class Exported(Struct, gc=False):
     """What a new file holds in the place of one message."""
 
-    source: Message | None  # None for a notice, and for whatever else no file has held
+    source: SavedMessage | None  # None for a notice, and for whatever else no file has held
     payload: Json | None  # None where the source is removed
 
 
@@ -66,7 +67,7 @@ class Transcript(Struct, kw_only=True):
 
     path: Path
     format: Format
-    dialect: str
+    dialect: DialectName
     stretches: list[Stretch]
     session_id: str = ""
     cwd: str = ""

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-# Growth outside this ratio to the estimate is no measure of it: something was cut, cleared or not saved.
-_LOWEST, _HIGHEST = 0.5, 2.0
+from ctxsnip.core.facts import HIGHEST_SCALE, LOWEST_SCALE, token_scale
+
 _TOLERANCE = 0.2
 
 
@@ -30,7 +30,8 @@ def calibrate(requests: Sequence[tuple[int, int]]) -> Calibration:
     if not requests:
         return Calibration()
     growths = [(after[0] - before[0], after[1] - before[1]) for before, after in pairwise(requests)]
-    sound = [(guess, real) for guess, real in growths if guess > 0 and _LOWEST <= real / guess <= _HIGHEST]
-    scale = sum(real for _, real in sound) / sum(guess for guess, _ in sound) if sound else 1.0
+    # Growth far from the estimate is no measure of it: something was cut, cleared or not saved.
+    sound = [(guess, real) for guess, real in growths if guess > 0 and LOWEST_SCALE <= real / guess <= HIGHEST_SCALE]
+    scale = token_scale(sum(real for _, real in sound), sum(guess for guess, _ in sound))
     estimate, reported = requests[0]
     return Calibration(scale, max(0, round(reported / scale) - estimate))

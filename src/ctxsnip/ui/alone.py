@@ -22,7 +22,7 @@ def serve_alone(store: Store, port: int, announce: Callable[[str], None]) -> Non
         cause = os.strerror(error.errno or 0).lower()
         raise CtxsnipError(f"Cannot listen on port {port}: {cause}. Choose another --port.") from error
     page = Page(store)
-    import_module("ctxsnip.ui.api")  # a visit is certain, so it should not wait for this
+    import_module("ctxsnip.ui.api")  # the page is sure to be opened, and should not wait for this
     gc.freeze()  # or each collection, while a log is read, goes through all that was imported
     url = f"http://127.0.0.1:{listener.getsockname()[1]}{page.path}"
     # aiohttp prints once it listens and handles signals, which is the moment to announce.

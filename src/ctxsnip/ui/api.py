@@ -7,12 +7,13 @@ from collections.abc import Callable
 import msgspec
 from cachetools import LRUCache
 
+from ctxsnip import steering
+from ctxsnip.conversation.conversation import Conversation
 from ctxsnip.core.codec import Json
-from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
 from ctxsnip.core.options import Options
-from ctxsnip.reports import steering, wording
-from ctxsnip.reports.finding import Log, NoSuchConversation
-from ctxsnip.reports.inert import printable
+from ctxsnip.reports import wording
+from ctxsnip.reports.escape import printable
 from ctxsnip.reports.overview import Overview
 from ctxsnip.store.base import Store, key_for
 from ctxsnip.ui.watching import Watched
@@ -24,7 +25,7 @@ class Asked(msgspec.Struct, frozen=True):
     key: str = ""
     # The version that the page has. If it is still the newest, the answer is null.
     seen: str = ""
-    # Steps, or for `undo` a cut.
+    # Rounds, or for `undo` a cut.
     names: list[str] = []
     whole: bool = False
     query: str = ""
@@ -52,10 +53,8 @@ class Api:
         if name not in _CALLS:
             raise CtxsnipError("There is no such call.")
         watched = self._watched(asked.key)
-        with watched.conversation.working():
-            if watched.conversation.unreachable:
-                raise watched.conversation.unreachable
-            if watched.conversation.tree.header is None:
+        with watched.lock:
+            if not watched.refresh():
                 with self._lock:
                     self._open.pop(asked.key, None)
                 raise NoSuchConversation("This conversation has been deleted.")
@@ -67,7 +66,7 @@ class Api:
                 # A key becomes a file name, so it must be a plain one or one that the store has listed.
                 if key != key_for(key) and all(log.key != key for log in self._store.listing()):
                     raise NoSuchConversation("There is no such conversation.")
-                self._open[key] = Watched(Log(self._store, key).open(self._options))
+                self._open[key] = Watched(self._store, Conversation.existing(self._store, key, self._options))
             return self._open[key]
 
     def _conversations(self, seen: str) -> Json | None:
@@ -98,7 +97,7 @@ def _said(text: str, done: bool = True) -> Json:
 
 def _snip(watched: Watched, asked: Asked) -> Json:
     if not asked.names:
-        raise CtxsnipError("Name a step to snip.")
+        raise CtxsnipError("Name a round to snip.")
     names = ([], asked.names[0], asked.names[-1]) if asked.between else (asked.names, "", "")
     cut, text = steering.cut_by_hand(watched.conversation, *names)
     return _said(text, cut is not None) | {"cut": cut and cut.boundary.uuid}
@@ -107,7 +106,7 @@ def _snip(watched: Watched, asked: Asked) -> Json:
 _CALLS: dict[str, Callable[[Watched, Asked], object]] = {
     "outline": lambda watched, asked: None if asked.seen == watched.version else watched.outline(),
     "model": lambda watched, _: watched.model(),
-    "steps": lambda watched, asked: watched.contents(asked.names, whole=asked.whole),
+    "rounds": lambda watched, asked: watched.contents(asked.names, whole=asked.whole),
     "search": lambda watched, asked: watched.search(asked.query, model=asked.model),
     "snip": _snip,
     "undo": lambda watched, asked: _said(steering.undo(watched.conversation, next(iter(asked.names), None))[1]),

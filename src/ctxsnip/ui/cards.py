@@ -1,10 +1,10 @@
-"""The parts of a step, as the page shows them."""
+"""The parts of a round, as the page shows them."""
 
 from collections.abc import Iterable
 
 from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import Part
-from ctxsnip.reports.inert import printable
+from ctxsnip.reports.escape import printable
 from ctxsnip.reports.scrollback import text_of
 
 # Characters: at first, and when the user asks for all. A browser crawls past the second.

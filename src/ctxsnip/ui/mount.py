@@ -1,7 +1,7 @@
 """The page as an aiohttp application. Everything in it, even its style sheet, lies behind a secret in the path.
 
 A cookie would also go to every other server on the same host, so there is none. A proxy imports this module at
-start-up, so what reads conversations is loaded at the first visit, and let go of once nobody looks.
+start-up, so what reads conversations is loaded when it is first opened, and let go of once nobody looks.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from ctxsnip.core.codec import dumps, loads
-from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
 from ctxsnip.core.options import Options
 from ctxsnip.store.base import Store
 
@@ -80,8 +80,7 @@ class Page:
         return web.Response(status=status, body=answer, content_type="application/json")
 
     def _answer(self, name: str, body: bytes) -> tuple[int, bytes]:
-        from ctxsnip.reports.finding import NoSuchConversation
-        from ctxsnip.reports.inert import printable
+        from ctxsnip.reports.escape import printable
         from ctxsnip.ui.api import Api
 
         api = self._api = self._api or Api(self._store, self._options)

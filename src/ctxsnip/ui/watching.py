@@ -1,63 +1,67 @@
 """One conversation that is open on the page. Callers hold its lock.
 
-The outline names every step but holds no text, and needs only the log's index. The page asks for the text of the few
-steps on screen. The model's view needs every message read once, so the page asks for that after its first paint.
+The outline names every round but holds no text, and needs only the log's index. The page asks for the text of the few
+rounds on screen. The model's view needs every message read once, so the page asks for that after its first paint.
 """
 
+import threading
 from collections.abc import Iterable, Iterator
 
-from ctxsnip.core.codec import Json
+from ctxsnip.conversation.conversation import Conversation
+from ctxsnip.conversation.reader import Record, Seen
+from ctxsnip.core.codec import Json, as_value
 from ctxsnip.core.facts import Part
 from ctxsnip.core.ids import chain, short_id
-from ctxsnip.engine.layout import Piece
 from ctxsnip.reports import wording
-from ctxsnip.reports.filling import Filling
+from ctxsnip.reports.breakdown import Breakdown
+from ctxsnip.reports.escape import printable
 from ctxsnip.reports.growth import growth_of
-from ctxsnip.reports.inert import printable
 from ctxsnip.reports.overview import opening
-from ctxsnip.reports.scrollback import Cut, Scrollback, Step, piece_parts, text_of
+from ctxsnip.reports.scrollback import Cut, Group, Scrollback, text_of
 from ctxsnip.reports.status import status_of
-from ctxsnip.session.conversation import Conversation
+from ctxsnip.store.base import Store
 from ctxsnip.ui import cards
 
 _LARGEST = 5
 
-# A step's parts, each with its message's side and whether the model still gets it.
+# A round's parts, each with its message's side and whether the model still gets it.
 Parts = list[tuple[str, Part, bool]]
 
 
 class Watched:
-    def __init__(self, conversation: Conversation) -> None:
-        self.conversation = conversation
-        self._filling = Filling()
+    def __init__(self, store: Store, conversation: Conversation) -> None:
+        self._store, self.conversation, self.lock = store, conversation, threading.Lock()
+        self.version = ""
+        self._breakdown = Breakdown(conversation.dialect)
         self._scrollback: tuple[str, Scrollback] | None = None
-        self._steps: dict[str, Step] = {}
+        self._logged: dict[str, tuple[Group, Record]] = {}
         # The model's view as it was last sent to the page, by a key that changes with the content.
-        self._pieces: dict[str, list[Piece]] = {}
+        self._seen: dict[str, list[Seen]] = {}
 
-    @property
-    def version(self) -> str:
-        return str(self.conversation.history.journal.version)
+    def refresh(self) -> bool:
+        """Return False if the log has been deleted."""
+        self.version = str(version := self.conversation.version())
+        return version > 0
 
     def _current(self) -> Scrollback:
         if self._scrollback is None or self._scrollback[0] != self.version:
-            self._scrollback = self.version, Scrollback(self.conversation.tree, branches=True)
-            self._steps = {node.uuid: step for step in self._scrollback[1].steps for node in step.nodes}
+            self._scrollback = self.version, Scrollback(self.conversation, branches=True)
+            self._logged = {each.uuid: (group, each) for group in self._scrollback[1].groups for each in group.records}
         return self._scrollback[1]
 
     def outline(self) -> Json:
-        journal, scrollback = self.conversation.history.journal, self._current()
-        tree, status = journal.tree, status_of(journal, scrollback)
-        header, prompt = opening(journal.store, journal.key)
+        scrollback = self._current()
+        standing, status = scrollback.standing, status_of(scrollback.standing)
+        header, prompt = opening(self._store, standing.key)
         totals = status.totals
-        growth = growth_of(tree, shadow=totals.is_shadow)
-        places = {node.uuid: index for index, step in enumerate(scrollback.steps) for node in step.nodes}
+        growth = growth_of(standing, shadow=totals.is_shadow)
+        places = {each.uuid: index for index, group in enumerate(scrollback.groups) for each in group.records}
         cuts = [
-            _cut(cut, places) | {"step": places[step.uuid], "request": growth.first_under.get(cut.boundary.uuid)}
-            for step in scrollback.steps
-            for cut in step.cuts
+            _cut(cut, places) | {"round": places[group.uuid], "request": growth.first_under.get(cut.boundary.uuid)}
+            for group in scrollback.groups
+            for cut in group.cuts
         ]
-        about = (header.project, header.client, tree.head.model, journal.key) if header else ()
+        about = (header.project, header.client, standing.head.model, standing.key) if header else ()
         return {
             "version": self.version,
             "prompt": printable(prompt),
@@ -70,39 +74,45 @@ class Watched:
             "chart": {
                 "tokens": [growth.tokens, growth.tokens_without],
                 "dollars": [growth.dollars, growth.dollars_without],
-                "steps": [places.get(uuid) for uuid in growth.replies],
+                "rounds": [places.get(uuid) for uuid in growth.replies],
             },
             "cuts": cuts,
-            "steps": [
-                (step.uuid, len(step.nodes), scrollback.tokens(*step.nodes), step.removed_by, step.pinned, step.cleared)
-                for step in scrollback.steps
+            "rounds": [
+                (
+                    each.uuid,
+                    len(each.records),
+                    scrollback.tokens(*each.records),
+                    each.removed_by,
+                    each.pinned,
+                    each.cleared,
+                )
+                for each in scrollback.groups
             ],
         }
 
     def model(self) -> Json:
-        situation = self.conversation.current()
-        filling = self._filling.measure(self.conversation.history, situation)
-        groups: list[list[Piece]] = []
-        for piece in situation.layout.pieces:
-            before = groups[-1][-1].step if groups else None
-            if piece.step and before and piece.step.rounds and piece.step.rounds[:1] == before.rounds[:1]:
-                groups[-1].append(piece)
+        view = self.conversation.model_view()
+        shares = self._breakdown.measure(view)
+        groups: list[list[Seen]] = []
+        for message in view.messages:
+            if groups and message.round_uuid and message.round_uuid == groups[-1][-1].round_uuid:
+                groups[-1].append(message)
             else:
-                groups.append([piece])
-        self._pieces, steps, free = {}, [], []
+                groups.append([message])
+        self._seen, rounds, free = {}, [], []
         key = ""
         for group in groups:
-            step, tokens = group[-1].step, sum(piece.tokens for piece in group)
-            key = "m" + chain(step.uuid if step else key, f"{tokens}{[piece.key for piece in group]}")
-            self._pieces[key], tokens = group, round(tokens * situation.scale)
-            steps.append((key, step and step.uuid, tokens, bool(step and step.uuid in situation.view.pinned)))
-            if step and step.rounds and step.rounds[0].calls and not situation.why_kept(step.rounds[0], "model"):
-                free.append((round(sum(map(self._filling.removable, group)) * situation.scale), step.uuid, key))
+            last, tokens = group[-1], sum(message.tokens for message in group)
+            key = "m" + chain(last.uuid or key, f"{tokens}{[message.key for message in group]}")
+            self._seen[key] = group
+            rounds.append((key, last.uuid, round(tokens * view.scale), last.pinned))
+            if last.may_go:
+                free.append((round(sum(map(self._breakdown.removable, group)) * view.scale), last.uuid, key))
         return {
             "version": self.version,
-            "window": situation.window,
-            "steps": steps,
-            "filling": [(kind, printable(tool), tokens) for (kind, tool), tokens in filling.items()],
+            "window": view.window,
+            "rounds": rounds,
+            "breakdown": [(kind, printable(tool), tokens) for (kind, tool), tokens in shares.items()],
             "largest": [
                 {"uuid": uuid, "tokens": tokens, **cards.first_call(part for _, part, _ in self._sent(key))}
                 for tokens, uuid, key in sorted(free, reverse=True)[:_LARGEST]
@@ -110,42 +120,37 @@ class Watched:
         }
 
     def _sent(self, key: str) -> Parts:
-        history = self.conversation.history
         return [
-            (piece.side if piece.step else "ctxsnip", part, True)
-            for piece in self._pieces[key]
-            for part in piece_parts(history, piece)
+            (message.side if message.uuid else "ctxsnip", part, True)
+            for message in self._seen[key]
+            for part in self.conversation.dialect.any_parts(as_value(message.payload))
         ]
 
     def _read(self, keys: Iterable[str]) -> Iterator[tuple[str, Parts]]:
         scrollback, keys = self._current(), list(keys)
-        yield from ((key, self._sent(key)) for key in keys if key in self._pieces)
-        logged = [key for key in keys if key in self._steps]
-        read = scrollback.read(self.conversation.history, [self._steps[key] for key in logged])
-        for key, (_, messages) in zip(logged, read, strict=True):
-            yield key, [(node.side, part, in_view) for node, parts in messages for part, in_view in parts]
+        yield from ((key, self._sent(key)) for key in keys if key in self._seen)
+        logged = [key for key in keys if key in self._logged]
+        for key, (_, messages) in zip(logged, scrollback.read([self._logged[key][0] for key in logged]), strict=True):
+            yield key, [(record.side, part, in_view) for record, parts in messages for part, in_view in parts]
 
     def _uuid(self, key: str) -> str | None:
-        if key not in self._pieces:
-            return key
-        step = self._pieces[key][-1].step
-        return step.uuid if step else None
+        return self._seen[key][-1].uuid if key in self._seen else key
 
     def contents(self, keys: list[str], *, whole: bool) -> Json:
         found = {}
         for key, parts in self._read(keys):
-            node = self.conversation.tree.nodes.get(self._uuid(key) or "")
+            _, record = self._logged.get(self._uuid(key) or "", (None, None))
             found[key] = {
-                "id": short_id(node.uuid) if node else "",
-                "time": node.timestamp if node else "",
+                "id": record.id if record else "",
+                "time": record.timestamp if record else "",
                 "parts": [cards.part(*each, whole=whole) for each in parts],
             }
         return found
 
     def search(self, query: str, *, model: bool) -> list[str]:
-        """Return the steps that hold this text, in any case, or that have this id."""
+        """Return the rounds that hold this text, in any case, or that have this id."""
         wanted = query.strip().lower()
-        keys = list(self._pieces) if model else [step.uuid for step in self._current().steps]
+        keys = list(self._seen) if model else [group.uuid for group in self._current().groups]
         return [
             key
             for key, parts in (self._read(keys) if wanted else ())

@@ -4,9 +4,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-from ctxsnip.adapters.conversations import TOOL_NAMES, Conversations, Origin, Settings
+from ctxsnip.adapters.conversations import Conversations, Settings
 from ctxsnip.adapters.extras import needing
+from ctxsnip.conversation.pool import Origin
 from ctxsnip.core.codec import Json
+from ctxsnip.core.tools import TOOL_NAMES
 
 with needing("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
@@ -88,7 +90,9 @@ class Ctxsnip(AgentMiddleware[Any, Any, Any]):
         def run(runtime: ToolRuntime[Any, Any], **arguments: Any) -> str | list[Json]:
             call_id = runtime.tool_call_id or ""
             origin = _origin(runtime.state, call_id)
-            return tool_content(self._conversations.answer(origin, _MESSAGES.dialect, tool["name"], arguments, call_id))
+            return tool_content(
+                self._conversations.run_tool(origin, _MESSAGES.dialect, tool["name"], arguments, call_id)
+            )
 
         # In an async graph, LangChain runs a plain function in a thread.
         return StructuredTool(
@@ -139,9 +143,9 @@ def _outgoing(request: ModelRequest[Any], call: ModelCall[BaseMessage]) -> Model
     if not call.is_followed:
         return request.override(tools=[tool for tool in request.tools if not _is_ours(tool)])
     changes: Json = {"messages": [*_leading(request), *call.outgoing]}
-    if "marks" in call.raised:
+    if "breakpoints" in call.raised:
         changes["system_message"] = head.system_for_an_hour(request.system_message)
         changes["tools"] = [head.tool_for_an_hour(tool) for tool in request.tools]
-    if "tail_mark" in call.raised:
+    if "tail_breakpoint" in call.raised:
         changes["model_settings"] = request.model_settings | {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
     return request.override(**changes)

@@ -1,4 +1,4 @@
-"""All of a LangChain request but its messages: the model, the system prompt, the tools and their cache markers."""
+"""All of a LangChain request but its messages: the model, the system prompt, the tools and their breakpoints."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -8,7 +8,7 @@ from langchain_core.messages import SystemMessage
 from langchain_core.tools import BaseTool
 
 from ctxsnip.core.codec import Json
-from ctxsnip.dialects import markers
+from ctxsnip.dialects import breakpoints
 
 Tool = BaseTool | Json
 
@@ -19,15 +19,17 @@ def fields_of(model: Any, system: SystemMessage | None, tools: Sequence[Tool], s
         return next((holder[name] for holder in holders for name in names if holder.get(name)), None)
 
     thinking = setting("thinking") or (setting("additional_model_request_fields") or {}).get("thinking")
-    prompt = [{"text": each} if isinstance(each, str) else each for each in markers.blocks(system and system.content)]
+    prompt = [
+        {"text": each} if isinstance(each, str) else each for each in breakpoints.blocks(system and system.content)
+    ]
     return {
         "model": str(setting("model_name", "model_id", "model") or ""),
         "instructions": [block.get("text") for block in prompt],
-        "tools": [markers.bare(_definition(tool)) for tool in tools],
+        "tools": [breakpoints.bare(_definition(tool)) for tool in tools],
         "max_tokens": setting("max_tokens", "max_output_tokens"),
         "manual_thinking": isinstance(thinking, dict) and thinking.get("type") == "enabled",
-        "marks": markers.lifetimes([*map(_extras, tools), *prompt]),
-        "tail_mark": markers.lifetime_of({"cache_control": setting("cache_control")}),
+        "breakpoints": breakpoints.lifetimes([*map(_extras, tools), *prompt]),
+        "tail_breakpoint": breakpoints.lifetime_of({"cache_control": setting("cache_control")}),
         "server_state": "use_previous_response_id" if setting("use_previous_response_id") else "",
     }
 
@@ -35,14 +37,14 @@ def fields_of(model: Any, system: SystemMessage | None, tools: Sequence[Tool], s
 def system_for_an_hour(system: SystemMessage | None) -> SystemMessage | None:
     if system is None or isinstance(system.content, str):
         return system
-    content = [each if isinstance(each, str) else markers.for_an_hour(each) for each in system.content]
+    content = [each if isinstance(each, str) else breakpoints.for_an_hour(each) for each in system.content]
     return system.model_copy(update={"content": content})
 
 
 def tool_for_an_hour(tool: Tool) -> Tool:
-    if not markers.lifetime_of(_extras(tool)):
+    if not breakpoints.lifetime_of(_extras(tool)):
         return tool
-    raised = markers.for_an_hour(_extras(tool))
+    raised = breakpoints.for_an_hour(_extras(tool))
     return raised if isinstance(tool, dict) else tool.model_copy(update={"extras": raised})
 
 

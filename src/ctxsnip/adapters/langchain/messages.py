@@ -8,10 +8,9 @@ from pydantic_core import to_jsonable_python
 
 from ctxsnip.adapters.mirror import Translator, media_block, restored
 from ctxsnip.core.codec import Json
-from ctxsnip.core.facts import Usage
+from ctxsnip.core.facts import Answer, Usage
 from ctxsnip.dialects.openai import as_text, read_usage
 from ctxsnip.dialects.registry import dialect_named
-from ctxsnip.engine.recall import Answer
 
 _ROLES = {"human": "user", "HumanMessageChunk": "user"}
 _THINKING = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
@@ -52,7 +51,7 @@ class Messages(Translator[BaseMessage]):
         content = message["content"]
         if not isinstance(content, str):
             originals = restored(content, _listed(original.content) if original else [], _is_text)
-            content = [_marked_like(own or block, block) for own, block in zip(originals, content, strict=True)]
+            content = [_with_breakpoint_of(own or block, block) for own, block in zip(originals, content, strict=True)]
         if original:
             return original.model_copy(update={"content": content})
         if message["role"] == "tool":
@@ -92,7 +91,7 @@ def _is_text(block: Any) -> bool:
     return isinstance(block, str) or block.get("type") == "text"
 
 
-def _marked_like(block: Json, model: Json) -> Json:
+def _with_breakpoint_of(block: Json, model: Json) -> Json:
     return block | {"cache_control": model["cache_control"]} if "cache_control" in model else dict(block)
 
 
@@ -103,7 +102,7 @@ def _block(block: Any) -> Json:
     source = block["source"] if isinstance(block.get("source"), dict) else block
     data, media_type = source.get("base64") or source.get("data"), source.get("mime_type") or source.get("media_type")
     if isinstance(data, str) and media_type and "text" not in (source.get("type"), source.get("source_type")):
-        return _marked_like(media_block(media_type, data), block)
+        return _with_breakpoint_of(media_block(media_type, data), block)
     return {"type": "other", **to_jsonable_python(block, bytes_mode="base64", fallback=repr)}
 
 

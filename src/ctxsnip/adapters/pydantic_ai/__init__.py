@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Unpack, cast
 
-from ctxsnip.adapters.conversations import TOOL_NAMES, Conversations, Origin, Settings
+from ctxsnip.adapters.conversations import Conversations, Settings
 from ctxsnip.adapters.extras import needing
+from ctxsnip.conversation.pool import Origin
 from ctxsnip.core.codec import Json
+from ctxsnip.core.tools import TOOL_NAMES
 
 with needing("pydantic-ai"):
     from pydantic_ai import BinaryContent, FunctionToolset, RunContext, Tool
@@ -24,9 +26,9 @@ with needing("pydantic-ai"):
     from ctxsnip.adapters.pydantic_ai.messages import Item, Items, join, split, usage_of
 
 _ITEMS = Items()
-_MARKERS = {
-    "marks": ("anthropic_cache_tool_definitions", "anthropic_cache_instructions"),
-    "tail_mark": ("anthropic_cache", "anthropic_cache_messages"),
+_BREAKPOINTS = {
+    "breakpoints": ("anthropic_cache_tool_definitions", "anthropic_cache_instructions"),
+    "tail_breakpoint": ("anthropic_cache", "anthropic_cache_messages"),
 }
 _SERVER_STATE = ("openai_previous_response_id", "openai_conversation_id", "anthropic_previous_message_id")
 
@@ -61,7 +63,7 @@ class Ctxsnip(AbstractCapability[Any]):
         def run(context: RunContext[Any], /, **arguments: Any) -> str | list[str | BinaryContent]:
             name, call_id = context.conversation_id, context.tool_call_id or ""
             origin = _run(context.run_id).origin or (Origin(name) if name else None)
-            answer = self._conversations.answer(origin, _ITEMS.dialect, tool["name"], arguments, call_id)
+            answer = self._conversations.run_tool(origin, _ITEMS.dialect, tool["name"], arguments, call_id)
             media = [BinaryContent(b64decode(part.text), media_type=part.name) for part in answer.media]
             return [answer.text, *media] if media else answer.text
 
@@ -92,7 +94,9 @@ class _Request:
     def _fields(self, model: Model) -> Json:
         settings, parameters = self._resolved, self._parameters
         prompts = [*(item.value for item in self._leading), *(parameters.instruction_parts or ())]
-        marks, tail = ([_lifetime(settings[key]) for key in keys if settings.get(key)] for keys in _MARKERS.values())
+        breakpoints, tail = (
+            [_lifetime(settings[key]) for key in keys if settings.get(key)] for keys in _BREAKPOINTS.values()
+        )
         return {
             "model": model.model_name,
             "instructions": [part.content for part in prompts],
@@ -103,8 +107,8 @@ class _Request:
             ],
             "max_tokens": settings.get("max_tokens"),
             "manual_thinking": self._is_claude and _thinks_manually(model, settings, self._settings),
-            "marks": marks if self._is_claude else [],
-            "tail_mark": tail[0] if tail and self._is_claude else None,
+            "breakpoints": breakpoints if self._is_claude else [],
+            "tail_breakpoint": tail[0] if tail and self._is_claude else None,
             "server_state": next((key for key in _SERVER_STATE if settings.get(key)), ""),
         }
 
@@ -115,15 +119,15 @@ class _Request:
             theirs = [tool for tool in parameters.function_tools if tool.name not in TOOL_NAMES]
             return self._messages, settings, replace(parameters, function_tools=theirs)
         if call.raised:
-            # One explicit marker setting switches `cache` off, so all of them are spelled out.
+            # One explicit breakpoint setting switches `cache` off, so all of them are spelled out.
             lifetimes = {
                 key: call.raised.get(kind, self._resolved[key])
-                for kind, keys in _MARKERS.items()
+                for kind, keys in _BREAKPOINTS.items()
                 for key in keys
                 if self._resolved.get(key)
             }
             settings = cast(ModelSettings, {**(settings or {}), **lifetimes})
-        return join([*self._leading, *call.outgoing], with_markers=self._is_claude), settings, parameters
+        return join([*self._leading, *call.outgoing], with_breakpoints=self._is_claude), settings, parameters
 
     async def finish(self, response: ModelResponse) -> None:
         if run_id := self._messages[-1].run_id:

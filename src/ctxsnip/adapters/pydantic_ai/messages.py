@@ -28,7 +28,7 @@ from pydantic_core import to_jsonable_python
 from ctxsnip.adapters.mirror import Translator, media_block, restored
 from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import Usage
-from ctxsnip.dialects import markers
+from ctxsnip.dialects import breakpoints
 from ctxsnip.dialects.openai import as_text, read_usage
 from ctxsnip.dialects.registry import dialect_named
 
@@ -40,7 +40,7 @@ class Item(NamedTuple):
     value: Any
     request: ModelRequest | None = None
     # A cache marker to follow it, where the part cannot hold one.
-    marker: CachePoint | None = None
+    cache_point: CachePoint | None = None
 
 
 def split(messages: Sequence[ModelMessage]) -> tuple[list[Item], list[Item]]:
@@ -54,13 +54,13 @@ def split(messages: Sequence[ModelMessage]) -> tuple[list[Item], list[Item]]:
     return items[:count], items[count:]
 
 
-def join(items: Sequence[Item], *, with_markers: bool) -> list[ModelMessage]:
+def join(items: Sequence[Item], *, with_breakpoints: bool) -> list[ModelMessage]:
     messages: list[ModelMessage] = []
     parts: list[Any] = []
     request: ModelRequest | None = None
-    for value, owner, marker in (*items, Item(None)):
+    for value, owner, cache_point in (*items, Item(None)):
         if value is not None and not isinstance(value, ModelResponse):
-            parts += [value, UserPromptPart([marker])] if marker and with_markers else [value]
+            parts += [value, UserPromptPart([cache_point])] if cache_point and with_breakpoints else [value]
             request = owner or request
             continue
         if parts:
@@ -108,9 +108,9 @@ class Items(Translator[Item]):
         if value.tool_kind in ("tool-search", "capability-load"):
             return Item(value, request)
         content = _restored(message["content"], _returned(value))
-        marker = content.pop() if isinstance(content[-1:] and content[-1], CachePoint) else None
+        cache_point = content.pop() if isinstance(content[-1:] and content[-1], CachePoint) else None
         alone = isinstance(content, list) and len(content) == 1
-        return Item(replace(value, content=content[0] if alone else content), request, marker)
+        return Item(replace(value, content=content[0] if alone else content), request, cache_point)
 
 
 def usage_of(response: ModelResponse) -> Usage | None:
@@ -164,7 +164,7 @@ def _restored(content: str | list[Json], original: str | Sequence[Any]) -> Any:
     result: list[Any] = []
     for own, block in zip(restored(content, held, lambda item: _block(item)["type"] == "text"), content, strict=True):
         result.append(block["text"] if own is None else own)
-        if lifetime := markers.lifetime_of(block):
+        if lifetime := breakpoints.lifetime_of(block):
             result.append(CachePoint(ttl=lifetime))
     return result
 

@@ -22,7 +22,7 @@ from ctxsnip.clients.plan import Plan, Start
 from ctxsnip.core.codec import Json, loads
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy.config import ProxyConfig, dialect_for
-from ctxsnip.proxy.reading import decompressed
+from ctxsnip.proxy.relay import decompressed
 from ctxsnip.proxy.server import running
 
 PROMPT = "Reply with the word ok."
@@ -76,7 +76,7 @@ def first_request(start: Start, plan: Plan, config: ProxyConfig) -> Sent:
             if not requests:
                 out.seek(0)
                 raise NothingSent(quoted(" ".join(out.read().decode(errors="replace").splitlines()[-2:]), env))
-        return replace(requests[0], handled=bool(proxy.summaries()))
+        return replace(requests[0], handled=bool(proxy.served))
 
 
 def _end(client: subprocess.Popen[bytes]) -> None:

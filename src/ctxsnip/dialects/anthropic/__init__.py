@@ -1,34 +1,31 @@
 """Anthropic Messages."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from ctxsnip.core.codec import Json, dumps
 from ctxsnip.core.facts import BYTES_PER_TOKEN, Call, Facts, Head, Lifetime, Part, Reply
 from ctxsnip.core.ids import digest
 from ctxsnip.core.tools import own_tool
-from ctxsnip.dialects import markers, riders
+from ctxsnip.dialects import breakpoints, instructions
 from ctxsnip.dialects.anthropic import content, replies
-from ctxsnip.dialects.base import Dialect, Refusal, StreamReader
-from ctxsnip.dialects.callers import asks_long_window
-from ctxsnip.dialects.markers import blocks
+from ctxsnip.dialects.anthropic.merging import AnthropicMerger
+from ctxsnip.dialects.base import Dialect, StreamReader
+from ctxsnip.dialects.breakpoints import blocks
 
 # Claude Code's first system block changes from run to run, and the provider takes it off the prompt.
 _BILLING = "x-anthropic-billing-header:"
-_ERRANDS = ("CRITICAL: Respond with TEXT ONLY", "[SUGGESTION MODE:")
-_REFUSALS: dict[Refusal, re.Pattern[str]] = {
-    "too_long": re.compile(r"prompt is too long|exceed context limit|context (window|length)", re.IGNORECASE),
-    "thinking": re.compile(r"different conversation|cannot be modified|invalid .?signature", re.IGNORECASE),
-    "markers": re.compile(r"cache_control|\bttl\b|breakpoint", re.IGNORECASE),
-}
-_UNRELATED = re.compile(r"credit balance|usage limit|anthropic-beta|\bmax_tokens:|\bmodel:|thread_unsupported")
+_ASIDES = ("CRITICAL: Respond with TEXT ONLY", "[SUGGESTION MODE:")
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 413: "request_too_large"}
+
+
+def asks_long_window(betas: str) -> bool:
+    return "context-1m" in betas
 
 
 class Anthropic(Dialect):
     name = "anthropic"
     provider = "https://api.anthropic.com"
-    turn_path = "/v1/messages"
+    path = "/v1/messages"
     aside_paths = ("/v1/messages/count_tokens",)
     history_field = "messages"
     head_fields = (
@@ -44,11 +41,11 @@ class Anthropic(Dialect):
         "fallback_credit_token",
     )
     system_follows_user = True
-    marker_slots = 4
+    breakpoint_slots = 4
 
     def read_head(self, fields: Json) -> Head:
         tools, system = fields.get("tools") or [], blocks(fields.get("system"))
-        loaded = [markers.bare(tool) for tool in tools if not tool.get("defer_loading")]
+        loaded = [breakpoints.bare(tool) for tool in tools if not tool.get("defer_loading")]
         bound = [loaded, [block["text"] for block in system if not block["text"].startswith(_BILLING)]]
         ours = [tool for tool in tools if own_tool(tool.get("name", ""))]
         return Head(
@@ -61,8 +58,8 @@ class Anthropic(Dialect):
             max_output=fields.get("max_tokens") or 0,
             long_window=asks_long_window(str(fields.get("betas"))),
             manual_thinking=(fields.get("thinking") or {}).get("type") == "enabled",
-            marks=markers.lifetimes([*tools, *system]),
-            tail_mark=markers.lifetime_of(fields),
+            breakpoints=breakpoints.lifetimes([*tools, *system]),
+            tail_breakpoint=breakpoints.lifetime_of(fields),
             server_state="thread" if fields.get("thread") else "",
             holds_all=(fields.get("thread") or {}).get("type") == "create",
             repeats=bool(fields.get("fallback_credit_token") or (fields.get("resumption") or {}).get("token")),
@@ -76,7 +73,7 @@ class Anthropic(Dialect):
 
     def is_aside(self, message: Json) -> bool:
         said = blocks(message["content"]) if message["role"] == "user" else []
-        return bool(said) and said[-1].get("text", "").startswith(_ERRANDS)
+        return bool(said) and said[-1].get("text", "").startswith(_ASIDES)
 
     def append_text(self, message: Json, text: str, *, results_only: bool = False) -> Json:
         if isinstance(message["content"], str):
@@ -98,7 +95,7 @@ class Anthropic(Dialect):
             block
             for block in blocks(message["content"])
             if block["type"] != "tool_result"
-            and (keep_typed if content.is_typed(block) else not riders.is_passing(block.get("text", "")))
+            and (keep_typed if content.is_typed(block) else not instructions.is_passing(block.get("text", "")))
         ]
         return message | {"content": kept} if kept else None
 
@@ -106,7 +103,9 @@ class Anthropic(Dialect):
         def cleared(block: Json) -> Json:
             if block["type"] != "tool_result" or block["tool_use_id"] not in texts:
                 return block
-            return block | {"content": riders.in_place_of(content.result_text(block), texts[block["tool_use_id"]])}
+            return block | {
+                "content": instructions.in_place_of(content.result_text(block), texts[block["tool_use_id"]])
+            }
 
         return message | {"content": [cleared(block) for block in blocks(message["content"])]}
 
@@ -142,14 +141,14 @@ class Anthropic(Dialect):
         said = [block for block in message["content"] if block["type"] not in content.THINKING]
         return message | {"content": said or [{"type": "text", "text": "(no reply)"}]}
 
-    def marked(self, message: Json, lifetime: Lifetime) -> Json:
-        return markers.marked(message, lifetime)
+    def with_breakpoint(self, message: Json, lifetime: Lifetime) -> Json:
+        return breakpoints.with_breakpoint(message, lifetime)
 
-    def unmarked(self, message: Json) -> Json:
-        return markers.unmarked(message)
+    def without_breakpoints(self, message: Json) -> Json:
+        return breakpoints.without_breakpoints(message)
 
-    def head_marked(self, fields: Json, head: Lifetime, tail: Lifetime) -> Json:
-        return markers.head_marked(fields, ("tools", "system"), head, tail)
+    def with_head_breakpoints(self, fields: Json, head: Lifetime, tail: Lifetime) -> Json:
+        return breakpoints.with_head_breakpoints(fields, ("tools", "system"), head, tail)
 
     def read_reply(self, body: Json) -> Reply:
         return replies.read_reply(body)
@@ -157,10 +156,8 @@ class Anthropic(Dialect):
     def stream(self) -> StreamReader:
         return replies.Stream()
 
-    def refusal(self, status: int, text: str) -> Refusal | None:
-        if status not in (400, 422) or _UNRELATED.search(text):
-            return None
-        return next((refusal for refusal, pattern in _REFUSALS.items() if pattern.search(text)), "other")
+    def merger(self, hidden: Container[str]) -> AnthropicMerger:
+        return AnthropicMerger(hidden)
 
     def error(self, status: int, message: str) -> Json:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")

@@ -5,8 +5,8 @@ from typing import Any
 from ctxsnip.core.codec import Json, dumps
 from ctxsnip.core.facts import FRAME_TOKENS, Call, Facts, Part, Result, estimate_tokens
 from ctxsnip.core.ids import digest
-from ctxsnip.dialects import riders
-from ctxsnip.dialects.markers import blocks, lifetimes
+from ctxsnip.dialects import instructions
+from ctxsnip.dialects.breakpoints import blocks, lifetimes
 from ctxsnip.dialects.media import IMAGE_TOKENS, document_tokens
 
 THINKING = ("thinking", "redacted_thinking")
@@ -46,20 +46,21 @@ def describe(message: Json) -> Facts:
         tokens=sum(sizes),
         calls=tuple(calls),
         results=tuple(results),
+        only_results=all(block["type"] == "tool_result" for block in content),
         typed=role == "user" and any(map(is_typed, said)),
         fixed="it is a system message" if role == "system" else next(filter(None, map(_why_fixed, said)), ""),
         thinking=digest([block.get("signature") or block.get("data") for block in thinking]) if thinking else "",
         thinking_tokens=sum(map(_thinking_tokens, thinking)),
         silent=bool(thinking) and not said,
         summary=any(block["type"] == "compaction" or block.get("text", "").startswith(_SUMMARY) for block in said),
-        marks=lifetimes(content),
+        breakpoints=lifetimes(content),
         tools=tuple(name for block in said if block["type"] == "tool_addition" for name in _names(block)),
     )
 
 
 def is_typed(block: Json) -> bool:
     if block["type"] == "text":
-        return not riders.is_rider(block["text"])
+        return not instructions.is_instruction(block["text"])
     return block["type"] not in ("tool_result", "compaction")
 
 
@@ -70,7 +71,7 @@ def result_text(block: Json) -> str:
 def _result(block: Json, tokens: int) -> Result:
     if block["type"] != "tool_result":
         return Result(block["tool_use_id"], tokens)
-    kept = estimate_tokens(riders.instructions_in(result_text(block)))
+    kept = estimate_tokens(instructions.instructions_in(result_text(block)))
     return Result(block["tool_use_id"], tokens, bool(block.get("is_error")), block.get("status") == "running", kept)
 
 
@@ -145,7 +146,7 @@ def parts(content: Any, call_id: str = "") -> list[Part]:
     for block in blocks(content):
         kind = block["type"]
         if kind == "text":
-            found.append(Part("instructions" if riders.is_rider(block["text"]) else "text", block["text"]))
+            found.append(Part("instructions" if instructions.is_instruction(block["text"]) else "text", block["text"]))
         elif kind in THINKING:
             found.append(Part("thinking", block.get("thinking") or ""))
         elif kind == "tool_use" or kind in _SERVER_CALLS:

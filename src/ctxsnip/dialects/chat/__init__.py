@@ -1,21 +1,22 @@
 """OpenAI Chat Completions, and the many servers that speak it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import Call, Facts, Head, Lifetime, Part, Reply
-from ctxsnip.dialects import markers, openai, riders
+from ctxsnip.dialects import breakpoints, instructions, openai
 from ctxsnip.dialects.base import StreamReader
 from ctxsnip.dialects.chat import messages, replies
+from ctxsnip.dialects.chat.merging import ChatMerger
 
 
 class Chat(openai.OpenAIFormat):
     name = "chat"
-    turn_path = "/v1/chat/completions"
+    path = "/v1/chat/completions"
     history_field = "messages"
     head_fields = ("model", "tools", "max_tokens", "max_completion_tokens", "cache_control")
     # For Claude behind a gateway such as OpenRouter.
-    marker_slots = 4
+    breakpoint_slots = 4
 
     def read_head(self, fields: Json) -> Head:
         return openai.read_head(fields, fields.get("max_completion_tokens") or fields.get("max_tokens"))
@@ -35,15 +36,15 @@ class Chat(openai.OpenAIFormat):
     def residue(self, message: Json, *, keep_typed: bool) -> Json | None:
         kept = [
             part
-            for part in markers.blocks(message.get("content") if message["role"] == "user" else None)
-            if (keep_typed if messages.is_typed(part) else not riders.is_passing(part["text"]))
+            for part in breakpoints.blocks(message.get("content") if message["role"] == "user" else None)
+            if (keep_typed if messages.is_typed(part) else not instructions.is_passing(part["text"]))
         ]
         return message | {"content": kept} if kept else None
 
     def clear(self, message: Json, texts: Mapping[str, str]) -> Json:
         if (placeholder := texts.get(message.get("tool_call_id", ""))) is None:
             return message
-        return message | {"content": riders.in_place_of(openai.text_of(message.get("content")), placeholder)}
+        return message | {"content": instructions.in_place_of(openai.text_of(message.get("content")), placeholder)}
 
     def note(self, text: str) -> Json:
         return {"role": "user", "content": text}
@@ -65,16 +66,16 @@ class Chat(openai.OpenAIFormat):
         rest = {key: value for key, value in message.items() if key not in reasoning}
         return rest if rest.get("content") or rest.get("tool_calls") else rest | {"content": "(no reply)"}
 
-    def marked(self, message: Json, lifetime: Lifetime) -> Json:
-        if not messages.describe(message).marks:
-            return markers.marked(message, lifetime)
-        return _each_holder(message, markers.for_an_hour) if lifetime == "1h" else message
+    def with_breakpoint(self, message: Json, lifetime: Lifetime) -> Json:
+        if not messages.describe(message).breakpoints:
+            return breakpoints.with_breakpoint(message, lifetime)
+        return _each_holder(message, breakpoints.for_an_hour) if lifetime == "1h" else message
 
-    def unmarked(self, message: Json) -> Json:
-        return _each_holder(message, markers.bare)
+    def without_breakpoints(self, message: Json) -> Json:
+        return _each_holder(message, breakpoints.bare)
 
-    def head_marked(self, fields: Json, head: Lifetime, tail: Lifetime) -> Json:
-        return markers.head_marked(fields, ("tools",), head, tail)
+    def with_head_breakpoints(self, fields: Json, head: Lifetime, tail: Lifetime) -> Json:
+        return breakpoints.with_head_breakpoints(fields, ("tools",), head, tail)
 
     def read_reply(self, body: Json) -> Reply:
         return replies.read_reply(body)
@@ -82,8 +83,11 @@ class Chat(openai.OpenAIFormat):
     def stream(self) -> StreamReader:
         return replies.Stream()
 
+    def merger(self, hidden: Container[str]) -> ChatMerger:
+        return ChatMerger(hidden)
+
 
 def _each_holder(message: Json, change: Callable[[Json], Json]) -> Json:
-    """Clients put markers on content parts, on calls, and on the message itself."""
+    """Clients put breakpoints on content parts, on calls, and on the message itself."""
     lists = [key for key in ("content", "tool_calls") if isinstance(message.get(key), list)]
     return change(message | {key: [change(holder) for holder in message[key]] for key in lists})

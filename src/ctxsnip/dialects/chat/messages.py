@@ -3,8 +3,8 @@
 from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import FRAME_TOKENS, Call, Facts, Part, estimate_tokens
 from ctxsnip.core.ids import digest
-from ctxsnip.dialects import openai, riders
-from ctxsnip.dialects.markers import blocks, lifetimes
+from ctxsnip.dialects import instructions, openai
+from ctxsnip.dialects.breakpoints import blocks, lifetimes
 
 # Where servers put reasoning: as text, and as the signed blocks of a Claude model behind a gateway.
 REASONING_TEXTS = ("reasoning_content", "reasoning")
@@ -14,16 +14,25 @@ _UNPAIRED = "it is a function call without an id"
 
 def describe(message: Json) -> Facts:
     role, content = message["role"], message.get("content")
-    marks = lifetimes([*blocks(content), *(message.get("tool_calls") or ()), message])
+    breakpoints = lifetimes([*blocks(content), *(message.get("tool_calls") or ()), message])
     said, tokens = [role, openai.essence(content)], openai.tokens_of(content)
     if role == "tool":
         result = openai.result_of(message["tool_call_id"], content)
-        return Facts("user", digest([said, result.call_id]), result.tokens, results=(result,), marks=marks)
+        return Facts(
+            "user",
+            digest([said, result.call_id]),
+            result.tokens,
+            results=(result,),
+            only_results=True,
+            breakpoints=breakpoints,
+        )
     if role == "user":
         typed, summary = any(map(is_typed, blocks(content))), openai.is_summary(content)
-        return Facts(role, digest([said, message.get("name")]), tokens, typed=typed, summary=summary, marks=marks)
+        return Facts(
+            role, digest([said, message.get("name")]), tokens, typed=typed, summary=summary, breakpoints=breakpoints
+        )
     if role != "assistant":
-        return Facts("system", digest(said), tokens, fixed=f"it is a {role} message", marks=marks)
+        return Facts("system", digest(said), tokens, fixed=f"it is a {role} message", breakpoints=breakpoints)
 
     calls = [call_part(each) for each in message.get("tool_calls") or ()]
     asked = [[call.call_id, call.name, call.text if call.arguments is None else call.arguments] for call in calls]
@@ -37,12 +46,12 @@ def describe(message: Json) -> Facts:
         fixed=_UNPAIRED if message.get("function_call") else "",
         thinking=digest(signatures) if signatures else "",
         thinking_tokens=reasoning if signatures else 0,
-        marks=marks,
+        breakpoints=breakpoints,
     )
 
 
 def is_typed(part: Json) -> bool:
-    return not riders.is_rider(part.get("text", ""))
+    return not instructions.is_instruction(part.get("text", ""))
 
 
 def call_part(call: Json) -> Part:

@@ -1,14 +1,15 @@
 """OpenAI Responses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import Call, Facts, Head, Part, Reply
-from ctxsnip.dialects import openai, riders
+from ctxsnip.dialects import instructions, openai
 from ctxsnip.dialects.base import StreamReader
-from ctxsnip.dialects.markers import blocks
+from ctxsnip.dialects.breakpoints import blocks
 from ctxsnip.dialects.responses import items, replies
+from ctxsnip.dialects.responses.merging import ResponsesMerger
 
 _SERVER_STATE = ("previous_response_id", "conversation")
 
@@ -17,7 +18,7 @@ class Responses(openai.OpenAIFormat):
     """It adds no cache breakpoints: some models and the ChatGPT backend refuse them."""
 
     name = "responses"
-    turn_path = "/v1/responses"
+    path = "/v1/responses"
     aside_paths = ("/v1/responses/input_tokens", "/v1/responses/compact")
     history_field = "input"
     head_fields = ("model", "instructions", "tools", "max_output_tokens", "cache_control", *_SERVER_STATE)
@@ -61,7 +62,7 @@ class Responses(openai.OpenAIFormat):
         kept = [
             index
             for index, typed in enumerate(items.typed_parts(message))
-            if (keep_typed if typed else not riders.is_passing(content[index].get("text", "")))
+            if (keep_typed if typed else not instructions.is_passing(content[index].get("text", "")))
         ]
         if len(kept) == len(content):
             return message
@@ -76,7 +77,7 @@ class Responses(openai.OpenAIFormat):
             return message | {"output": emptied}
         if message["type"] not in items.PLAIN_OUTPUTS:
             return message
-        return message | {"output": riders.in_place_of(openai.text_of(message.get("output")), placeholder)}
+        return message | {"output": instructions.in_place_of(openai.text_of(message.get("output")), placeholder)}
 
     def note(self, text: str) -> Json:
         return {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]}
@@ -94,6 +95,9 @@ class Responses(openai.OpenAIFormat):
 
     def stream(self) -> StreamReader:
         return replies.Stream()
+
+    def merger(self, hidden: Container[str]) -> ResponsesMerger:
+        return ResponsesMerger(hidden)
 
 
 def _with_parts(message: Json, content: list[Json], origins: list[int]) -> Json:

@@ -8,8 +8,8 @@ from typing import Any
 from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import FRAME_TOKENS, Call, Facts, Part, Result, Side, estimate_tokens
 from ctxsnip.core.ids import digest
-from ctxsnip.dialects import openai, riders
-from ctxsnip.dialects.markers import blocks
+from ctxsnip.dialects import instructions, openai
+from ctxsnip.dialects.breakpoints import blocks
 from ctxsnip.dialects.media import IMAGE_TOKENS
 
 # The outputs that hold text or content parts, and so can take a tag or a placeholder.
@@ -89,7 +89,7 @@ def typed_parts(item: Json) -> list[bool]:
 
 
 def _is_context(text: str) -> bool:
-    return riders.is_rider(text) or (text.startswith(_CODEX_CONTEXT) and text.rstrip().endswith(">"))
+    return instructions.is_instruction(text) or (text.startswith(_CODEX_CONTEXT) and text.rstrip().endswith(">"))
 
 
 def _is_call(item: Json, kind: str) -> bool:
@@ -137,7 +137,7 @@ def _output(item: Json, kind: str, call_id: str) -> Facts:
     content = output_content(item)
     result = openai.result_of(call_id, content)
     side: Side = "assistant" if kind == "program_output" else "user"
-    return Facts(side, digest([call_id, openai.essence(content)]), result.tokens, results=(result,))
+    return Facts(side, digest([call_id, openai.essence(content)]), result.tokens, results=(result,), only_results=True)
 
 
 def output_content(item: Json) -> Any:
@@ -194,7 +194,7 @@ def parts(item: Json) -> list[Part]:
     kind = kind_of(item)
     if kind == "message" and item["role"] == "user":
         pairs = zip(blocks(item["content"]), typed_parts(item), strict=True)
-        return [part for each, typed in pairs for part in openai.parts_of([each], instructions=not typed)]
+        return [part for each, typed in pairs for part in openai.parts_of([each], from_client=not typed)]
     if kind in ("message", "agent_message"):
         return openai.parts_of(item["content"])
     if kind == "reasoning":

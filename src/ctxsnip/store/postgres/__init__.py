@@ -121,7 +121,8 @@ class PostgresStore(Store):
         self._rows(f"WITH labels AS ({labels}) DELETE FROM ctxsnip_logs WHERE {_THIS}", 16 * _PAGE, key=key)
 
     def where(self, key: str) -> str:
-        return f"{key} in {self._database.name}" + f" (tenant {self._tenant})" * bool(self._tenant)
+        place = f"{key} in {self._database.name}"
+        return f"{place} (tenant {self._tenant})" if self._tenant else place
 
     def scoped(self, tenant: str) -> Store:
         return PostgresStore(self._database, f"{self._tenant}/{key_for(tenant)}".lstrip("/"))

@@ -24,7 +24,7 @@ T = TypeVar("T")
 MOST_CONNECTIONS = 10
 _DEFAULTS = {"connect_timeout": "2", "fallback_application_name": "ctxsnip", "keepalives_idle": "60"}
 # How long a statement may take, and how much longer for the bytes that it carries.
-_PATIENCE_SECONDS, _BYTES_A_SECOND = 3.0, 2 << 20
+_TIMEOUT_SECONDS, _BYTES_A_SECOND = 3.0, 2 << 20
 # After a failure that took this long, others do not queue up to find out the same.
 _SLOW_SECONDS, _REST_SECONDS = 1.0, 1.0
 # How long after an outage other replicas are given to store what they hold.
@@ -32,11 +32,11 @@ _SETTLING_SECONDS = 2.0
 
 
 class Connection(psycopg.Connection[tuple[Any, ...]]):
-    patience = _PATIENCE_SECONDS
+    timeout = _TIMEOUT_SECONDS
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
         """The server's own statement timeout is no help when the server has hung."""
-        return super().wait(gen, interval, timeout or self.patience)
+        return super().wait(gen, interval, timeout or self.timeout)
 
 
 def _read_url(url: str) -> dict[str, Any]:
@@ -111,7 +111,7 @@ class Database:
             if resting := self._resting:
                 if now < resting[1]:
                     raise StoreUnavailable(resting[0])
-                self._resting = resting[0], now + _PATIENCE_SECONDS  # this caller finds out for all
+                self._resting = resting[0], now + _TIMEOUT_SECONDS  # this caller finds out for all
             return now
 
     def _attempt(self, work: Callable[[Connection, bool], T], size: int, *, again: bool) -> T:
@@ -120,7 +120,7 @@ class Database:
         fresh = connection is None
         connection = connection or Connection.connect(autocommit=True, **self._settings)
         try:
-            connection.patience = _PATIENCE_SECONDS + size / _BYTES_A_SECOND
+            connection.timeout = _TIMEOUT_SECONDS + size / _BYTES_A_SECOND
             if fresh:
                 schema.prepare(connection)
             result = work(connection, again)

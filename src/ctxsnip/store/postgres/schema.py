@@ -7,7 +7,7 @@ from psycopg import Connection, errors
 from ctxsnip.core.errors import StoreUnavailable
 
 # The schema's version is the number of these that have been applied. Add to the list; never edit one.
-_STEPS = (
+_MIGRATIONS = (
     # Lines are bytes: jsonb would reorder keys, and text depends on the database's encoding.
     """
     CREATE TABLE ctxsnip_logs (
@@ -49,15 +49,15 @@ def prepare(connection: Connection[Any]) -> None:
         [(version,)] = connection.execute(_VERSION)
     except errors.UndefinedTable:
         version = 0
-    if version < len(_STEPS):
+    if version < len(_MIGRATIONS):
         with connection.transaction():
             # Replicas start together. Whoever comes second must see what the first has made.
             connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
             connection.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
             connection.execute("CREATE TABLE IF NOT EXISTS ctxsnip_schema (version integer PRIMARY KEY)")
             [(version,)] = connection.execute(_VERSION)
-            for number, step in enumerate(_STEPS[version:], version + 1):
-                connection.execute(step)
+            for number, migration in enumerate(_MIGRATIONS[version:], version + 1):
+                connection.execute(migration)
                 connection.execute("INSERT INTO ctxsnip_schema VALUES (%s)", [number])
-    if version > len(_STEPS):
+    if version > len(_MIGRATIONS):
         raise StoreUnavailable(f"its tables are at version {version}, which needs a newer ctxsnip")

@@ -10,7 +10,7 @@ let open = null;
 
 const figures = new Figures({
   goToRequest: (request) => open.goToRequest(request),
-  goToStep: (uuid) => open.goToStep(uuid),
+  goToRound: (uuid) => open.goToRound(uuid),
   snip: (uuid) => open.steer("snip", [uuid]),
 });
 
@@ -89,7 +89,7 @@ function undo() {
   return open.outline.cuts.some((cut) => cut.uuid === removedBy) ? open.steer("undo", [removedBy]) : press("undo");
 }
 
-const ANYWHERE = { "]": () => list.step(1), "[": () => list.step(-1), t: switchTheme, "?": () => $("shortcuts").showModal() };
+const ANYWHERE = { "]": () => list.move(1), "[": () => list.move(-1), t: switchTheme, "?": () => $("shortcuts").showModal() };
 const IN_CONVERSATION = {
   j: () => open.scrollback.move(1),
   k: () => open.scrollback.move(-1),
@@ -111,7 +111,7 @@ addEventListener("keydown", (event) => {
   const altGraph = event.getModifierState("AltGraph");
   if (event.metaKey || ((event.ctrlKey || event.altKey) && !altGraph) || event.target.closest("input, dialog")) return;
   const keys = { ...ANYWHERE, ...(open?.outline && IN_CONVERSATION), ...(event.target.row && ON_ROW) };
-  // A key that is held down may scroll, but must not cut step after step.
+  // A key that is held down may scroll, but must not cut round after round.
   if (!keys[event.key] || (event.repeat && "spu".includes(event.key))) return;
   event.preventDefault();
   keys[event.key]();

@@ -1,4 +1,4 @@
-// The three kinds of row: a step, a fold over removed steps, and a cut. A button names its action in `data-do`.
+// The three kinds of row: a round, a fold over removed rounds, and a cut. A button names its action in `data-do`.
 
 import { count, el, icon, tokens } from "./basics.js";
 
@@ -59,12 +59,12 @@ function contents(parts, look) {
   }).flat();
 }
 
-export function stepRow(row, content, look) {
+export function roundRow(row, content, look) {
   const side = content.parts[0]?.side ?? "assistant";
   const time = Date.parse(content.time);
   const ours = row.uuid && !(row.removedBy in FATES);
   const pin = row.pinned ? ["unpin", "Unpin"] : ["pin", row.removedBy || row.cleared ? "Bring back and pin" : "Pin"];
-  const classes = ["step", side, row.removedBy && "removed", row.pinned && "pinned", look.anchor && "anchor"];
+  const classes = ["round", side, row.removedBy && "removed", row.pinned && "pinned", look.anchor && "anchor"];
   return el("article", { class: classes.filter(Boolean).join(" "), "aria-label": `${SPEAKERS[side]} ${content.id}` },
     el("header", {},
       el("b", { class: "speaker" }, SPEAKERS[side]),

@@ -4,16 +4,16 @@ import { el, svg } from "./basics.js";
 
 const LEFT = 40, RIGHT = 6, TOP = 12, BOTTOM = 20;
 
-// The smallest round step that covers `most` in this many.
-function roundStep(most, steps) {
-  const power = 10 ** Math.floor(Math.log10(most / steps));
-  return power * [1, 2, 2.5, 5, 10].find((factor) => factor * power * steps >= most);
+// The smallest round spacing that covers `most` in this many.
+function spacing(most, ticks) {
+  const power = 10 ** Math.floor(Math.log10(most / ticks));
+  return power * [1, 2, 2.5, 5, 10].find((factor) => factor * power * ticks >= most);
 }
 
 export class Chart {
   // `format` words a value, `tick` a grid line, and `choose` is told the request that the user picks.
-  constructor(box, { format, tick, steps, choose }) {
-    Object.assign(this, { box, format, tick, steps, ours: [], theirs: [], cuts: [], at: null });
+  constructor(box, { format, tick, ticks, choose }) {
+    Object.assign(this, { box, format, tick, ticks, ours: [], theirs: [], cuts: [], at: null });
     new ResizeObserver(() => this.width !== box.clientWidth && this.draw()).observe(box);
     box.addEventListener("pointermove", (event) => this.point(this.under(event)));
     box.addEventListener("pointerleave", () => this.point(null));
@@ -52,15 +52,15 @@ export class Chart {
     this.cursor = null;
     if (!ours.length) return box.replaceChildren(el("p", { class: "note" }, "No response yet."));
     const most = ours.reduce((found, value, index) => Math.max(found, value, theirs[index]), 0) || 1;
-    const step = roundStep(most, this.steps), lines = Math.ceil(most / step);
-    this.top = step * lines;
+    const gap = spacing(most, this.ticks), lines = Math.ceil(most / gap);
+    this.top = gap * lines;
     const points = (values) => values.map((value, index) => `${this.x(index).toFixed(1)},${this.y(value).toFixed(1)}`);
     const floor = this.y(0);
     const grid = Array.from({ length: lines + 1 }, (_, index) => [
-      svg("path", { class: "grid", d: `M${LEFT},${this.y(index * step)}H${this.width - RIGHT}` }),
-      svg("text", { x: LEFT - 7, y: this.y(index * step) + 3.5, "text-anchor": "end" }, this.tick(index * step)),
+      svg("path", { class: "grid", d: `M${LEFT},${this.y(index * gap)}H${this.width - RIGHT}` }),
+      svg("text", { x: LEFT - 7, y: this.y(index * gap) + 3.5, "text-anchor": "end" }, this.tick(index * gap)),
     ]);
-    const across = Math.max(1, Math.round(roundStep(ours.length, 5)));
+    const across = Math.max(1, Math.round(spacing(ours.length, 5)));
     const numbers = Array.from({ length: Math.floor(ours.length / across) }, (_, index) => (index + 1) * across)
       .filter((number) => this.x(number - 1) < this.width - 14 || number < 100)
       .map((number) => svg("text", { x: this.x(number - 1), y: this.height - 4, "text-anchor": "middle" }, `${number}`));

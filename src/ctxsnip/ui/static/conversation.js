@@ -87,17 +87,17 @@ export class Conversation {
     await this.scrollback.goTo(key, { focus: !document.activeElement.closest(".search") });
   }
 
-  async goToStep(uuid) {
-    const sent = this.asModel && this.model.steps.find((step) => step[1] === uuid);
+  async goToRound(uuid) {
+    const sent = this.asModel && this.model.rounds.find((round) => round[1] === uuid);
     if (this.asModel && !sent) await this.view(false);
     await this.scrollback.goTo(sent ? sent[0] : uuid);
   }
 
   async goToRequest(request) {
     const cut = this.outline.cuts.find((each) => each.request === request);
-    const step = this.outline.steps[this.outline.chart.steps[request]];
+    const round = this.outline.rounds[this.outline.chart.rounds[request]];
     if (cut && !this.asModel) await this.scrollback.goTo(`cut ${cut.uuid}`);
-    else if (step) await this.goToStep(step[0]);
+    else if (round) await this.goToRound(round[0]);
   }
 
   async steer(action, names, more = {}) {

@@ -10,11 +10,11 @@ const KINDS = {
 const MOST_TOOLS = 3;
 
 export class Figures {
-  constructor({ goToRequest, goToStep, snip }) {
-    Object.assign(this, { goToStep, snip });
+  constructor({ goToRequest, goToRound, snip }) {
+    Object.assign(this, { goToRound, snip });
     const tick = (amount) => `$${amount >= 1 && amount < 100 && amount % 1 ? amount.toFixed(2) : tokens(amount)}`;
-    this.context = new Chart($("context-chart"), { format: tokens, tick: tokens, steps: 4, choose: goToRequest });
-    this.cost = new Chart($("cost-chart"), { format: dollars, tick, steps: 3, choose: goToRequest });
+    this.context = new Chart($("context-chart"), { format: tokens, tick: tokens, ticks: 4, choose: goToRequest });
+    this.cost = new Chart($("cost-chart"), { format: dollars, tick, ticks: 3, choose: goToRequest });
   }
 
   show(outline, model) {
@@ -47,12 +47,12 @@ export class Figures {
 
   fill(model) {
     $("largest-section").hidden = !model?.largest.length;
-    if (!model) return $("filling").replaceChildren(el("p", { class: "note" }, "Reading…"));
+    if (!model) return $("breakdown").replaceChildren(el("p", { class: "note" }, "Reading…"));
     const kinds = new Map();
-    for (const [kind, , size] of model.filling) kinds.set(kind, (kinds.get(kind) ?? 0) + size);
+    for (const [kind, , size] of model.breakdown) kinds.set(kind, (kinds.get(kind) ?? 0) + size);
     const sorted = [...kinds].sort((one, other) => other[1] - one[1]);
     const whole = sorted.reduce((sum, [, size]) => sum + size, 0) || 1;
-    const tools = model.filling.filter(([kind, tool]) => kind === "results" && tool).slice(0, MOST_TOOLS);
+    const tools = model.breakdown.filter(([kind, tool]) => kind === "results" && tool).slice(0, MOST_TOOLS);
     const share = (size) => (size / whole < 0.005 ? "<1%" : `${Math.round((100 * size) / whole)}%`);
     const line = (kind, name, size) =>
       el("li", { class: kind }, el("span", {}, name), el("b", {}, tokens(size)), el("span", {}, share(size)));
@@ -61,7 +61,7 @@ export class Figures {
       part.style.flexGrow = size;
       return part;
     });
-    $("filling").replaceChildren(
+    $("breakdown").replaceChildren(
       el("div", { class: "bar", "aria-hidden": "true" }, bar),
       el("ul", {}, sorted.flatMap(([kind, size]) => [
         line(kind, KINDS[kind], size),
@@ -73,11 +73,11 @@ export class Figures {
     if (largest === this.largest) return;
     this.largest = largest;
     const focused = [...$("largest").querySelectorAll("button")].indexOf(document.activeElement);
-    $("largest").replaceChildren(...model.largest.map((step) =>
+    $("largest").replaceChildren(...model.largest.map((round) =>
       el("li", {},
-        el("button", { class: "quiet go", title: "Go to this step", click: () => this.goToStep(step.uuid) },
-          el("b", {}, step.name), el("code", {}, step.gist), el("span", {}, tokens(step.tokens))),
-        el("button", { class: "quiet", title: "Snip", "aria-label": `Snip ${step.name} ${step.gist}`, click: () => this.snip(step.uuid) },
+        el("button", { class: "quiet go", title: "Go to this round", click: () => this.goToRound(round.uuid) },
+          el("b", {}, round.name), el("code", {}, round.gist), el("span", {}, tokens(round.tokens))),
+        el("button", { class: "quiet", title: "Snip", "aria-label": `Snip ${round.name} ${round.gist}`, click: () => this.snip(round.uuid) },
           icon("snip")))));
     $("largest").querySelectorAll("button")[focused]?.focus();
   }

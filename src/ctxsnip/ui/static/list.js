@@ -57,7 +57,7 @@ export function select(key) {
   items.get(key)?.scrollIntoView({ block: "nearest" });
 }
 
-export function step(by) {
+export function move(by) {
   const rows = matching();
   const row = rows[rows.findIndex((each) => each.key === current) + by];
   if (row) location.hash = linkTo(row.key);

@@ -1,7 +1,7 @@
 // The scrollback. It knows every row, but holds elements, and asks for text, only for those near the screen.
 
 import { $, arrange, call } from "./basics.js";
-import { cutRow, foldRow, stepRow } from "./cards.js";
+import { cutRow, foldRow, roundRow } from "./cards.js";
 
 const STRIDE = 30, MOST = 180, NEAR = 900;
 const box = $("scrollback"), feed = $("rows");
@@ -9,10 +9,10 @@ const box = $("scrollback"), feed = $("rows");
 function everything(outline, opened) {
   const cuts = new Map(outline.cuts.map((cut) => [cut.uuid, cut]));
   const madeAt = new Map();
-  for (const cut of outline.cuts) madeAt.set(cut.step, [...(madeAt.get(cut.step) ?? []), cut]);
+  for (const cut of outline.cuts) madeAt.set(cut.round, [...(madeAt.get(cut.round) ?? []), cut]);
   const rows = [], folds = new Map();
   let fold = null;
-  outline.steps.forEach(([key, messages, tokens, removedBy, pinned, cleared], index) => {
+  outline.rounds.forEach(([key, messages, tokens, removedBy, pinned, cleared], index) => {
     if (removedBy !== fold?.removedBy) {
       const name = `fold ${key}`;
       fold = removedBy && { key: name, removedBy, cut: cuts.get(removedBy), open: opened.has(name), messages: 0, tokens: 0 };
@@ -23,7 +23,7 @@ function everything(outline, opened) {
       fold.tokens += tokens;
       folds.set(key, fold.key);
     }
-    if (!fold || fold.open) rows.push({ key, uuid: key, step: true, tokens, removedBy, pinned, cleared });
+    if (!fold || fold.open) rows.push({ key, uuid: key, round: true, tokens, removedBy, pinned, cleared });
     for (const cut of madeAt.get(index) ?? []) {
       rows.push({ key: `cut ${cut.uuid}`, boundary: true, cut });
       fold = null;
@@ -32,7 +32,7 @@ function everything(outline, opened) {
   return [rows, folds];
 }
 
-const modelView = (model) => model.steps.map(([key, uuid, tokens, pinned]) => ({ key, uuid, step: true, tokens, pinned }));
+const modelView = (model) => model.rounds.map(([key, uuid, tokens, pinned]) => ({ key, uuid, round: true, tokens, pinned }));
 
 export class Scrollback {
   constructor(key) {
@@ -75,9 +75,9 @@ export class Scrollback {
     const turn = ++this.turn;
     [this.start, this.end] = [Math.max(0, start), Math.min(this.rows.length, end, Math.max(0, start) + MOST)];
     const rows = this.rows.slice(this.start, this.end);
-    // Which of its parts the model gets depends on a step's fate, so a step that a cut has just taken is read again.
+    // Which of its parts the model gets depends on a round's fate, so a round that a cut has just taken is read again.
     const taken = (row) => row.removedBy && this.contents.get(row.key).parts.every((part) => part.inView);
-    const names = rows.filter((row) => row.step && (!this.contents.has(row.key) || taken(row))).map((row) => row.key);
+    const names = rows.filter((row) => row.round && (!this.contents.has(row.key) || taken(row))).map((row) => row.key);
     this.busy = true;
     try {
       if (names.length) await this.load(names, false);
@@ -90,7 +90,7 @@ export class Scrollback {
     const steady = [...feed.children].find((node) => keys.has(node.row.key) && node.offsetTop >= box.scrollTop);
     place ??= steady && [steady.row.key, steady.offsetTop - box.scrollTop];
     const focused = document.activeElement.closest("#rows > *"), position = [...feed.children].indexOf(focused);
-    const shown = rows.filter((row) => !row.step || this.contents.has(row.key));
+    const shown = rows.filter((row) => !row.round || this.contents.has(row.key));
     this.nodes = new Map(shown.map((row) => [row.key, this.node(row)]));
     arrange(feed, [...this.nodes.values()]);
     if (place === "end") box.scrollTop = box.scrollHeight;
@@ -104,16 +104,16 @@ export class Scrollback {
   }
 
   async load(names, whole) {
-    for (const [key, content] of Object.entries(await call("steps", { key: this.key, names, whole }))) {
+    for (const [key, content] of Object.entries(await call("rounds", { key: this.key, names, whole }))) {
       this.contents.set(key, { ...content, whole });
     }
   }
 
   node(row) {
-    const look = row.step && { query: this.query, whole: this.contents.get(row.key).whole, anchor: row.uuid === this.anchor && !!row.uuid };
+    const look = row.round && { query: this.query, whole: this.contents.get(row.key).whole, anchor: row.uuid === this.anchor && !!row.uuid };
     const signature = JSON.stringify([row, look]), old = this.nodes.get(row.key);
     if (old?.signature === signature) return old;
-    const node = row.step ? stepRow(row, this.contents.get(row.key), look) : row.boundary ? cutRow(row) : foldRow(row);
+    const node = row.round ? roundRow(row, this.contents.get(row.key), look) : row.boundary ? cutRow(row) : foldRow(row);
     const details = node.querySelectorAll("details");
     old?.querySelectorAll("details").forEach((each, index) => each.open && details[index]?.setAttribute("open", ""));
     return Object.assign(node, { row, signature, tabIndex: 0 });
@@ -161,7 +161,7 @@ export class Scrollback {
 
   reveal(cut) {
     const folds = this.rows.filter((row) => !row.boundary && row.cut?.uuid === cut.uuid).map((row) => row.key);
-    const cleared = this.source[0].steps[cut.first]?.[0];
+    const cleared = this.source[0].rounds[cut.first]?.[0];
     return this.goTo(folds[0] ?? cleared, { unfold: folds });
   }
 

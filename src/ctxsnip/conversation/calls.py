@@ -1,0 +1,87 @@
+"""The model's calls to `snip` and `recall`: stored when they are seen, answered from their own ancestors."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from ctxsnip.conversation.state import State
+from ctxsnip.core.arguments import as_object, read_recall, read_snip
+from ctxsnip.core.codec import Json
+from ctxsnip.core.entries import OwnCall, PendingSnip, Recalled
+from ctxsnip.core.facts import Answer
+from ctxsnip.core.ids import chain, derive_uuid, digest
+from ctxsnip.engine import snip
+from ctxsnip.engine.recall import recall
+from ctxsnip.policy.planner import is_due
+
+
+def label_by_id(call_id: str) -> str:
+    return chain("call", call_id)
+
+
+def label_by_arguments(tool: str, arguments: Any) -> str:
+    return chain(tool, digest(as_object(arguments)))
+
+
+def store(state: State, tool: str, arguments: Any, call_id: str, tip: str | None, view: str | None) -> OwnCall:
+    label = label_by_arguments(tool, arguments)
+    envelope = state.envelope("call", tip) | {"uuid": derive_uuid(tip, f"{view} {call_id} {label}")}
+    state.history.record([call := OwnCall(**envelope, call_id=call_id, tool=tool, arguments=arguments, view=view)])
+    if state.setup.replicated:
+        state.history.journal.label(label_by_id(call_id), label)
+    return call
+
+
+def latest(state: State, tool: str, arguments: Any, call_id: str) -> OwnCall:
+    """Return the latest call with this id. One that was never seen is taken to follow the newest message."""
+    tree = state.history.tree
+    if made := tree.calls.get(call_id):
+        return next(reversed(made.values()))
+    return store(state, tool, as_object(arguments), call_id, tree.tip, tree.view_at_tip().id)
+
+
+def answer(state: State, call: OwnCall) -> Answer:
+    history = state.history
+    earlier = history.tree.answers.get(call.answer_uuid)
+    if isinstance(earlier, PendingSnip):
+        return Answer(earlier.answer)
+    envelope: Json = state.envelope("answer", call.parent_uuid) | {"uuid": call.answer_uuid, "call_id": call.call_id}
+    if call.tool == "snip":
+        pending = _choose(state, call, PendingSnip(**envelope, answer="", arguments_digest=digest(call.arguments)))
+        history.record([pending])
+        return Answer(pending.answer)
+    whole = history.whole()
+    before, path = whole.tree.ancestors(call.parent_uuid)
+    found = recall(before, path, whole.tree.view(call.view), whole.read_forms, *read_recall(call.arguments))
+    if earlier is None:
+        history.record([Recalled(**envelope, recalled_uuids=found.uuids)])
+    return found
+
+
+def _choose(state: State, call: OwnCall, blank: PendingSnip) -> PendingSnip:
+    history = state.history
+    asked, rounds = history.branch.by_uuid.get(call.parent_uuid or ""), history.branch.rounds
+    in_last_round = asked is not None and bool(rounds) and rounds[-1].start == asked.index + 1
+    if not in_last_round:
+        history.go_to(call.parent_uuid)
+    situation = state.situation(history.tree.head, history.tree.view(call.view))
+    if not in_last_round:  # the branch does not hold the response yet, so its own last round is finished
+        situation = replace(situation, in_progress=None)
+    if not (situation.may_edit and history.journal.allows("cut")):
+        return replace(blank, answer="Nothing was snipped: ctxsnip makes no cuts in this conversation just now.")
+    wanted = read_snip(call.arguments)
+    selection = snip.select(situation, wanted, "model")
+    change = selection.change("model", "")
+    tokens = snip.tokens_of(situation, change)
+    pending = replace(
+        blank, removed_uuids=change.removed_uuids, cleared=change.cleared, tokens=tokens, force=wanted.force
+    )
+    due = is_due(situation, state.planning.policy, [*situation.pending, pending])
+    if situation.open_thinking is not None:
+        when = "once this turn has ended" if due else "at the next cut after this turn"
+    elif due:
+        when = "from the next request on"
+    else:
+        when = "at the next cut: cutting now would cost more than it saves. It is noted, so do not ask again"
+    # What the model was promised holds, whatever prices say by then.
+    return replace(pending, force=due, answer=snip.explain(situation, selection, change, tokens, when))

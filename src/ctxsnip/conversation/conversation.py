@@ -1,0 +1,276 @@
+"""The one object that every front door drives.
+
+request = conversation.begin(fields, messages)   # None: send it as it came
+request.refused(status, text)                    # the request to try next, or the refusal to give back
+request.saw(calls); request.answer(...); request.finish(reply)
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from msgspec.structs import replace
+
+from ctxsnip.conversation import calls, sending
+from ctxsnip.conversation.failures import or_untouched
+from ctxsnip.conversation.journal import Journal
+from ctxsnip.conversation.reader import Reader
+from ctxsnip.conversation.request import Hiding, Request
+from ctxsnip.conversation.retries import Attempt
+from ctxsnip.conversation.sending import Asked
+from ctxsnip.conversation.simulation import Simulation
+from ctxsnip.conversation.state import Setup as Setup
+from ctxsnip.conversation.summariser import Summarise as Summarise
+from ctxsnip.core.arguments import by_hand, read_ids
+from ctxsnip.core.branch import Message
+from ctxsnip.core.codec import Json, Payload
+from ctxsnip.core.entries import Boundary, Change, Edit, Event, Header, OwnCall
+from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.facts import Answer, Facts, Head
+from ctxsnip.core.ids import short_id
+from ctxsnip.core.tools import own_tools
+from ctxsnip.dialects.base import Dialect
+from ctxsnip.dialects.registry import dialect_named
+from ctxsnip.engine import snip
+from ctxsnip.engine.edits import NOTHING
+from ctxsnip.engine.situation import Situation
+from ctxsnip.policy import planner
+from ctxsnip.policy.planner import Decision
+from ctxsnip.store.base import Store
+
+# Who sees to our tools. "client": it declares and runs them. "add": we declare them, and it runs them. "hide": we do
+# both, and it never knows. "hide, last only": and of a reply with hidden calls it gets only the last words.
+Tools = Literal["client", "add", "hide", "hide, last only"]
+
+# Bytes held for each estimated token (the body, its messages, and their outgoing forms) and for each message.
+_BYTES_A_TOKEN, _BYTES_A_MESSAGE, _BYTES_EACH = 11, 2500, 250_000
+
+
+@dataclass(frozen=True, slots=True)
+class Snipped:
+    # None if nothing could go. The text then says why.
+    boundary: Boundary | None
+    text: str
+
+
+class Conversation(Reader):
+    def __init__(self, journal: Journal, dialect: Dialect, setup: Setup) -> None:
+        super().__init__(journal, dialect, setup)
+        self.warn = self._state.warn
+        if setup.options.shadow:
+            self._state.shadow = Simulation(dialect, setup.options).shadow
+        if setup.headless and not journal.damage:
+            self._state.history.go_to(journal.tree.tip)
+            self._state.free()
+
+    @classmethod
+    def open(cls, store: Store, key: str, dialect: Dialect, setup: Setup) -> Self:
+        """Resume a log, or start one in this dialect. One that exists keeps its own."""
+        journal = Journal.opened(store, key, replicated=setup.replicated)
+        return cls(journal, dialect_named(header.dialect) if (header := journal.tree.header) else dialect, setup)
+
+    @property
+    def header(self) -> Header | None:
+        """None until something has been logged."""
+        return self._state.history.tree.header
+
+    # Requests
+
+    def begin(
+        self,
+        fields: Mapping[str, Any],
+        messages: Sequence[Payload] | None,
+        *,
+        aside: bool = False,
+        tools: Tools = "client",
+        long_window: bool = False,
+        log_later: bool = False,
+    ) -> Request | None:
+        """Return the request to send, or None if it should go as it came. Raises StoreUnavailable and PastLimit.
+
+        `fields` are the dialect's `head_fields`, each a value or its JSON. A headless conversation takes no
+        `messages`. With `log_later`, the caller calls `flush` once the request has left.
+        """
+        state = self._state
+
+        def attempt() -> Request | None:
+            with state as history:
+                declared = state.declared(fields, messages or (), add=tools != "client", long_window=long_window)
+                given, hiding = messages, None
+                if given is not None and declared.added and tools.startswith("hide"):
+                    given, place = state.splicer.splice(history, given)
+                    hiding = Hiding(place, len(given), last_only=tools != "hide")
+                if (sent := sending.start(state, Asked(declared, given, aside), log_later=log_later)) is None:
+                    return None
+                held = None if given is None else list(state.history.branch.sources)
+                return Request(state, Asked(declared, held, aside), Attempt(sent), hiding)
+
+        def afresh_if_it_fails() -> Request | None:
+            try:
+                return attempt()
+            except (CtxsnipError, RecursionError):
+                raise
+            except Exception:
+                # What we hold in memory may be to blame. The log has every cut, so start again from that.
+                with state.lock:
+                    state.start(state.history.journal.reread())
+                    return attempt()
+
+        # A headless caller has no messages of its own to fall back on.
+        return afresh_if_it_fails() if messages is None else or_untouched(afresh_if_it_fails, state.warn)
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether a little work on it would wait for neither another thread nor a network."""
+        state = self._state
+        if state.history.journal.store.shared or not state.lock.acquire(blocking=False):
+            return False
+        state.lock.release()
+        return True
+
+    def flush(self) -> None:
+        """Log what was left for later. Whoever else holds the lock has done so already, so never wait."""
+        if self._state.lock.acquire(blocking=False):
+            try:
+                self._state.history.flush()
+            finally:
+                self._state.lock.release()
+
+    def add(self, messages: Sequence[Json]) -> None:
+        """Hand messages over to a headless conversation."""
+        with self._state as history:
+            fresh = history.describe(messages)
+            history.go_to(history.tree.tip)
+            if any(facts.breakpoints for _, facts in fresh):
+                history.drop_breakpoints()
+            head = history.tree.head if history.tree.head.tools else Head(tools=("snip", "recall"), added_tools=True)
+            sending.take(self._state, len(history.branch.messages), fresh, head)
+
+    def load(self, saved: Sequence[tuple[str, Json, Facts, float]], events: Sequence[Event], *, readable: bool) -> None:
+        """Take over a history that another program kept: each message's uuid, content, description and time.
+
+        It continues what was loaded before. One that is not `readable` holds no second copy, for showing or recall.
+        """
+        with self._state as history:
+            history.load(
+                [(Message(uuid, value, facts), at) for uuid, value, facts, at in saved], events, readable=readable
+            )
+
+    # Calls whose request is not at hand
+
+    @property
+    def tools(self) -> dict[str, str]:
+        """Our tools, as the last logged request declared them."""
+        return own_tools(self._state.history.tree.head.tools)
+
+    def calls(self, matches: Callable[[OwnCall], bool]) -> list[tuple[OwnCall, bool]]:
+        """Return calls to our tools, each with whether it is awaited: unanswered, on a branch that has not gone on."""
+        with self._state as history:
+            tree = history.tree
+            made = (call for each in tree.calls.values() for call in each.values() if matches(call))
+            return [
+                (call, call.answer_uuid not in tree.answers and call.parent_uuid not in tree.overtaken) for call in made
+            ]
+
+    def answer(self, call: OwnCall) -> Answer:
+        with self._state:
+            return calls.answer(self._state, call)
+
+    def answer_latest(self, tool: str, arguments: Any, call_id: str) -> Answer:
+        with self._state:
+            return calls.answer(self._state, calls.latest(self._state, tool, arguments, call_id))
+
+    # For the pool
+
+    @property
+    def weight(self) -> int:
+        """About how many bytes it holds."""
+        history = self._state.history
+        return _BYTES_EACH + history.branch.tokens * _BYTES_A_TOKEN + len(history.tree.nodes) * _BYTES_A_MESSAGE
+
+    @property
+    def owes(self) -> bool:
+        """Some of its entries are in memory only."""
+        return self._state.history.journal.owes
+
+    def catch_up(self) -> None:
+        """Store whatever is waiting, if the store takes it now."""
+        with self._state as history:
+            history.journal.catch_up()
+
+    # By hand
+
+    def snip(self, start: str | None, end: str | None, ids: Sequence[str] | str) -> Snipped:
+        """Remove a range, or the rounds with these ids, as the model would but at once."""
+        wanted, text = by_hand(start, end, ids), ""
+
+        def cut(made: Decision) -> Decision:
+            nonlocal text
+            selection = snip.select(made.situation, wanted, "user")
+            change = selection.change("user", "the user asked for it")
+            made = made.then(change if change.removed_uuids or change.cleared else None)
+            when = "from the next request on" if made.situation.open_thinking is None else "once this turn has ended"
+            freed = sum(edit.snip_metadata.tokens_freed for edit in made.edits)
+            text = snip.explain(made.situation, selection, change, freed, when)
+            return made
+
+        return Snipped(_boundary(self._by_hand(cut).edits), text)
+
+    def tidy(self, budget: int | None = None) -> Boundary | None:
+        """Cut what is stale, whatever that costs, and go on down to `budget` tokens as far as anything may go."""
+        return _boundary(self._by_hand(lambda made: planner.to_budget(made, budget)).edits)
+
+    def undo(self, name: str | None) -> Boundary:
+        """Undo the boundary with this uuid, uuid prefix or short id; by default the latest."""
+        named: list[Boundary] = []
+
+        def restore(made: Decision) -> Decision:
+            cuts = made.situation.tree.boundaries(made.situation.view.id)
+            named[:] = (
+                [cut for cut in cuts if cut.uuid.startswith(name) or short_id(cut.uuid) == name] if name else cuts[-1:]
+            )
+            if len(named) != 1:
+                problem = "names more than one cut" if named else "names no cut that is in force"
+                raise CtxsnipError(f"{name!r} {problem}." if name else "There is no cut to undo.")
+            return made.then(replace(_by_user("the user undid a cut"), undoes=(named[0].uuid,)))
+
+        self._by_hand(restore, unfree=True)
+        return named[0]
+
+    def pin(self, ids: Sequence[str], *, pinned: bool = True) -> list[str]:
+        """Pin or unpin whole rounds, and return their messages' uuids. Pinning what was removed brings it back."""
+
+        def change(made: Decision) -> Decision:
+            uuids = _whole_rounds(made.situation, read_ids(list(ids)))
+            if pinned:
+                return made.then(replace(_by_user("the user pinned it"), pinned_uuids=uuids))
+            return made.then(replace(_by_user("the user unpinned it"), unpinned_uuids=uuids))
+
+        done = self._by_hand(change, unfree=True).edits[0].snip_metadata
+        return [*done.pinned_uuids, *done.unpinned_uuids]
+
+    def _by_hand(self, plan: Callable[[Decision], Decision], *, unfree: bool = False) -> Decision:
+        state = self._state
+        with state:
+            if unfree:
+                state.unfree()
+            return state.decide(lambda: state.current(waiting=True), lambda made, _: plan(made))
+
+
+def _boundary(edits: Sequence[Edit]) -> Boundary | None:
+    return next((edit for edit in edits if isinstance(edit, Boundary)), None)
+
+
+def _by_user(reason: str) -> Change:
+    return replace(NOTHING, trigger="user", reason=reason)
+
+
+def _whole_rounds(situation: Situation, names: Sequence[str]) -> tuple[str, ...]:
+    ids, uuids = snip.Ids(situation), list[str]()
+    for name in names:
+        if isinstance(message := ids.find(name, visible=False), str):
+            raise CtxsnipError(f"Nothing was changed: {message}.")
+        uuids += [each.uuid for each in (message.rounds[0].messages if message.rounds else [message])]
+    if not uuids:
+        raise CtxsnipError("Name at least one message.")
+    return tuple(dict.fromkeys(uuids))

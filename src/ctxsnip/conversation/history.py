@@ -1,0 +1,198 @@
+"""A conversation's log, and the one branch of it that is held in memory."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby, zip_longest
+
+from msgspec.structs import replace
+
+from ctxsnip.conversation import forks
+from ctxsnip.conversation.journal import Journal
+from ctxsnip.core.branch import Branch, Message, is_hidden
+from ctxsnip.core.codec import Json, Payload, as_value, dumps
+from ctxsnip.core.entries import Entry, Event, Header, timestamp
+from ctxsnip.core.errors import NotUnderstood
+from ctxsnip.core.facts import BYTES_PER_TOKEN, MALFORMED, UNREAD, Facts, Part
+from ctxsnip.core.ids import digest
+from ctxsnip.core.snapshots import common_length, shared_length
+from ctxsnip.core.tree import Node
+from ctxsnip.dialects.base import Dialect
+from ctxsnip.dialects.breakpoints import taken_off
+from ctxsnip.engine import identity
+
+Described = list[tuple[Payload, Facts]]
+# How many messages from the first changed one may have had a breakpoint.
+_MOVING = 4
+_BREATHE_EVERY = 64
+
+
+class History:
+    def __init__(self, journal: Journal, dialect: Dialect, header: Callable[[], Header]) -> None:
+        self.journal, self.tree, self.dialect, self._header = journal, journal.tree, dialect, header
+        self._unnamed = identity.UNNAMED in journal.key
+        self.branch = Branch()
+        # How much of the branch the log holds. What follows came from an aside.
+        self._logged = 0
+        self._unlogged_since: float | None = None
+        self._freed_under: str | None = None
+        # How many of the log's responses the branch has been checked against.
+        self._met = 0
+
+    def record(self, entries: Sequence[Entry]) -> None:
+        self.journal.record([self._header(), *entries] if entries and not self.tree.header else entries)
+
+    def describe(self, messages: Sequence[Payload]) -> Described:
+        try:
+            return [(message, self._facts(as_value(message))) for message in messages]
+        except ValueError as error:
+            raise NotUnderstood(f"a message is not in the {self.dialect.name} format") from error
+
+    def describe_from(self, start: int, payloads: Sequence[Payload]) -> Described:
+        """Describe messages that follow the branch's first `start`. One that only lost its breakpoint is known."""
+        described: Described = []
+        for payload, held in zip_longest(payloads, self.branch.messages[start : start + min(len(payloads), _MOVING)]):
+            count = len(held.facts.breakpoints) if held else 0
+            if count and isinstance(held.source, bytes) and taken_off(held.source, count) == payload:
+                described.append((payload, replace(held.facts, breakpoints=())))
+            else:
+                described += self.describe([payload])
+            if len(described) % _BREATHE_EVERY == 0:
+                # Hashing lets go of the interpreter so briefly and so often that a waiting thread never gets it.
+                time.sleep(0.0001)
+        return described
+
+    def _facts(self, message: Json) -> Facts:
+        try:
+            return self.dialect.describe(message)
+        except MALFORMED as error:
+            # With cuts or signed thinking at stake, sending the request untouched would do more harm.
+            if isinstance(message, dict) and (self.tree.edits or self.tree.signed or not self.tree.whole):
+                return Facts("system", digest(message), len(dumps(message)) // BYTES_PER_TOKEN, fixed=UNREAD)
+            raise NotUnderstood(f"a message is not in the {self.dialect.name} format") from error
+
+    def known(self, messages: Sequence[Payload]) -> int:
+        """Return how many of these messages the branch begins with."""
+        # Another replica may store a response after we have met its messages. They are then taken in afresh.
+        late = [uuid for response in self.tree.responses[self._met :] for uuid in response.message_uuids]
+        self._met = len(self.tree.responses)
+        for message in filter(None, map(self.branch.by_uuid.get, late)):
+            if message.response is None:
+                self._logged = min(self._logged, message.index)
+        return min(self._logged, shared_length(messages, self.branch.sources))
+
+    def attach(self, start: int, described: Described, whose: identity.Whose = "own") -> None:
+        """Make the branch its first `start` messages and these, without logging anything."""
+        self.branch.truncate(start)
+        self._logged = min(self._logged, start)
+        identity.extend(self.tree, self.branch, described, "stranger" if self._unnamed and whose != "model" else whose)
+
+    def inherit(self, described: Described, parent: str, now: float) -> None:
+        self.record(forks.inheritance(self.journal, described, parent, timestamp(now)))
+
+    def load(self, saved: Sequence[tuple[Message, float]], events: Sequence[Event], *, readable: bool) -> None:
+        """Make the branch these messages, under their own uuids and times. What it had before, they continue."""
+        runs = groupby(self.branch.by_uuid, key={message.uuid for message, _ in saved}.__contains__)
+        replaced = tuple([*uuids][-1] for is_carried, uuids in runs if not is_carried)
+        self.branch.truncate(0)
+        entries = []
+        for message, at in saved:
+            self.branch.append(message)
+            continues = () if message.index else replaced
+            entries.append(identity.entry_for(self.branch, message, timestamp(at), continues, held=not readable))
+        self.record([*entries, *events])
+        for message in self.branch.messages:
+            message.response = self.tree.response_of(message.uuid)
+        self._logged, self.tree.tip = len(saved), self.branch.tip
+
+    def log(self, now: float, also: Sequence[Entry] = ()) -> None:
+        """Record what is new on the branch."""
+        start = self._logged
+        self.record([*identity.entries_for(self.tree, self.branch, start, timestamp(now)), *also])
+        self._logged, self.tree.tip = len(self.branch.messages), self.branch.tip
+        position, label = identity.lineage(self.branch)
+        if position >= start:
+            self.journal.label(label)
+
+    def log_later(self, now: float) -> None:
+        """Let the request leave first. Until then only the client holds its new messages, as it did before."""
+        self._unlogged_since = now
+
+    def flush(self) -> None:
+        if (since := self._unlogged_since) is not None:
+            self._unlogged_since = None
+            self.log(since)
+
+    def go_to(self, tip: str | None) -> None:
+        """Make the branch end at this message of the log."""
+        self.branch.truncate(self._logged)
+        missing: list[Node] = []
+        if tip not in self.branch.by_uuid:
+            path = self.tree.path(tip)
+            shared = common_length([node.uuid for node in path], [message.uuid for message in self.branch.messages])
+            missing = path[shared:]
+        else:
+            shared = self.branch.by_uuid[tip].index + 1
+        self.branch.truncate(shared)
+        self._logged = shared
+        for node, value in zip(missing, self.read(missing), strict=True):
+            facts = self._facts(value)
+            response = self.tree.response_of(node.uuid, facts.thinking)
+            self.branch.append(Message(node.uuid, value, facts, node.tagged, response))
+            self._logged += 1
+
+    def read(self, nodes: Sequence[Node], *, fullest: bool = False) -> Iterator[Json]:
+        """Yield messages as the client last sent them, or before it shortened them, less its old breakpoints."""
+        places = [node.fullest() if fullest else node.versions.get(node.digest) or node.fullest() for node in nodes]
+        for message in self.journal.messages(places):
+            with suppress(*MALFORMED):
+                message = self.dialect.without_breakpoints(message)
+            yield message
+
+    def read_forms(self, nodes: Sequence[Node]) -> Iterator[list[list[Part]]]:
+        """Yield the parts of each form in which a message has been sent, newest first."""
+        messages = self.journal.messages([place for node in nodes for place in reversed(node.versions.values())])
+        for node in nodes:
+            yield [self.dialect.any_parts(next(messages)) for _ in node.versions]
+
+    def drop_breakpoints(self) -> None:
+        """Take the breakpoints off the messages in hand, as a client does when it sets a newer one."""
+        for message in self.branch.messages:
+            if message.facts.breakpoints:
+                bare = self.dialect.without_breakpoints(as_value(message.source))
+                self.branch.rewrite(message, bare, replace(message.facts, breakpoints=()))
+
+    def whole(self) -> "History":
+        """Return a history that has freed nothing: this one, or the same log read again."""
+        return self if self.tree.whole else self.reread()
+
+    def reread(self) -> "History":
+        return History(self.journal.reread(), self.dialect, self._header)
+
+    def free(self) -> None:
+        """Let go of what the last response no longer saw. Edits since then may yet be refused, so they free nothing.
+
+        Messages that a note or an instruction stands on keep their place, emptied.
+        """
+        messages = self.branch.messages
+        response = next((message.response for message in reversed(messages) if message.response), None)
+        if response is None or response.view == self._freed_under or not self.journal.allows("cut"):
+            return
+        view, self._freed_under = self.tree.view(response.view), response.view
+        kept, gap = Branch(), False
+        for message in [message for message in messages if is_hidden(message, view)]:
+            keep_typed = view.keeps_typed(message.uuid, in_round=bool(message.facts.results))
+            said = message.facts.side == "user" and message.source
+            message.source = (said and self.dialect.residue(as_value(message.source), keep_typed=keep_typed)) or {}
+        standing = {message for message in messages if message.source or message.uuid in view.notes}
+        standing |= {other for message in standing for each in message.rounds for other in each.messages}
+        for message in messages:
+            if message in standing:
+                message.after_gap, gap = message.after_gap or gap, False
+                kept.append(message)
+            else:
+                gap = True
+        live = {*kept.by_uuid, *kept.by_call, *(message.facts.thinking for message in kept.messages)}
+        kept.tokens = self.branch.tokens
+        self.tree.keep_only(list(kept.by_uuid), live, view)
+        self.branch, self._logged = kept, len(kept.messages)

@@ -1,0 +1,155 @@
+"""A request on its way to the provider: what to send, and what to do with each thing that can come back.
+
+What it says to send never changes, so it is safe to keep, and any number may be under way in one conversation.
+No failure of ours leaves its methods.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ctxsnip.conversation import calls, hidden, retries, sending
+from ctxsnip.conversation.failures import failed_call, or_lost_track
+from ctxsnip.conversation.retries import Attempt
+from ctxsnip.conversation.sending import Asked
+from ctxsnip.conversation.state import State
+from ctxsnip.core.arguments import as_object
+from ctxsnip.core.codec import as_value, dumps
+from ctxsnip.core.entries import Boundary, OwnCall, Response
+from ctxsnip.core.facts import Answer, Call, Part, Reply
+from ctxsnip.core.tools import own_tool
+from ctxsnip.engine.outgoing import Outgoing as Outgoing
+
+# A model that only ever calls our tools, say under a forced tool choice, must not run up a bill unseen.
+_MOST_LEGS = 12
+
+
+class Refusal(NamedTuple):
+    status: int
+    text: str
+    # The front door's own form of it, such as an exception or a response.
+    error: Any = None
+
+
+class Hiding(Struct, frozen=True):
+    """The client knows nothing of our tools, so their calls are answered here and kept from it."""
+
+    # What the client's reply is known by, and where on the branch it starts.
+    place: str
+    start: int
+    # The client gets only the last leg's words.
+    last_only: bool
+    legs: int = 1
+
+
+class Request:
+    def __init__(
+        self, state: State, asked: Asked, attempt: Attempt, hiding: Hiding | None = None, refusal: Refusal | None = None
+    ) -> None:
+        self._state, self._asked, self._attempt, self._hiding, self._refusal = state, asked, attempt, hiding, refusal
+        self.sent = sent = attempt.sent
+        # The fields that differ from those that were given, and whether anything at all does.
+        self.fields = asked.declared.added | sent.fields
+        self.changed = sent.changed or bool(self.fields)
+        self.hides_calls = hiding is not None and not sent.aside
+        # The messages that were given, as the conversation holds them. Giving these back makes comparing quick.
+        self.history = asked.messages
+        # Once the response is logged: its entry, whether it is the first under a new cut, and whether it hides any.
+        self.response: Response | None = None
+        self.follows_cut = False
+        self.has_hidden = bool(hiding and hiding.legs > 1)
+        self._accepted = self._finished = False
+        self._calls: dict[str, OwnCall] = {}
+
+    def refused(self, status: int, text: str, error: Any = None) -> "Request | Refusal":
+        """Return the request to try next, or the refusal to give back.
+
+        Of several with one status that is the first, whose request was the most like the client's own.
+        """
+        state, first = self._state, self._refusal
+        refusal = first if first and first.status == status else Refusal(status, text, error)
+        attempt = or_lost_track(
+            lambda: retries.next_attempt(state, self._asked, self._attempt, status, text), state.warn
+        )
+        return Request(state, self._asked, attempt, self._hiding, refusal) if attempt else refusal
+
+    def saw(self, parts: Iterable[Part] = ()) -> None:
+        """The provider has accepted the request. Store the calls to our tools among these, before the client hears."""
+
+        def work() -> None:
+            with self._state:
+                self._saw(parts)
+
+        or_lost_track(work, self._state.warn)
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether the provider's accepting it teaches us something, so that `saw` should be told at once."""
+        return self._attempt.trial is not None
+
+    def _saw(self, parts: Iterable[Part]) -> None:
+        sent = self.sent
+        if not self._accepted:
+            self._accepted = True
+            retries.learn(self._state, self._attempt)
+        for part in parts:
+            if part.kind == "call" and part.name in sent.tools and part.call_id not in self._calls and not sent.aside:
+                arguments = as_object(part.text) if part.arguments is None else part.arguments
+                call = calls.store(self._state, sent.tools[part.name], arguments, part.call_id, sent.tip, sent.view)
+                self._calls[part.call_id] = call
+
+    def answer(self, name: str, arguments: Any, call_id: str) -> Answer:
+        """Run a call to one of our tools."""
+        state, tool = self._state, own_tool(name) or name
+        try:
+            with state as history:
+                # After its end, a known id that it did not hold is that of an earlier response.
+                if not (self._finished and call_id in history.tree.calls):
+                    self._saw([Part("call", "", name, call_id, as_object(arguments))])
+                return calls.answer(state, self._calls.get(call_id) or calls.latest(state, tool, arguments, call_id))
+        except Exception as error:
+            return failed_call(tool, error, state.warn)
+
+    def finish(self, reply: Reply) -> "Request | None":
+        """Log the response. Where it only calls tools that we hide, return the request that goes on with it."""
+        return None if self.sent.aside else or_lost_track(lambda: self._finish(reply), self._state.warn)
+
+    def _finish(self, reply: Reply) -> "Request | None":
+        state, sent = self._state, self.sent
+        with state as history:
+            finished, self._finished = self._finished, True
+            if finished or sent.tip not in history.tree.nodes:
+                return None
+            self._saw(())
+            before = history.tree.responses[-1].view if history.tree.responses else None
+            self.response = response = sending.log_response(state, sent, reply)
+            if before != sent.view:
+                edits = history.tree.chain(sent.view, since=before)
+                self.follows_cut = any(isinstance(each, Boundary) and each.parent_uuid == sent.tip for each in edits)
+            said = [history.branch.by_uuid[uuid] for uuid in response.message_uuids]
+            if any(call.name in sent.tools for message in said for call in message.facts.calls) or self.has_hidden:
+                parts = [part for message in said for part in state.dialect.any_parts(as_value(message.source))]
+                self._saw(parts)
+                if self._hiding:
+                    return self._answer_hidden(self._hiding, reply, [part for part in parts if part.kind == "call"])
+            state.free()
+            return None
+
+    def _answer_hidden(self, hiding: Hiding, reply: Reply, made: list[Part]) -> "Request | None":
+        state, asked, tools = self._state, list(self._asked.messages or ()), self.sent.tools
+        self.has_hidden, end = True, state.history.branch.tip
+        ours = [part for part in made if part.name in tools]
+        answers = [
+            (Call(part.call_id, part.name), self.answer(part.name, part.arguments, part.call_id).parts) for part in ours
+        ]
+        results = state.dialect.results(answers) if answers else []
+        if ours and len(ours) == len(made) and hiding.legs < _MOST_LEGS:
+            following = replace(self._asked, messages=[*asked, *map(dumps, (*reply.messages, *results))])
+            sent = sending.start(state, following)
+            return Request(state, following, Attempt(sent), replace(hiding, legs=hiding.legs + 1)) if sent else None
+        state.history.go_to(end)
+        shown = len(asked) if hiding.last_only else hiding.start
+        hidden.hide(state.history, hiding.place, hiding.start, shown, results, tools, state.setup.clock())
+        return None

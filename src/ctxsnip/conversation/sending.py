@@ -1,0 +1,240 @@
+"""From the messages that a client gives to those that are sent, and from the response to the log.
+
+Every function here expects the conversation's lock to be held.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ctxsnip.conversation.history import Described
+from ctxsnip.conversation.journal import Sync
+from ctxsnip.conversation.state import Declared, State
+from ctxsnip.core.branch import Branch, Message
+from ctxsnip.core.codec import Json, Payload, as_value
+from ctxsnip.core.cost import Billed, Tally
+from ctxsnip.core.entries import Entry, HeadChange, Response
+from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.facts import UNREAD, Head, Reply
+from ctxsnip.core.tools import own_tools
+from ctxsnip.engine import identity, ladder
+from ctxsnip.engine.outgoing import Outgoing, outgoing
+from ctxsnip.engine.situation import Situation, declared_tools
+from ctxsnip.policy import planner
+
+# These clients declare tools in every request of a conversation.
+_CODING_AGENTS = ("claude", "codex", "opencode")
+_SERVER_STATE = (
+    "Nothing can be saved on requests that use `{}`: the provider holds their history, so no new cut is made."
+)
+
+
+class Asked(Struct, frozen=True):
+    """What a client asked to send."""
+
+    declared: Declared
+    # None in a headless session: the history is what was handed over.
+    messages: Sequence[Payload] | None
+    aside: bool = False
+
+
+def start(state: State, asked: Asked, *, log_later: bool = False) -> Outgoing | None:
+    """Return what to send, or None for a request that is none of this conversation's business.
+
+    Raises NotUnderstood, and StoreUnavailable where other machines may have made cuts that we cannot read.
+    """
+    history, head, messages = state.history, asked.declared.head, asked.messages
+    known = 0 if messages is None else history.known(messages)
+    fresh = history.describe_from(known, messages[known:]) if messages else []
+    if state.setup.only_declared and not history.tree.header and not _declares_by_mcp(head, fresh):
+        return None
+    if leaning := head.server_state or max((facts.server_state for _, facts in fresh), default=""):
+        state.fault(_SERVER_STATE.format(leaning))
+        if not head.holds_all:
+            return None
+    aside = asked.aside or bool(leaning) or _is_aside(state, fresh)
+    if not history.tree.nodes:
+        history.inherit(fresh, state.setup.parent, state.setup.clock())
+    if messages is None:
+        history.go_to(history.tree.tip)
+        history.record([] if aside else _new_head(state, head))
+    elif not known and _is_stranger(state, head, fresh, aside):
+        if any(facts.side == "assistant" for _, facts in fresh):
+            history.journal.require("serve unknown")
+        return None
+    else:
+        take(state, known, fresh, head, aside=aside, log_later=log_later)
+    return send(state, asked, _fitted(state, head) if aside else _decided(state, head))
+
+
+def _declares_by_mcp(head: Head, fresh: Described) -> bool:
+    """Bare names would be those of a program that uses the library itself."""
+    declared = own_tools([*head.tools, *(name for _, facts in fresh for name in facts.tools)])
+    return any(name != tool for name, tool in declared.items())
+
+
+def _is_aside(state: State, fresh: Described) -> bool:
+    for message, facts in reversed(fresh):
+        if facts.fixed != UNREAD and facts.side != "assistant" and state.dialect.is_aside(as_value(message)):
+            return True
+        if facts.side != "system":
+            break
+    return False
+
+
+def _is_stranger(state: State, head: Head, fresh: Described, aside: bool) -> bool:
+    """Whether a request under the conversation's name, such as one for a title, has nothing to do with it."""
+    tree, branch = state.history.tree, Branch()
+    with_tools = head.has_tools or any(facts.tools for _, facts in fresh)
+    opening = not any(facts.side == "assistant" for _, facts in fresh)
+    if fresh and not aside and (head.tools or not opening):
+        return False
+    identity.extend(tree, branch, fresh)
+    if any(message.uuid in tree.nodes and message.facts.side != "system" for message in branch.messages):
+        return False
+    lost_our_tools = bool(tree.head.tools) and not declared_tools(head, branch)
+    return not fresh or aside or lost_our_tools or (state.setup.client in _CODING_AGENTS and not with_tools)
+
+
+def take(
+    state: State, known: int, fresh: Described, head: Head, *, aside: bool = False, log_later: bool = False
+) -> None:
+    """Put messages on the branch after the first `known`, and log them unless they are an aside's."""
+    history, branch = state.history, state.history.branch
+    history.attach(known, fresh, "aside" if aside else "own")
+    history.journal.require("serve unknown" if branch.rounds and not branch.rounds[-1].response else "serve known")
+    if "snip" in declared_tools(head, branch).values() and not state.setup.options.shadow:
+        identity.give_tags(history.tree, branch, known, added_tools=head.added_tools)
+    if aside:
+        return
+    events = [*_unseen_response(state, known), *_new_head(state, head)]
+    if log_later and not events and history.journal.sync is Sync.CURRENT:
+        history.log_later(state.setup.clock())
+    else:
+        history.log(state.setup.clock(), events)
+
+
+def _new_head(state: State, head: Head) -> list[Entry]:
+    if head == state.history.tree.head:
+        return []
+    return [HeadChange(**state.envelope("head", state.history.branch.tip), head=head)]
+
+
+def _unseen_response(state: State, start: int) -> list[Entry]:
+    """A stream was cut short, or the caller skipped `observe`: the reply after our last request is still its reply."""
+    sent, branch = state.last_sent, state.history.branch
+    asked = branch.by_uuid.get(sent.tip or "") if sent else None
+    if not sent or not asked or not start <= asked.index + 1 < len(branch.messages):
+        return []
+    first = branch.messages[asked.index + 1]
+    if first.facts.side != "assistant" or (first.response and first.facts.thinking in ("", first.response.thinking)):
+        return []
+    return [
+        _response(state, sent, [each for each in first.rounds[0].messages if each.facts.side == "assistant"], Reply([]))
+    ]
+
+
+def _decided(state: State, head: Head) -> Situation:
+    journal = state.history.journal
+    try:
+        if journal.allows("cut"):
+            return state.decide(lambda: state.situation(head), planner.before_request).situation
+    except CtxsnipError as error:
+        journal.complain(error)
+        if journal.sync is Sync.IN_DOUBT:  # other replicas may see the cut, so we must find out
+            journal.refresh()
+    except Exception as error:  # a bug of ours must not stop the conversation
+        state.fault(f"Pruning failed ({type(error).__name__}). Earlier cuts stay.", repr(error))
+    return state.situation(head)
+
+
+def _fitted(state: State, head: Head) -> Situation:
+    situation = state.situation(head, aside=True)
+    if situation.is_automatic and ladder.overflows(situation):
+        return state.decide(lambda: situation, planner.climb).situation
+    return situation
+
+
+def send(state: State, asked: Asked, situation: Situation) -> Outgoing:
+    wanted, memo, options = None, Json(), situation.options
+    if options.auto and not options.shadow:
+        try:
+            wanted, memo, policy = state.planning.policy.sending(situation)
+            state.planning = replace(state.planning, policy=policy)
+        except Exception as error:  # as above
+            state.fault(f"Planning the cache failed ({type(error).__name__}).", repr(error))
+    if "markers" in situation.view.refused or not state.dialect.breakpoint_slots:
+        wanted = None
+    sent = outgoing(situation, asked.declared.fields, wanted, memo, state.last_sent)
+    if not sent.aside:
+        state.last_sent = sent
+    return sent
+
+
+def log_response(state: State, sent: Outgoing, reply: Reply) -> Response:
+    """Put a reply on the branch, after the request that it answers, and log it under that request's view."""
+    history, branch = state.history, state.history.branch
+    history.go_to(sent.tip)
+    first = len(branch.messages)
+    history.attach(first, history.describe(reply.messages), "model")
+    response = _response(state, sent, branch.messages[first:], reply)
+    branch.regroup(first)
+    history.log(state.setup.clock(), [response])
+    return response
+
+
+def _response(state: State, sent: Outgoing, said: list[Message], reply: Reply) -> Response:
+    try:
+        tally = _tally(state, sent, said, reply).stored()
+    except Exception as error:  # the response must be logged even so: its thinking depends on it
+        state.warn(f"Counting the cost failed ({type(error).__name__}).")
+        tally = {}
+    response = Response(
+        **state.envelope(" ".join(message.uuid + message.facts.thinking for message in said), sent.tip),
+        message_uuids=tuple(message.uuid for message in said),
+        view=sent.view,
+        binding=sent.end.binding,
+        thinking=said[0].facts.thinking if said else "",
+        previous_thinking=sent.end.last_thinking,
+        model=sent.head.model,
+        started_at=sent.started_at,
+        usage=reply.usage,
+        estimate=sent.estimate,
+        whole_estimate=sent.whole_estimate,
+        window=sent.window,
+        lifetime=sent.lifetime,
+        memo=sent.memo,
+        tally=tally,
+    )
+    for message in said:
+        message.response = response
+    return response
+
+
+def _tally(state: State, sent: Outgoing, said: list[Message], reply: Reply) -> Tally:
+    """Return the conversation's running totals, this response included."""
+    previous = next(reversed(state.history.tree.responses), None)
+    ours = [call.name in sent.tools for message in said for call in message.facts.calls]
+    billed = Billed(
+        at=sent.started_at,
+        usage=reply.usage,
+        estimate=sent.estimate,
+        whole_estimate=sent.whole_estimate,
+        asked=sent.lifetime,
+        sent="1h" if sent.lifetime and sent.breakpoints.tail == "1h" else sent.lifetime,
+        cut=previous is not None and previous.view != sent.view,
+        calls_us=any(ours),
+        only_calls_us=bool(ours) and all(ours),
+        output_estimate=sum(message.facts.tokens + message.facts.thinking_tokens for message in said),
+    )
+    before = Tally.of(previous.tally if previous else {})
+    tally = before.after(billed, sent.model)
+    if state.shadow is None or not reply.messages:
+        return tally
+    share, token_share = state.shadow(sent, reply)
+    return replace(
+        tally,
+        would_save=before.would_save + share * (tally.cost - before.cost),
+        would_save_tokens=before.would_save_tokens + round(token_share * tally.prompt),
+    )

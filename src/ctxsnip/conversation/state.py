@@ -1,0 +1,257 @@
+"""All that changes in one conversation, its lock, and the one way in which its view changes.
+
+Work on it is done inside `with state:`, which takes the lock and catches up with what other processes have written.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from ctxsnip import prices
+from ctxsnip.conversation.failures import Warn, Warnings
+from ctxsnip.conversation.hidden import Splicer
+from ctxsnip.conversation.history import History
+from ctxsnip.conversation.journal import Journal, Sync
+from ctxsnip.conversation.summariser import Summarise, Summariser
+from ctxsnip.core.codec import Json, Payload, loads
+from ctxsnip.core.entries import FORMAT_VERSION, Fault, Header, envelope
+from ctxsnip.core.errors import NotUnderstood, StoreUnavailable
+from ctxsnip.core.facts import MALFORMED, Head, Reply
+from ctxsnip.core.options import Options
+from ctxsnip.core.snapshots import plain, snapshot
+from ctxsnip.core.tools import definitions, own_tools
+from ctxsnip.core.view import View
+from ctxsnip.dialects.base import Dialect
+from ctxsnip.engine.layout import Layout
+from ctxsnip.engine.outgoing import Outgoing
+from ctxsnip.engine.situation import Situation, inherited_view, situate
+from ctxsnip.policy.default import DefaultPolicy
+from ctxsnip.policy.planner import Decision, Planning, Summaries
+from ctxsnip.policy.protocol import Policy
+from ctxsnip.store.base import Conflict, LogGone
+
+
+def _now() -> float:
+    return time.time()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Setup:
+    options: Options = field(default_factory=Options)
+    policy: Policy = field(default_factory=DefaultPolicy)
+    # For the log's header.
+    client: str = ""
+    project: str = ""
+    parent: str = ""
+    # Messages are handed over, and freed once they are removed.
+    headless: bool = False
+    # Other processes serve it too, and may answer a call that this one saw, so calls must be findable in the store.
+    replicated: bool = False
+    # Leave alone any conversation whose client has not been given our tools.
+    only_declared: bool = False
+    summarise: Summarise | None = None
+    warn: Warn = lambda _: None
+    clock: Callable[[], float] = _now
+
+
+class Declared(NamedTuple):
+    """A request's head as it is sent: described, its fields, and those that we changed to declare our tools."""
+
+    head: Head
+    fields: Json
+    added: Json
+
+
+class State:
+    def __init__(self, journal: Journal, dialect: Dialect, setup: Setup) -> None:
+        self.key, self.dialect, self.setup = journal.key, dialect, setup
+        self.lock = threading.RLock()
+        self.warnings = Warnings(setup.warn)
+        self.warn = self.warnings.warn
+        # In shadow mode: gives the shares of a request's cost and tokens that cuts would have saved.
+        self.shadow: Callable[[Outgoing, Reply], tuple[float, float]] | None = None
+        self.start(journal)
+
+    def start(self, journal: Journal) -> None:
+        journal.warn = self.warn
+        self.history = History(journal, self.dialect, self._header)
+        self.planning = Planning(self.setup.policy)
+        self.summariser = Summariser(self.setup.summarise, self.warn) if self.setup.summarise else None
+        self.splicer = Splicer()
+        # The last request that was no aside.
+        self.last_sent: Outgoing | None = None
+        # These only save work.
+        self._layout: Layout | None = None
+        self._declared: tuple[object, Declared] | None = None
+
+    def _header(self) -> Header:
+        return Header(
+            **self.envelope("header", None),
+            version=FORMAT_VERSION,
+            conversation=self.key,
+            dialect=self.dialect.name,
+            client=self.setup.client,
+            project=self.setup.project,
+            parent=self.setup.parent,
+        )
+
+    def envelope(self, name: str, parent: str | None) -> Json:
+        return envelope(name, parent, self.setup.clock())
+
+    def fault(self, text: str, detail: str = "") -> None:
+        """Warn, and say so in the log too."""
+        tree = self.history.tree
+        if self.warn(text) and not any(fault.text == text for fault in tree.faults):
+            self.history.record([Fault(**self.envelope(text, tree.tip), text=text, detail=detail)])
+
+    # Keeping up with the store
+
+    def __enter__(self) -> History:
+        self.lock.acquire()
+        try:
+            self._catch_up()
+        except BaseException:
+            self.lock.release()
+            raise
+        return self.history
+
+    def __exit__(self, *_: object) -> None:
+        self.lock.release()
+
+    def _catch_up(self) -> None:
+        history, journal = self.history, self.history.journal
+        history.flush()
+        try:
+            # What waits here will be stored after what others wrote, so it must be folded after it too.
+            if journal.refresh() and not (journal.allows("cut") and history.tree.whole):
+                self.reread()
+        except LogGone:
+            self._log_gone()
+        except StoreUnavailable:  # the journal's state says so
+            pass
+        if journal.sync is Sync.DAMAGED and journal.problem:
+            journal.complain(journal.problem)
+
+    def _log_gone(self) -> None:
+        """The user had the log deleted. What the client, or a headless caller, still holds starts a new one."""
+        held, old = self.history, self.history.journal
+        view = inherited_view(held.tree, held.branch)
+        self.start(Journal.opened(old.store, old.key, replicated=self.setup.replicated))
+        if self.setup.headless:
+            self.history.attach(
+                0, [(each.source, each.facts) for each in held.branch.messages if not view.hides(each.uuid)]
+            )
+            self.history.log(self.setup.clock())
+
+    def reread(self) -> None:
+        """Read the log again from its start, and with it whatever a headless session has freed."""
+        tip = self.history.branch.tip
+        self.history = self.history.reread()
+        self.history.go_to(tip)
+
+    def free(self) -> None:
+        """In a headless conversation, let go of what has been removed."""
+        if self.setup.headless:
+            self.history.free()
+            if self._layout and self._layout.branch is not self.history.branch:
+                self._layout = None
+
+    def unfree(self) -> None:
+        if not self.history.tree.whole:
+            self.reread()
+
+    # The head
+
+    def declared(
+        self, given: Mapping[str, Any], messages: Sequence[Payload], *, add: bool, long_window: bool
+    ) -> Declared:
+        """Read a request's fields, each a value or its JSON. With `add`, declare our tools where they are missing."""
+        if self._declared is None or self._declared[0] != [given, add, long_window]:
+            try:
+                fields = {name: loads(each) if isinstance(each, bytes) else plain(each) for name, each in given.items()}
+                head, added = self.dialect.read_head(fields), {}
+                if add and self._may_add_tools(head, messages):
+                    added = self.dialect.declare(fields, definitions(prefixed=bool(head.tools)))
+                    head = replace(self.dialect.read_head(fields | added), added_tools=True)
+            except MALFORMED as error:
+                raise NotUnderstood(f"it is not in the {self.dialect.name} format") from error
+            declared = Declared(replace(head, long_window=True) if long_window else head, fields | added, added)
+            if add and head.manual_thinking and not head.tools:  # they may be added once the turn has ended
+                return declared
+            self._declared = [snapshot(given), add, long_window], declared
+        return self._declared[1]
+
+    def _may_add_tools(self, head: Head, messages: Sequence[Payload]) -> bool:
+        if own_tools(head.tools) or head.server_state:
+            return False
+        # Withdrawing them would be a change too.
+        if self.history.tree.head.added_tools:
+            return True
+        # New tools would void the thinking that an open tool loop cannot do without in manual mode.
+        in_loop = head.manual_thinking and any(facts.results for _, facts in self.history.describe(messages[-2:]))
+        return not (self.setup.options.shadow or in_loop)
+
+    # Deciding
+
+    def situation(self, head: Head, view: View | None = None, *, aside: bool = False) -> Situation:
+        """Lay out the branch, by default under the view that it has inherited."""
+        history, setup = self.history, self.setup
+        model = prices.look_up(
+            f"{head.model}[1m]" if head.long_window else head.model, self.dialect.name, setup.options
+        )
+        situation = situate(
+            history.tree,
+            history.branch,
+            self.dialect,
+            head,
+            model,
+            setup.options,
+            setup.clock(),
+            view=view,
+            aside=aside,
+            earlier=self._layout,
+        )
+        self._layout = situation.layout
+        return situation
+
+    def current(self, *, waiting: bool = False) -> Situation:
+        """Return the situation at the newest message. `waiting` includes edits that wait for the turn's end."""
+        tree = self.history.tree
+        self.history.go_to(tree.tip)
+        return self.situation(tree.head, inherited_view(tree, self.history.branch) if waiting else None)
+
+    def decide(
+        self, situate: Callable[[], Situation], plan: Callable[[Decision, Summaries | None], Decision]
+    ) -> Decision:
+        """Make a decision and commit it. If another writer gets in first, read what it wrote and decide again.
+
+        An aside's edits are for that request alone, and are not logged.
+        """
+        written: dict[str, str] = {}
+        while True:
+            situation = situate()
+            summariser = None if situation.aside else self.summariser
+            made = plan(Decision(situation, self.planning), summariser.offer(written) if summariser else None)
+            if summariser and made.needs:
+                written[made.needs.text] = summariser.write(made.needs)
+            elif situation.aside or not made.edits or self._commit(made):
+                self.planning, self._layout = made.planning, made.situation.layout
+                if summariser:
+                    summariser.follow(made)
+                return made
+
+    def _commit(self, made: Decision) -> bool:
+        history = self.history
+        known = len(history.tree.edits)
+        history.flush()
+        try:
+            if len(history.tree.edits) == known:
+                history.journal.commit(made.edits)
+                return True
+        except Conflict:
+            history.journal.refresh()
+        return False

@@ -1,0 +1,207 @@
+"""What the provider's cache holds of this conversation, and where and for how long to mark it.
+
+Each request leaves an entry at its end, which lives for minutes. A cut can read from any such entry before it, if a
+breakpoint points there. One entry is kept alive for good: the anchor, where the history was last written whole.
+"""
+
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from ctxsnip.core.codec import Json
+from ctxsnip.core.cost import Tally, is_pause
+from ctxsnip.core.entries import Response
+from ctxsnip.core.facts import Lifetime
+from ctxsnip.engine.outgoing import Breakpoints, free_slots
+from ctxsnip.engine.situation import Situation
+
+# A rewrite is a bet. None is made that would leave the bill this far above the one without ctxsnip.
+RISK = 0.03
+# The one-hour cache is given up if it has not paid, and this many requests have come with no pause.
+CALM = 80
+# How many pauses to come each one after the first foretells.
+NEXT_PAUSE = 0.8
+# The move must also cover the dearer writing of this many tokens to come.
+AHEAD = 40_000
+# No cache is in use once this many responses in a row have reported none.
+_UNCACHED = 4
+
+
+class Point(NamedTuple):
+    """A prefix of the outgoing messages: how many, and their estimated tokens."""
+
+    pieces: int = 0
+    tokens: int = 0
+
+
+class Memo(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """What the default policy stores with each response."""
+
+    # The entry that the request left, and the one that is kept alive.
+    end: Point = Point()
+    anchor: Point = Point()
+    # It asked for the one-hour cache in place of the client's five minutes.
+    hour: bool = False
+    # The requests since the last cut, and the estimated tokens at the last look.
+    rested: int = 0
+    looked: int = 0
+    # How often the model has reached for something that was cut.
+    regrets: int = 0
+    # Why there was no cut.
+    why: str = ""
+
+    @classmethod
+    def of(cls, response: Response | None) -> "Memo":
+        return msgspec.convert(response.memo if response else {}, cls)
+
+    def stored(self) -> Json:
+        memo: Json = msgspec.to_builtins(self)
+        return memo
+
+
+class CacheState:
+    def __init__(self, situation: Situation, renewed_at: float) -> None:
+        """`renewed_at` is when an aside last renewed the cache."""
+        self._situation, self._last = situation, situation.last_response
+        # Pace and totals are the conversation's, and outlast a compaction or a rewind.
+        self._latest = situation.tree.responses[-1] if situation.tree.responses else None
+        self.last_memo = Memo.of(self._last)
+        self.latest_memo = self.last_memo if self._latest is self._last else Memo.of(self._latest)
+        layout = situation.layout
+        self.asked = situation.head.tail_breakpoint
+        if not self.asked and layout.breakpoints:
+            self.asked = layout.pieces[layout.breakpoints[-1]].breakpoints[-1]
+        # All the messages have to be written again in any case.
+        self.lapsed = self._last is None or not self._alive(self._last, self.last_memo, renewed_at)
+        # There has been a cut, or an undo, since the last response.
+        self.changed = bool(
+            self._last and situation.view.id not in (None, self._last.view) and not self._holds(self.last_memo.end)
+        )
+
+    @property
+    def tally(self) -> Tally:
+        return Tally.of(self._latest.tally if self._latest else {})
+
+    @property
+    def in_use(self) -> bool:
+        """Whether the messages are cached at all. Without reports, they are taken to be."""
+        if self._situation.model.cache == "breakpoints" and not self.asked:
+            return False
+        usages = [each.usage for each in islice(self._situation.responses(), _UNCACHED)]
+        return len(usages) < _UNCACHED or any(
+            not each or not each.prompt or each.read + each.written for each in usages
+        )
+
+    def _alive(self, response: Response, memo: Memo, used_at: float = 0.0) -> bool:
+        situation = self._situation
+        life = situation.model.seconds("1h" if memo.hour else response.lifetime)
+        return response.model == situation.head.model and situation.now - max(used_at, response.started_at) <= life
+
+    @property
+    def idle(self) -> float:
+        return self._situation.now - self._latest.started_at if self._latest else 0.0
+
+    def _holds(self, point: Point) -> bool:
+        layout = self._situation.layout
+        if point.pieces >= len(layout.pieces):
+            return point == (len(layout.pieces), layout.end.tokens)
+        return layout.pieces[point.pieces].offset == point.tokens
+
+    @property
+    def anchor(self) -> Point:
+        return self.last_memo.anchor if not self.lapsed and self._holds(self.last_memo.anchor) else Point()
+
+    def readable(self) -> list[Point]:
+        """Return the prefixes that a request with a cut after them would still read, shortest first."""
+        situation = self._situation
+        if self.lapsed or not self.in_use:
+            return [Point()]
+        if situation.model.cache == "anywhere":
+            pieces = situation.layout.pieces
+            return [Point(), *(Point(at, each.offset) for at, each in enumerate(pieces) if each.side == "assistant")]
+        points = {Point()}
+        if (
+            situation.model.cache == "breakpoints"
+            and free_slots(situation) > 0
+            and "markers" not in situation.view.refused
+        ):
+            points.add(self.anchor)
+            for response in situation.responses():
+                if not self._alive(response, memo := Memo.of(response)):
+                    break
+                points.add(memo.end)
+        return sorted(filter(self._holds, points))
+
+    def cached(self) -> int | None:
+        """Return the estimated tokens of the messages that the next request would read with no cut, if any."""
+        situation = self._situation
+        if self.lapsed or not self.in_use or self._last is None:
+            return None
+        cached = min(situation.estimate, self._last.estimate) - situation.head.tokens
+        return min(cached, self._reasoning_kept()) if situation.model.cache == "anywhere" else cached
+
+    def _reasoning_kept(self) -> int:
+        """At a new prompt, OpenAI's older models drop the last turn's reasoning, and with it the cache from there."""
+        layout = self._situation.layout
+        kept, prompted, replied = layout.end.tokens, False, False
+        for offset, facts in ((each.offset, each.message.facts) for each in reversed(layout.pieces) if each.message):
+            if facts.typed and replied:
+                break
+            prompted, replied = prompted or facts.typed, replied or facts.side == "assistant"
+            if facts.silent and prompted:
+                kept = offset
+        return kept
+
+    def slack(self) -> float:
+        """Return the dollars that may be spent ahead of any saving."""
+        tally = self.tally
+        return tally.plain_cost * (1 + RISK) - tally.cost
+
+    @property
+    def hour(self) -> bool:
+        """Whether to ask for the one-hour cache in place of the client's five minutes."""
+        situation = self._situation
+        if self.asked != "5m" or situation.model.cache != "breakpoints" or "markers" in situation.view.refused:
+            return False
+        if not self.latest_memo.hour and (situation.aside or not self.lapsed):
+            return False
+        tally = self.tally
+        if self.latest_memo.hour:
+            return tally.since_pause < CALM or tally.cost <= tally.plain_cost
+        # Moving up writes everything again, so the choice is made only when that is due anyway.
+        pauses = tally.pauses + is_pause(self.idle)
+        if not pauses:
+            return False
+        model = situation.model
+        plain = (situation.head.tokens + situation.branch.tokens) * situation.scale * model.write
+        extra = situation.size * model.write_hour - plain * (1 + RISK) + AHEAD * (model.write_hour - model.write)
+        # One pause may be chance. Each further one makes it likelier that the next will repay the move.
+        expected = (pauses - 1) * NEXT_PAUSE * situation.size * (model.write - model.read)
+        return extra - expected < self.slack() * 1e6
+
+    @property
+    def write_price(self) -> float:
+        return self._situation.model.write_price("1h" if self.hour else self.asked)
+
+    def breakpoints(self) -> Breakpoints | None:
+        if not self.asked:
+            return None
+        raised: Lifetime = "1h" if self.hour else "5m"
+        point = self.readable()[-1] if self.changed else self.anchor
+        added = {point.pieces - 1: "1h" if raised == "1h" else self.asked} if point.pieces else {}
+        return Breakpoints(raised, raised, added)
+
+    def entries(self) -> tuple[Point, Point]:
+        """Return the entry that this request leaves, and the anchor from now on."""
+        layout, anchor = self._situation.layout, self.anchor
+        here = Point(len(layout.pieces), layout.end.tokens)
+        # The entry is where the client's own breakpoint is, which may be short of the end.
+        if (
+            layout.breakpoints
+            and not self._situation.head.tail_breakpoint
+            and (at := layout.breakpoints[-1] + 1) < here.pieces
+        ):
+            here = Point(at, layout.pieces[at].offset)
+        return here, here if self.changed or not anchor.pieces else anchor

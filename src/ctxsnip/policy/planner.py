@@ -1,0 +1,176 @@
+"""The order in which a policy is asked: pending snips and priced cuts, then the ladder, then the nudge.
+
+Nothing here is stored. Each function gives a `Decision`, and the conversation either commits all of it or none.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ctxsnip.core.branch import Round
+from ctxsnip.core.entries import Change, Edit, PendingSnip, Segment
+from ctxsnip.engine import ladder, summaries
+from ctxsnip.engine.edits import NOTHING, merged, seal, with_snips
+from ctxsnip.engine.situation import Situation
+from ctxsnip.engine.summaries import Job
+from ctxsnip.policy.protocol import Policy
+
+_LAST_RESORTS: list[tuple[Callable[[Situation, list[Round]], Change | None], Callable[[Situation], list[Round]]]] = [
+    (ladder.microcompact, ladder.oversized),
+    (ladder.microcompact, ladder.expendable),
+    (ladder.thin_out, ladder.expendable),
+    (ladder.thin_out, partial(ladder.expendable, replies=True)),
+]
+# What a cut frees is known only once its notices are laid out, so a budget may take several tries.
+_MOST_TRIES = 3
+
+
+class Planning(Struct, frozen=True):
+    """What one decision hands on to the next."""
+
+    policy: Policy
+    # The sizes at which the ladder and the collapse last looked, so that a vain search is not made every time.
+    climbed_at: int = 0
+    looked_at: int = 0
+
+
+class Summaries(Struct, frozen=True):
+    """What a summariser has to offer."""
+
+    # One is being written in the background, or is ready.
+    busy: bool = False
+    ready: tuple[Job, str] | None = None
+    # Those that earlier decisions have asked for, by the text that they sum up. A failure is an empty one.
+    written: Mapping[str, str] = {}
+
+
+class Decision(Struct, frozen=True):
+    # Once the edits apply.
+    situation: Situation
+    planning: Planning
+    edits: tuple[Edit, ...] = ()
+    # Have this summary written, and decide again with it. All else in this decision is void.
+    needs: Job | None = None
+    # The summary that was ready is spent, and this one should be started in the background.
+    spent: bool = False
+    start: Job | None = None
+
+    def then(self, change: Change | None, preserved: Segment | None = None) -> "Decision":
+        if change is None:
+            return self
+        edit, situation = seal(self.situation, change, preserved)
+        return replace(self, situation=situation, edits=(*self.edits, edit))
+
+    def knowing(self, policy: Policy) -> "Decision":
+        return self if policy is self.planning.policy else replace(self, planning=replace(self.planning, policy=policy))
+
+
+def before_request(made: Decision, offered: Summaries | None) -> Decision:
+    if not made.situation.may_edit:
+        return made
+    made = _cut(made)
+    now = made.situation
+    if not now.is_automatic:
+        return made
+    if ladder.is_pressed(now) and (ladder.is_full(now) or _has_moved(now, made.planning.climbed_at)):
+        made = climb(made, offered)
+        made = replace(made, planning=replace(made.planning, climbed_at=made.situation.size))
+    if offered and (made.spent or not offered.busy):
+        made = _prepare_collapse(made)
+    return made if made.edits else _nudge(made)
+
+
+def _cut(made: Decision) -> Decision:
+    now, policy = made.situation, made.planning.policy
+    if now.open_thinking is not None:
+        return made
+    change, policy = policy.cut(now) if now.is_automatic else (None, policy)
+    if (pending := now.pending) and (change or is_due(now, policy, pending)):
+        change = with_snips(now, change, pending)
+    return made.knowing(policy).then(change)
+
+
+def is_due(situation: Situation, policy: Policy, snips: Sequence[PendingSnip]) -> bool:
+    """Whether the model's snips are cut now, or wait for the next cut."""
+    if not situation.is_automatic or ladder.is_pressed(situation) or any(snip.force for snip in snips):
+        return True
+    messages = situation.branch.by_uuid
+    touched = [uuid for snip in snips for uuid in (*snip.removed_uuids, *snip.cleared) if uuid in messages]
+    first = min((messages[uuid].index for uuid in touched), default=0)
+    return policy.pays(situation, first, sum(snip.tokens for snip in snips))
+
+
+def climb(made: Decision, offered: Summaries | None = None) -> Decision:
+    """Go up the ladder, cheapest rung first, until the prompt fits."""
+    made = _least_needed(made, ladder.microcompact)
+    if offered and offered.ready and ladder.is_cramped(made.situation) and not made.situation.frozen_until:
+        ready, summary = offered.ready
+        made = replace(made.then(ready.change(made.situation, summary)), spent=True)
+    if offered and ladder.is_full(made.situation) and (job := summaries.autocompact(made.situation)):
+        if job.text not in offered.written:
+            return replace(made, needs=job)
+        made = made.then(job.change(made.situation, offered.written[job.text]), job.preserved)
+    if ladder.is_full(made.situation) or (ladder.is_cramped(made.situation) and not offered):
+        made = _least_needed(made, ladder.thin_out)
+    # What follows takes things that are still needed, so it is only for a prompt that would be refused.
+    for rung, choose in _LAST_RESORTS:
+        if ladder.overflows(made.situation):
+            made = made.then(rung(made.situation, choose(made.situation)))
+    return made
+
+
+def _least_needed(made: Decision, rung: Callable[[Situation, list[Round]], Change | None]) -> Decision:
+    rounds, policy = made.planning.policy.least_needed(made.situation)
+    return made.knowing(policy).then(rung(made.situation, rounds))
+
+
+def to_budget(start: Decision, budget: int | None) -> Decision:
+    """Make one cut for the user, whatever it costs: of what is stale, and of as much more as `budget` asks."""
+    made = start
+    for _ in range(_MOST_TRIES):
+        change, policy = made.planning.policy.stale(made.situation, budget)
+        made = made.knowing(policy).then(change)
+        if change is None or budget is None or made.situation.size <= budget:
+            break
+    if budget and made.situation.size > budget:
+        # What is not stale yet may still go to make room, as it would in a window that the budget half fills.
+        room = int(budget / ladder.RELAXED)
+        made = _least_needed(made, lambda now, rounds: ladder.microcompact(replace(now, room=room), rounds))
+    if ladder.is_pressed(made.situation):
+        made = climb(made)
+    if not made.edits:
+        return made
+    # One cut is one undo. And only the user's own edits outlive a response that is under way.
+    change = replace(
+        merged([edit.snip_metadata for edit in made.edits]), trigger="user", reason="the user asked for a cut"
+    )
+    return start.knowing(made.planning.policy).then(change)
+
+
+def _prepare_collapse(made: Decision) -> Decision:
+    """Have a summary written ahead of need, once clearing results would no longer make enough room."""
+    now = made.situation
+    if (wanted := ladder.excess(now)) <= 0 or not _has_moved(now, made.planning.looked_at):
+        return made
+    rounds, policy = made.planning.policy.least_needed(now)
+    job = summaries.collapse(now) if sum(ladder.clearable(now, each) for each in rounds) < wanted else None
+    return replace(made, planning=replace(made.planning, policy=policy, looked_at=now.size), start=job)
+
+
+def _nudge(made: Decision) -> Decision:
+    now = made.situation
+    text, policy = made.planning.policy.nudge(now) if now.can_snip else (None, made.planning.policy)
+    made = made.knowing(policy)
+    last = next((each for each in reversed(now.branch.messages) if each.facts.side != "system"), None) if text else None
+    if not text or last is None or last.facts.side != "user" or last.uuid in now.view.nudges:
+        return made
+    # Text may not stand among results that are still to come, nor while the provider's own call is open.
+    if now.layout.end.server_calls or any(each.unanswered() for each in last.rounds):
+        return made
+    return made.then(replace(NOTHING, reason="nudge", nudges={last.uuid: text}))
+
+
+def _has_moved(situation: Situation, since: int) -> bool:
+    return abs(situation.size - since) >= ladder.LEAST * situation.window

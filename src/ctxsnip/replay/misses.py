@@ -1,0 +1,79 @@
+"""Would the model have had to recall? Its recorded next call shows what it needed."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from ctxsnip.conversation.request import Outgoing
+from ctxsnip.core.codec import as_value
+from ctxsnip.core.facts import Part
+from ctxsnip.core.snapshots import shared_length
+from ctxsnip.dialects.base import Dialect
+
+_WORD = re.compile(r"\b[A-Za-z_]\w{5,}")
+# A plain word can be guessed. One like snake_case, camelCase or utf8 has to be seen.
+_COINED = re.compile(r"_|[a-z][A-Z0-9]")
+_QUOTING_ARGUMENTS = ("old_string", "old_str", "oldString")
+_PATCHED_LINE = re.compile(r"^[- ](.*)", re.MULTILINE)
+_SHORTEST_QUOTE = 24
+
+
+class Misses:
+    """Follows one stretch: all that was said in it, and what is still in view."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._said, self._in_view = bytearray(), bytearray()
+        self._keys: list[str] = []
+        self._starts: list[int] = []
+        self._texts: dict[str, bytes] = {}
+
+    def add(self, parts: Iterable[Part]) -> None:
+        self._said += _text(parts)
+
+    def is_miss(self, reply: list[Part], sent: Outgoing) -> bool:
+        """Whether the reply's calls use a name, or quote a line, that was said but was not sent."""
+        needs = {need.encode(errors="replace") for part in reply if part.kind == "call" for need in _needs(part)}
+        if needs:
+            self._look_at(sent)
+        return any(self._in_view.rfind(need) < 0 and need in self._said for need in needs)
+
+    def _look_at(self, sent: Outgoing) -> None:
+        pieces = sent.pieces
+        keys = [piece.key for piece in pieces]
+        same = shared_length(keys, self._keys)
+        if same < len(self._starts):
+            del self._in_view[self._starts[same] :], self._starts[same:]
+        for piece in pieces[same:]:
+            if piece.key not in self._texts:
+                self._texts[piece.key] = _text(self._dialect.parts(as_value(piece.payload)))
+            self._starts.append(len(self._in_view))
+            self._in_view += self._texts[piece.key]
+        self._keys = keys
+
+
+def _text(parts: Iterable[Part]) -> bytes:
+    texts = (text for part in parts if part.kind not in ("thinking", "media") for text in _strings(part))
+    return "\n".join([*texts, ""]).encode(errors="replace")
+
+
+def _strings(part: Part) -> Iterator[str]:
+    waiting: list[object] = [part.arguments or part.text]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict | list):
+            waiting += value.values() if isinstance(value, dict) else value
+
+
+def _needs(call: Part) -> Iterator[str]:
+    for text in _strings(call):
+        yield from filter(_COINED.search, set(_WORD.findall(text)))
+        quoted = _PATCHED_LINE.findall(text) if text.startswith("*** Begin Patch") else []
+        yield from _long(quoted)
+    for name in _QUOTING_ARGUMENTS:
+        yield from _long(str((call.arguments or {}).get(name, "")).splitlines())
+
+
+def _long(lines: list[str]) -> Iterator[str]:
+    return (line for line in map(str.strip, lines) if len(line) >= _SHORTEST_QUOTE)

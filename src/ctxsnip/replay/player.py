@@ -1,0 +1,209 @@
+"""Play one recorded conversation through the engine, and price each request with and without it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ctxsnip import prices
+from ctxsnip.conversation.simulation import Simulation
+from ctxsnip.core.codec import Json
+from ctxsnip.core.cost import Model
+from ctxsnip.core.facts import Head, Lifetime, Usage
+from ctxsnip.core.options import Options
+from ctxsnip.dialects.base import Dialect
+from ctxsnip.dialects.registry import dialect_named
+from ctxsnip.replay.misses import Misses
+from ctxsnip.transcripts.detect import read_transcript
+from ctxsnip.transcripts.model import SavedMessage, Stretch, Transcript
+from ctxsnip.transcripts.opening import describe, saved_head, usage_of
+from ctxsnip.transcripts.sizes import calibrate
+
+# A recall is one more request, which reads the prompt again and brings this much back.
+_RECALL_TOKENS, _RECALL_OUTPUT = 2000, 100
+# A saved body has no times.
+_SECONDS_APART = 10
+# Claude Code gives these models a thinking budget, so a cut has to wait for the end of the turn.
+_MANUAL_THINKING = re.compile(r"claude-(3|\w+-4(-[015])?(-\d{8})?$)")
+
+
+@dataclass(frozen=True, slots=True)
+class Assumed:
+    options: Options
+    # In place of what each transcript shows.
+    model: str | None = None
+    lifetime: Lifetime | None = None
+
+
+class Figures(Struct, kw_only=True):
+    """Dollars and prompt tokens. "Plain" is without ctxsnip, and "recorded" is the transcript's own usage."""
+
+    requests: int = 0
+    cost: float = 0.0
+    plain_cost: float = 0.0
+    recorded_cost: float = 0.0
+    saved_by_lifetime: float = 0.0
+    prompt_tokens: int = 0
+    plain_prompt_tokens: int = 0
+    cuts: int = 0
+    recalls: int = 0
+    # Requests priced by a guess, and those that had the one-hour cache already.
+    unpriced: int = 0
+    hour_requests: int = 0
+
+    @property
+    def saved_by_cuts(self) -> float:
+        return self.plain_cost - self.cost - self.saved_by_lifetime
+
+
+class Played(Struct, kw_only=True):
+    path: str
+    format: str
+    project: str
+    prompt: str
+    model: str
+    subagent: bool
+    problems: list[str]
+    figures: Figures
+
+
+@dataclass(slots=True)
+class _Recorded:
+    sent: list[Json]
+    reply: list[Json]
+    at: float | None
+    model: str
+    usage: Usage | None
+    # Estimated tokens of all the messages in the request, and of the reply.
+    size: int
+    reply_size: int
+    thinks: bool
+
+
+def play(path: Path, assumed: Assumed) -> Played:
+    transcript = read_transcript(path)
+    player = _Player(transcript, assumed)
+    for stretch in transcript.stretches:
+        player.play(stretch)
+    return Played(
+        path=str(path),
+        format=transcript.format,
+        project=re.split(r"[/\\]", transcript.cwd.rstrip("/\\"))[-1],
+        prompt=player.prompt,
+        model=assumed.model or transcript.model,
+        subagent=transcript.subagent,
+        problems=transcript.problems,
+        figures=player.totals(),
+    )
+
+
+class _Player:
+    def __init__(self, transcript: Transcript, assumed: Assumed) -> None:
+        self._transcript, self._assumed = transcript, assumed
+        self._dialect: Dialect = dialect_named(transcript.dialect)
+        self._now = 0.0
+        self._lifetime: Lifetime | None = "5m" if transcript.format == "body" else None
+        self._simulation = Simulation(self._dialect, assumed.options)
+        self._head_tokens = self._largest = 0
+        self.figures, self.prompt = Figures(), ""
+
+    def _requests(self, stretch: Stretch) -> Iterator[_Recorded]:
+        waiting: list[SavedMessage] = []
+        size, thinks = 0, False
+        for sent, reply, response in stretch.requests():
+            facts = [describe(self._transcript, self._dialect, message) for message in (*sent, *reply)]
+            sizes = [each.tokens + each.thinking_tokens for each in facts]
+            size, reply_size = size + sum(sizes), sum(sizes[len(sent) :])
+            thinks = thinks or any(each.thinking for each in facts)
+            usage = usage_of(self._dialect, response)
+            if usage is None and self._transcript.format != "body":
+                waiting += sent + reply  # never billed, or copied from a conversation that paid for it
+                continue
+            asked, said = ([message.payload for message in each] for each in (waiting + sent, reply))
+            yield _Recorded(asked, said, response.at, response.model, usage, size - reply_size, reply_size, thinks)
+            waiting = []
+
+    def play(self, stretch: Stretch) -> None:
+        requests = list(self._requests(stretch))
+        reported = [(each.size, each.usage.prompt) for each in requests if each.usage]
+        # Another model counts tokens in its own way, so then the usage tells only the size of the system prompt.
+        sizes = calibrate(reported if self._assumed.model in (None, self._transcript.model) else reported[:1])
+        saved = saved_head(self._transcript, self._dialect).tokens
+        # A compaction leaves the system prompt and the tools as they were, and so in the cache.
+        self._head_tokens = self._head_tokens or max(sizes.head, saved)
+        self._largest = max([self._largest, *(each.usage.prompt for each in requests if each.usage)])
+        misses = Misses(self._dialect)
+        history: list[Json] = []
+        for recorded in requests:
+            self._now = max(self._now, recorded.at) if recorded.at else self._now + _SECONDS_APART
+            history += recorded.sent
+            self._request(recorded, history, misses, sizes.scale)
+            history += recorded.reply
+
+    def _head(self, recorded: _Recorded) -> tuple[Head, Model]:
+        name, usage = self._assumed.model or recorded.model, recorded.usage
+        model = prices.look_up(name, self._dialect.name, self._assumed.options)
+        if usage and (usage.written or (usage.read and not self._lifetime)):
+            self._lifetime = "1h" if 2 * (usage.written_hour or 0) > usage.written else "5m"
+        lifetime = (self._assumed.lifetime or self._lifetime) if model.cache == "breakpoints" else None
+        head = Head(
+            model=name,
+            digest="recorded",
+            tokens=self._head_tokens,
+            has_tools=True,
+            long_window=self._largest > model.window,
+            manual_thinking=recorded.thinks and bool(_MANUAL_THINKING.match(name)),
+            # As Claude Code sets them: the system prompt twice, and the end.
+            breakpoints=(lifetime, lifetime) if lifetime else (),
+            tail_breakpoint=lifetime,
+        )
+        return head, model
+
+    def _request(self, recorded: _Recorded, history: list[Json], misses: Misses, scale: float) -> None:
+        figures, (head, model) = self.figures, self._head(recorded)
+        asked = [part for message in recorded.sent for part in self._dialect.parts(message)]
+        said = [part for message in recorded.reply for part in self._dialect.parts(message)]
+        self.prompt = self.prompt or next(_prompts(self._dialect, recorded.sent), "")
+        misses.add(asked)
+        output, before = (
+            recorded.usage.output if recorded.usage else round(recorded.reply_size * scale),
+            self._simulation.tally,
+        )
+        if played := self._simulation.play(head, history, recorded.reply, at=self._now, output=output, scale=scale):
+            (sent, usage), tally = played, self._simulation.tally
+            figures.recorded_cost += (
+                model.cost(recorded.usage) if recorded.usage else tally.plain_cost - before.plain_cost
+            )
+            figures.hour_requests += head.tail_breakpoint == "1h"
+            if sent.view and misses.is_miss(said, sent):
+                figures.recalls += 1
+                again = Usage(read=usage.prompt) if usage.read + usage.written else Usage(fresh=usage.prompt)
+                figures.cost += model.cost(again)
+                figures.cost += model.cost(Usage(written=_RECALL_TOKENS, output=_RECALL_OUTPUT), head.tail_breakpoint)
+        misses.add(said)
+
+    def totals(self) -> Figures:
+        """The cost with and without ctxsnip is counted as in a real conversation. Only the recalls are added."""
+        tally = self._simulation.tally
+        return replace(
+            self.figures,
+            requests=tally.requests,
+            cost=tally.cost + self.figures.cost,
+            plain_cost=tally.plain_cost,
+            saved_by_lifetime=tally.cuts_cost - tally.cost,
+            prompt_tokens=tally.tokens,
+            plain_prompt_tokens=tally.plain_tokens,
+            cuts=self._simulation.cuts,
+            unpriced=tally.unpriced,
+        )
+
+
+def _prompts(dialect: Dialect, messages: list[Json]) -> Iterator[str]:
+    """Yield what was typed, less the markup of slash commands and the like."""
+    for message in messages:
+        for part in dialect.parts(message) if (facts := dialect.describe(message)).typed and not facts.summary else ():
+            if part.kind == "text" and not part.text.lstrip().startswith(("<local-command", "<ide_")):
+                yield " ".join(re.sub(r"</?[\w-]+>", " ", part.text[:1000]).split())[:200]

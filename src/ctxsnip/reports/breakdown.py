@@ -1,0 +1,56 @@
+"""What fills the model's context: its tokens by kind of content, and tool results by tool."""
+
+from collections import Counter
+
+from ctxsnip.conversation.reader import ModelView, Seen
+from ctxsnip.core.codec import as_value
+from ctxsnip.core.facts import Part, estimate_tokens
+from ctxsnip.dialects.base import Dialect
+from ctxsnip.dialects.media import IMAGE_TOKENS
+
+# A kind, and for a result the tool.
+Label = tuple[str, str]
+_SPEAKERS = {"user": "typed", "assistant": "replies", "system": "instructions"}
+_KINDS = {"call": "calls", "result": "results", "instructions": "instructions", "media": "media"}
+
+
+class Breakdown:
+    """Asked again, it reads only the messages that are new."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._known: dict[tuple[str, int], Counter[Label]] = {}
+
+    def measure(self, view: ModelView) -> dict[Label, int]:
+        """Return real tokens, the most first. They add up to the context's size, but for rounding."""
+        known, total = {}, Counter({("head", ""): view.head.tokens})
+        for message in view.messages:
+            key = message.key, message.tokens
+            known[key] = self._known.get(key) or self._divide(message)
+            total.update(known[key])
+        self._known = known
+        scale = view.size / max(1, total.total())
+        return {label: round(tokens * scale) for label, tokens in total.most_common() if tokens}
+
+    def removable(self, message: Seen) -> int:
+        """Return the estimated tokens of a measured message that would go with its round."""
+        shares = self._known[message.key, message.tokens]
+        return message.tokens - shares["typed", ""] - shares["instructions", ""]
+
+    def _divide(self, message: Seen) -> Counter[Label]:
+        if message.uuid is None:
+            return Counter({("notices", ""): message.tokens})
+        parts = [part for part in self._dialect.any_parts(as_value(message.payload)) if part.kind != "thinking"]
+        weights = [IMAGE_TOKENS if part.kind == "media" else estimate_tokens(part.text) + 1 for part in parts]
+        thinking, whole = message.thinking_tokens if parts else message.tokens, sum(weights)
+        shares = Counter({("thinking", ""): thinking})
+        for part, weight in zip(parts, weights, strict=True):
+            shares[_label(part, message)] += round((message.tokens - thinking) * weight / whole)
+        return shares
+
+
+def _label(part: Part, message: Seen) -> Label:
+    kind = _KINDS.get(part.kind) or _SPEAKERS[message.side]
+    if kind == "typed" and not message.typed:
+        kind = "instructions"
+    return kind, message.tools.get(part.call_id, "") if kind == "results" else ""

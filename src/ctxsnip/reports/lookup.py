@@ -1,0 +1,75 @@
+"""From what a person writes to a conversation: an id, the start of one, a file, or nothing for the latest."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from operator import ne
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
+from ctxsnip.store.base import Store, key_for
+from ctxsnip.store.files import SUFFIX, FileStore
+
+if TYPE_CHECKING:
+    from ctxsnip.conversation.reader import Reader
+
+_SHORTEST, _WHOLE, _MOST_LISTED = 8, 20, 5
+
+
+@dataclass(frozen=True, slots=True)
+class Log:
+    store: Store
+    key: str
+    # The path, where it was named by one.
+    file: str = ""
+
+    def read(self) -> "Reader":
+        # Imported here, since a listing does without it and should start quickly.
+        from ctxsnip.conversation.reader import Reader
+
+        return Reader.existing(self.store, self.key)
+
+
+def find(store: Store, name: str | None) -> Log | Path:
+    """Return one of ctxsnip's logs, or the path of another program's transcript."""
+    if name and os.path.isfile(name):
+        return _file(Path(name))
+    keys = [log.key for log in store.listing()]
+    if name is None:
+        if not keys:
+            raise NoSuchConversation("There are no conversations yet. Start one, as in `ctxsnip run claude`.")
+        return Log(store, keys[0])
+    found = [key for key in keys if key == key_for(name)] or [key for key in keys if name and key.startswith(name)]
+    if len(found) > 1:
+        some = ", ".join(found[:_MOST_LISTED]) + (", …" if len(found) > _MOST_LISTED else "")
+        raise CtxsnipError(f"{name!r} starts the ids of {len(found)} conversations: {some}. Give more of it.")
+    if not found and name and os.path.isdir(name):
+        raise CtxsnipError(f"{name} is a folder. Name a file in it, or for a folder of logs add --store.")
+    if not found:
+        raise NoSuchConversation(f"{name!r} is no file, and starts no conversation's id. See `ctxsnip sessions`.")
+    return Log(store, found[0])
+
+
+def _file(path: Path) -> Log | Path:
+    from ctxsnip.transcripts.opening import is_transcript
+
+    if is_transcript(path):
+        return path
+    if path.suffix == ".xz":
+        raise CtxsnipError(f"{path} is a compressed log. Unpack it to a {SUFFIX} file first.")
+    store = FileStore(path.parent)
+    return Log(store, store.adopt(path), str(path))
+
+
+def short_names(keys: Iterable[str]) -> dict[str, str]:
+    """Return a start of each key that names it alone. Short keys, which people chose, stay whole."""
+    ordered = sorted(keys)
+    needed = dict.fromkeys(ordered, _SHORTEST)
+    for one, other in pairwise(ordered):
+        length = next((at for at, pair in enumerate(zip(one, other, strict=False)) if ne(*pair)), len(one)) + 1
+        needed[one], needed[other] = max(needed[one], length), max(_SHORTEST, length)
+    return {
+        key: key if len(key) <= _WHOLE else key[: length + key[:length].endswith("-")] for key, length in needed.items()
+    }

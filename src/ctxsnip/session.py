@@ -1,0 +1,276 @@
+"""The library's front door."""
+
+import logging
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self, TypeVar, Unpack
+
+from ctxsnip.conversation.conversation import Conversation, Setup, Snipped, Summarise
+from ctxsnip.conversation.failures import or_untouched
+from ctxsnip.conversation.reader import COMPACTED, Record
+from ctxsnip.conversation.request import Request
+from ctxsnip.core.codec import Json, as_value
+from ctxsnip.core.entries import Boundary
+from ctxsnip.core.errors import CtxsnipError, NoSuchConversation, NotUnderstood
+from ctxsnip.core.facts import MALFORMED, Answer, Call
+from ctxsnip.core.options import OptionKeywords, Options
+from ctxsnip.core.snapshots import Recogniser, plain, plain_response, snapshot
+from ctxsnip.core.tools import own_tool
+from ctxsnip.dialects.registry import DialectName, dialect_named
+from ctxsnip.store.base import key_for
+from ctxsnip.store.files import SUFFIX, FileStore
+from ctxsnip.store.opening import StoreSpec, open_store
+from ctxsnip.wire import sdk
+
+T = TypeVar("T")
+
+_log = logging.getLogger("ctxsnip")
+# Callers like to patch the last messages of a request, so those are copies.
+_COPIED = 4
+
+
+class SessionKeywords(OptionKeywords, total=False):
+    """All that `Session` takes besides its name, for `resume`."""
+
+    store: StoreSpec
+    dialect: DialectName | None
+    headless: bool
+    summarise: Summarise | None
+    options: Options | None
+    client: str
+    project: str | None
+    clock: Callable[[], float] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Resumed:
+    removed: int
+    relinked: int
+
+
+class Session:
+    """One conversation. Give it each request and each response, and let it run its two tools.
+
+    A session whose `name` has a log resumes from it. `store` is a folder, ":memory:" or a PostgreSQL URL.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        store: StoreSpec = None,
+        dialect: DialectName | None = None,
+        headless: bool = False,
+        summarise: Summarise | None = None,
+        options: Options | None = None,
+        client: str = "library",
+        project: str | None = None,
+        clock: Callable[[], float] | None = None,
+        **chosen: Unpack[OptionKeywords],
+    ) -> None:
+        self.name, self._headless = key_for(name or str(uuid.uuid4())), headless
+        setup = Setup(
+            options=replace(options or Options(), **chosen),
+            client=client,
+            project=os.getcwd() if project is None else project,
+            headless=headless,
+            summarise=summarise,
+            warn=_log.warning,
+            clock=clock or (lambda: time.time()),
+        )
+        self._conversation = Conversation.open(
+            open_store(store), self.name, dialect_named(dialect or "anthropic"), setup
+        )
+        if damage := self._conversation.damage:
+            raise damage
+        self._dialect = self._conversation.dialect
+        if dialect and self._dialect.name != dialect:
+            raise CtxsnipError(f"The log of {self.name} is in the {self._dialect.name} dialect, not {dialect}.")
+        self._messages = Recogniser()
+        # The last request that was no aside: as it was given, and as it is being sent.
+        self._given: Json = {}
+        self._request: Request | None = None
+
+    @classmethod
+    def resume(cls, name: str | os.PathLike[str], **keywords: Unpack[SessionKeywords]) -> Self:
+        """Open a log by its name or its file. Unlike `Session(name)`, this fails if there is none."""
+        if str(name).endswith(SUFFIX) and Path(name).is_file():
+            store = keywords["store"] = FileStore(Path(name).parent)
+            name = store.adopt(Path(name))
+        session = cls(str(name), **keywords)
+        if session._conversation.header is None:
+            raise NoSuchConversation(f"There is no log at {session.location}.")
+        return session
+
+    # Requests and responses
+
+    def prepare(self, request: Mapping[str, Any] | None = None, /, *, aside: bool = False, **fields: Any) -> Json:
+        """Return the request to send. What was passed in is not changed.
+
+        An `aside`, such as a token count, gets the current view and decides nothing.
+        """
+        given = {**(request or {}), **fields}
+        begun = self._begin(given, aside)
+        return self._written(given, begun) if aside else self._adopt(given, begun)
+
+    def _begin(self, given: Json, aside: bool) -> Request | None:
+        conversation, field = self._conversation, self._dialect.history_field
+        fields = {name: value for name in self._dialect.head_fields if (value := given.get(name))}
+        if self._headless:
+            if given.get(field):
+                raise CtxsnipError(
+                    f"A headless session holds the history: hand messages to `add`, and pass no `{field}`."
+                )
+            return conversation.begin(fields, None, aside=aside, tools="add")
+        messages = or_untouched(lambda: self._read(given), conversation.warn)
+        return None if messages is None else conversation.begin(fields, messages, aside=aside, tools="add")
+
+    def _read(self, given: Json) -> list[Json]:
+        try:
+            messages = self._dialect.history(given[self._dialect.history_field])
+            return self._messages.read(messages, messages)
+        except MALFORMED as error:
+            raise NotUnderstood(f"it is not in the {self._dialect.name} format") from error
+
+    def _adopt(self, given: Json, request: Request | None) -> Json:
+        self._given, self._request = given, request
+        return self._written(given, request)
+
+    def _written(self, given: Json, request: Request | None) -> Json:
+        if request is None:
+            return given
+        sent = request.sent.messages
+        messages = sent[:-_COPIED] + [snapshot(message) for message in sent[-_COPIED:]]
+        copies = {name: value.copy() for name, value in request.fields.items()}
+        return given | copies | {self._dialect.history_field: messages}
+
+    def observe(self, response: Any) -> None:
+        """Read the response to the last request: an SDK's object or a dict. A headless session keeps its messages."""
+        if self._request:
+            try:
+                reply = self._dialect.read_reply(plain_response(response))
+            except MALFORMED as error:
+                raise NotUnderstood(f"That is no whole response in the {self._dialect.name} format.") from error
+            self._request.finish(reply)
+
+    def recover(self, error: BaseException | str, status: int = 400) -> Json | None:
+        """Return the request to try after the provider refused the last one, or None if there is no such request."""
+        outcome = self._request and self._request.refused(sdk.status_of(error) or status, str(error))
+        return self._adopt(self._given, outcome) if isinstance(outcome, Request) else None
+
+    def send(self, create: Callable[..., T], request: Mapping[str, Any] | None = None, /, **fields: Any) -> T:
+        """Prepare a request, pass it to `create` as keywords, recover from refusals, and observe the response."""
+        given = {**(request or {}), **fields}
+        if given.get("stream"):
+            raise CtxsnipError("`send` needs a whole response. To stream, use `prepare`, then `observe` the final one.")
+        if given.pop("aside", False):
+            return create(**self.prepare(given, aside=True))
+        response = sdk.until_accepted_blocking(
+            self._begin(given, False), lambda each: create(**self._adopt(given, each))
+        )
+        self.observe(response)
+        return response
+
+    def add(self, *messages: Any) -> None:
+        """Hand messages over to a headless session."""
+        if not self._headless:
+            raise CtxsnipError("Only a headless session takes messages through `add`: pass them to `prepare`.")
+        self._conversation.add([plain(message) for message in messages])
+
+    # The two tools
+
+    def handles(self, name: str) -> bool:
+        """Whether a tool that the model called is one of ours."""
+        return name in (self._request.sent.tools if self._request else self._conversation.tools)
+
+    def execute(self, call: Any) -> Json:
+        """Run a call to `snip` or `recall` as it stands in a response, and return its result for the next request."""
+        part = self._dialect.read_call(plain(call))
+        answer = self.answer(part.name, part.text if part.arguments is None else part.arguments, part.call_id)
+        return self._dialect.result(Call(part.call_id, part.name), answer.parts)
+
+    def answer(self, name: str, arguments: Any, call_id: str) -> Answer:
+        """As `execute`, for a caller that builds the result itself."""
+        if (tool := own_tool(name)) is None:
+            raise CtxsnipError(f"{name!r} is not one of ctxsnip's tools: check with `handles` first.")
+        if self._request:
+            return self._request.answer(name, arguments, call_id)
+        return self._conversation.answer_latest(tool, arguments, call_id)
+
+    # The two views
+
+    def model_view(self, *, include_snipped: bool = False) -> list[Json]:
+        """Return the messages as the model gets them. `include_snipped` skips the snips, but not a compaction."""
+        seen = self._conversation.model_view(include_snipped=include_snipped).messages
+        return [snapshot(self._dialect.without_breakpoints(as_value(each.payload))) for each in seen]
+
+    def history(self) -> list[Json]:
+        """Return every message, as it was received."""
+        return list(self.read(self.records()))
+
+    def records(self) -> list[Record]:
+        """Return each message's id, parent and fate, without reading the messages."""
+        return self._conversation.records()
+
+    def read(self, records: Sequence[Record]) -> Iterator[Json]:
+        """Yield these records' messages from the log."""
+        return self._conversation.read(records)
+
+    def boundaries(self) -> list[Boundary]:
+        """Return the cuts that are in force, oldest first."""
+        return self._conversation.standing().in_force
+
+    def log(self) -> list[Json]:
+        """Return the log's lines."""
+        return self._conversation.lines()
+
+    @property
+    def resumed(self) -> Resumed:
+        """How many messages the log's boundaries remove, and how many survivors point at a new parent."""
+        records = self.records()
+        return Resumed(
+            sum(each.removed_by not in (None, COMPACTED) for each in records), sum(each.relinked for each in records)
+        )
+
+    @property
+    def tokens(self) -> int:
+        """The size of the model's view: the last reported usage, corrected by what has come and gone since."""
+        return self._conversation.size()
+
+    @property
+    def location(self) -> str:
+        return self._conversation.location
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._conversation.warnings
+
+    # By hand
+
+    def snip(self, start: str | None = None, end: str | None = None, *, ids: Sequence[str] | str = ()) -> Snipped:
+        """Remove a range, or the rounds with these ids, as the model would but at once."""
+        return self._conversation.snip(start, end, ids)
+
+    def undo(self, boundary: str | None = None) -> Boundary:
+        """Undo a cut, by default the latest. What comes back is not cut again automatically."""
+        return self._conversation.undo(boundary)
+
+    def pin(self, *ids: str) -> list[str]:
+        """Keep these messages' rounds in view, whatever the model or the policy would do."""
+        return self._conversation.pin(ids)
+
+    def unpin(self, *ids: str) -> list[str]:
+        return self._conversation.pin(ids, pinned=False)
+
+    def recall(self, id: str | None = None, *, query: str | None = None, page: int = 1) -> str:
+        """Return what the model's `recall` would."""
+        return self._conversation.recall({"id": id, "query": query, "page": page})
+
+
+def conversation_of(session: Session) -> Conversation:
+    """For ctxsnip's own packages."""
+    return session._conversation

@@ -1,0 +1,44 @@
+"""Server-sent events, read from chunks that may end anywhere."""
+
+from collections.abc import Iterator
+
+from ctxsnip.core.codec import Json, dumps, loads
+
+DONE: Json = {"type": "[DONE]"}
+
+
+class EventReader:
+    def __init__(self) -> None:
+        self._unfinished: list[bytes] = []
+        self._data: list[bytes] = []
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> Iterator[Json]:
+        """Yield the events that this chunk completes. Those that are not JSON objects are passed over."""
+        # A line may end in CR, LF or both, and a chunk may end between the two.
+        rest = chunk.removeprefix(b"\n") if self._after_cr else chunk
+        chunk, self._after_cr = rest, chunk.endswith(b"\r")
+        self._unfinished.append(chunk)
+        if b"\n" not in chunk and b"\r" not in chunk:
+            return
+        lines = b"".join(self._unfinished).splitlines()
+        self._unfinished = [] if chunk.endswith((b"\n", b"\r")) else [lines.pop()]
+        for line in lines:
+            if line.startswith(b"data:"):
+                self._data.append(line[5:])
+            elif self._data and not line:
+                data, self._data = b"\n".join(self._data), []
+                try:
+                    event = loads(data)
+                except ValueError:
+                    event = DONE if data.strip() == b"[DONE]" else None
+                if isinstance(event, dict):
+                    yield event
+
+
+def write_event(event: Json) -> bytes:
+    if event == DONE:
+        return b"data: [DONE]\n\n"
+    name = event.get("type")
+    heading = b"event: " + name.encode() + b"\n" if isinstance(name, str) and name.isprintable() else b""
+    return heading + b"data: " + dumps(event) + b"\n\n"

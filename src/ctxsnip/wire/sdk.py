@@ -1,0 +1,53 @@
+"""The same trip through an SDK's own call, where a refusal is an exception."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
+
+from ctxsnip.conversation.request import Refusal, Request
+
+T = TypeVar("T")
+
+
+def status_of(error: object) -> int | None:
+    """Providers' SDKs have `status_code`, but for boto3."""
+    response = getattr(error, "response", None)
+    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
+    status = getattr(error, "status_code", status)
+    return status if isinstance(status, int) else None
+
+
+async def until_accepted(
+    request: Request | None,
+    call: Callable[[Request | None], Awaitable[T]],
+    work: Callable[[Callable[[], Request | Refusal]], Awaitable[Request | Refusal]],
+) -> T:
+    """Make the call for each request that the conversation proposes. `work` does what may wait for a store."""
+    while True:
+        try:
+            return await call(request)
+        except Exception as error:
+            if request is None or (status := status_of(error)) is None:
+                raise
+            outcome = await work(partial(request.refused, status, str(error), error))
+        if isinstance(outcome, Refusal):
+            raise outcome.error
+        request = outcome
+
+
+def until_accepted_blocking(request: Request | None, call: Callable[[Request | None], T]) -> T:
+    return now(until_accepted(request, lambda each: in_place(lambda: call(each)), in_place))
+
+
+async def in_place(function: Callable[[], T]) -> T:
+    return function()
+
+
+def now(work: Awaitable[T]) -> T:
+    """Run a coroutine that never suspends, with no event loop. So a loop is written once, blocking or not."""
+    try:
+        next(work.__await__())
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise RuntimeError("Blocking work waited for an event loop.")
