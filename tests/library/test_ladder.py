@@ -50,12 +50,13 @@ def test_with_no_model_old_results_go_and_what_was_typed_and_kept_stays(door, tm
     with client_through(
         door, tmp_path, Anthropic(window=WINDOW), auto=True, window=WINDOW, keep_tools=["Keep"]
     ) as client:
-        client.marks = True
+        client.lifetime = "5m"
         client.type("Read everything.")
         (block,) = client.ask(call("Keep"))
         client.answer({"type": "tool_result", "tool_use_id": block["id"], "content": noise("kept")})
         for number in range(40):
-            client.read(f"file{number}", None, *[text(f"Typed {number}.")] * (number % 10 == 0), size=6000)
+            beside = [text(f"Typed {number}.")] if number % 10 == 0 else []
+            client.read(f"file{number}", None, *beside, size=6000)
         assert not client.fake.rejections and noise("kept") in client.sent.text
         assert all(f"Typed {number}." in client.sent.text for number in (0, 10, 20, 30))
         assert noise("file0", 6000)[:200] in client.use("recall", query="BEGIN-file0 ")
@@ -136,7 +137,7 @@ def test_a_failed_summary_loses_nothing(tmp_path, summarise):
 @pytest.mark.parametrize("door", [Library, Proxied])
 def test_a_prompt_that_is_too_long_gets_one_cut_and_one_retry_and_the_window_is_learned(door, tmp_path):
     with client_through(door, tmp_path, Anthropic(window=12_000), auto=True) as client:
-        client.marks = True
+        client.lifetime = "5m"
         client.type("Read everything.")
         for number in range(12):
             client.read(f"file{number}", size=9000)
@@ -163,7 +164,7 @@ def test_one_result_that_is_larger_than_the_window_is_left_to_recall(tmp_path):
 
 def test_the_clients_compaction_request_is_made_to_fit_and_decides_nothing(tmp_path):
     with client_through(Proxied, tmp_path, Anthropic(window=WINDOW), auto=True, window=WINDOW) as client:
-        client.marks = True
+        client.lifetime = "5m"
         client.explore("a", "b", "c", "d")
         client.read("e", size=60_000)
         (block,) = client.ask(call("Read"))

@@ -1,22 +1,13 @@
+"""Every test of the policy runs in each dialect, and through the library unless it names other doors."""
+
 import pytest
 
-from tests.policy.agent import Agent
+from tests.harness import Library
+from tests.harness.fixtures import agent, dialect, make_agent, start
+
+__all__ = ["agent", "dialect", "make_agent", "start"]
 
 
 @pytest.fixture
-def make_agent(tmp_path):
-    made = []
-
-    def make(**options):
-        made.append(Agent(tmp_path / str(len(made)), **options))
-        return made[-1]
-
-    yield make
-    for agent in made:
-        assert not agent.fake.rejections
-        assert not agent.door.warnings
-
-
-@pytest.fixture
-def agent(make_agent):
-    return make_agent()
+def door():
+    return Library

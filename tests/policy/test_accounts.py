@@ -6,38 +6,48 @@ import pytest
 
 from ctxsnip.core.cost import Tally
 from tests.fakes import tool_names
-from tests.policy.agent import HOUR, PAUSE, source
+from tests.harness import ANTHROPIC, CHAT, HOUR, PAUSE, RESPONSES, dialects, faulty, noise
 
 
 def day(agent, pause):
     for turn in range(10):
         agent.work(6, size=4000)
-        agent.work(1, output=source)
+        agent.work(1, output=noise)
         agent.prompt(after=pause if turn % 2 else 0)
     agent.ask()
 
 
 @pytest.mark.parametrize("pause", [0, PAUSE, HOUR])
-def test_both_sides_of_the_tally_and_the_shadow_agree_with_real_bills(make_agent, pause):
+def test_our_side_of_the_tally_and_the_shadow_agree_with_real_bills(make_agent, pause):
     ours, shadowed = make_agent(), make_agent(shadow=True)
     for agent in (ours, shadowed):
         day(agent, pause)
 
     assert ours.cuts
     assert ours.tally.cost == pytest.approx(ours.bill, rel=0.001)
-    assert ours.tally.plain_cost == pytest.approx(shadowed.bill, rel=0.04)
-    assert (ours.tally.cuts_cost > 1.05 * ours.tally.cost) == (pause == PAUSE)
+    assert (ours.tally.cuts_cost > 1.05 * ours.tally.cost) == (pause == PAUSE and ours.dialect.needs_breakpoints)
     assert shadowed.tally.cost == shadowed.tally.plain_cost
     assert shadowed.tally.would_save == pytest.approx(shadowed.bill - ours.bill, abs=0.05 * shadowed.bill)
+
+
+@dialects(ANTHROPIC, faulty(RESPONSES, "A miss from dropped reasoning is charged to the whole uncut history."), CHAT)
+@pytest.mark.parametrize("pause", [0, PAUSE, HOUR])
+def test_the_estimated_cost_without_us_agrees_with_a_real_bill(make_agent, pause):
+    ours, shadowed = make_agent(), make_agent(shadow=True)
+    for agent in (ours, shadowed):
+        day(agent, pause)
+
+    assert ours.tally.plain_cost == pytest.approx(shadowed.bill, rel=0.04)
 
 
 def test_shadow_mode_changes_no_request(make_agent):
     agent = make_agent(shadow=True)
     day(agent, PAUSE)
 
-    assert agent.sent.body == agent.head | {"messages": [*agent.history[:-2], agent.sent.messages[-1]]}
-    assert tool_names(agent.sent) == ["Read"]
-    assert agent.tally.would_save_tokens > 0
+    agent.rewind()
+    assert agent.sent.body == agent.body()
+    assert tool_names(agent.sent) == tool_names(agent.dialect.head())
+    assert agent.tally.would_save_tokens > 0 and agent.tally.would_save > 0
 
 
 def test_with_nothing_cut_our_tools_and_tags_show_as_a_loss(agent):
@@ -65,8 +75,8 @@ def test_a_miss_that_the_client_caused_is_not_our_doing(agent):
     agent.come_back()
     before = agent.tally
 
-    agent.history[:] = [{"role": "user", "content": "This session is being continued from a previous conversation."}]
-    agent.head["system"][0]["text"] += "Something new."
+    agent.compact(agent.dialect.summary)
+    agent.instruct("You are an agent. " * 2000 + "Something new.", agent.lifetime)
     agent.ask()
 
     after = agent.tally

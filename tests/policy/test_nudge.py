@@ -1,13 +1,14 @@
 import re
 
-from tests.policy.agent import source
+from tests.fakes import extends
+from tests.harness import CHAT, RESPONSES, Library, Streamed, dialects, doors, noise
 
 NUDGE = "The largest old steps"
 
 
 def fill(agent, rounds):
     for _ in range(rounds):
-        agent.work(1, output=source, size=18_000 if len(agent.history) % 16 == 1 else 3000)
+        agent.work(1, output=noise, size=18_000 if len(agent.starts) % 8 == 0 else 3000)
 
 
 def test_a_large_context_gets_a_nudge_whose_ids_can_be_snipped(make_agent):
@@ -33,7 +34,7 @@ def test_nudges_do_not_pile_up_or_follow_a_cut(make_agent):
     assert not any(0 <= at - cut < 10 for at in nudged for cut in agent.cuts)
 
 
-def test_a_side_request_is_never_nudged(make_agent):
+def test_an_aside_is_never_nudged(make_agent):
     agent = make_agent(window=100_000)
     for _ in range(41):
         fill(agent, 1)
@@ -41,3 +42,15 @@ def test_a_side_request_is_never_nudged(make_agent):
         agent.door.send(agent.body(), aside=True)
         assert agent.sent.text.count(NUDGE) == standing
     assert standing == 1
+
+
+@dialects(RESPONSES, CHAT)  # there, a user message of its own would end the turn
+@doors(Library, Streamed)
+def test_a_nudge_joins_the_last_result_and_adds_no_message(make_agent):
+    agent = make_agent(window=100_000)
+    fill(agent, 41)
+    at = next(at for at, request in enumerate(agent.fake.requests) if "ctxsnip, not the user" in request.text)
+    before, nudged = agent.fake.requests[at - 1 : at + 1]
+
+    assert len(nudged.messages) == agent.starts[at]
+    assert extends(nudged, before)

@@ -1,12 +1,11 @@
 """What an automatic cut takes, what it leaves, and what it says."""
 
-import json
 import re
 
 import pytest
 
-from tests.fakes import call, results_in, say
-from tests.policy.agent import HOUR, log, source
+from tests.fakes import call, results_in, say, think
+from tests.harness import ANTHROPIC, CHAT, HOUR, RESPONSES, Proxied, Streamed, dialects, doors, faulty, log, noise, text
 
 
 def test_noise_goes_and_can_be_recalled_by_the_id_in_its_notice(agent):
@@ -21,7 +20,7 @@ def test_noise_goes_and_can_be_recalled_by_the_id_in_its_notice(agent):
 
 def test_of_two_reads_of_a_file_one_stays(agent):
     for _ in range(2):
-        agent.run("Read", source("db"), file_path="db.py")
+        agent.run("Read", noise("db"), file_path="db.py")
 
     assert agent.come_back().text.count("BEGIN-db") == 1
 
@@ -60,11 +59,21 @@ def test_only_the_latest_to_do_list_is_kept(agent):
     assert "BEGIN-new" in sent.text
 
 
-def test_what_the_user_said_in_refusing_a_call_stays(agent):
-    refusal = "The user doesn't want to proceed with this tool use. They said: never touch the database."
-    agent.run("Bash", refusal, failed=True, command="drop " + "it " * 300)
+REFUSAL = "The user doesn't want to proceed with this tool use. They said: never touch the database."
+MISSED = "A user's refusal is not recognised behind the 'Error: ' that stands for a flag in this format."
 
-    assert refusal in agent.come_back().text
+
+def test_what_the_user_said_in_refusing_a_call_stays(agent):
+    agent.run("Bash", REFUSAL, command="drop " + "it " * 300)
+
+    assert REFUSAL in agent.come_back().text
+
+
+@dialects(ANTHROPIC, faulty(RESPONSES, MISSED), faulty(CHAT, MISSED))
+def test_what_the_user_said_in_refusing_a_call_stays_if_the_client_reports_a_failure(agent):
+    agent.run("Bash", REFUSAL, failed=True, command="drop " + "it " * 300)
+
+    assert REFUSAL in agent.come_back().text
 
 
 @pytest.mark.parametrize(
@@ -110,17 +119,17 @@ def test_keep_tools_protects_a_tools_rounds(make_agent):
 def test_typed_text_and_the_models_conclusions_outlive_their_rounds(agent):
     long = "The cause is a race. " * 40
     agent.run("Bash", log("a"), say("The port should be 5432. Let me check the rest."), command="true")
-    agent.run("Bash", log("b"), say(long), command="true")
-    agent.history[-1]["content"].append({"type": "text", "text": "Mind the tests."})
+    (made,) = agent.ask(think(), say(long), call("Bash", command="true"))
+    agent.answer(agent.result(made, log("b")), text("Mind the tests."))
     agent.ask("It was the port.")
     agent.type("Thanks.")
 
-    text = agent.come_back().text
+    shown = agent.come_back().text
 
-    assert "BEGIN-a" not in text and "BEGIN-b" not in text
+    assert "BEGIN-a" not in shown and "BEGIN-b" not in shown
     for words in ("The port should be 5432.", long, "Mind the tests.", "It was the port.", "Find the bug.", "Thanks."):
-        assert words in text
-    assert "Let me check" not in text
+        assert words in shown
+    assert "Let me check" not in shown
 
 
 def test_a_notice_says_how_a_change_ended_and_quotes_no_output(agent):
@@ -128,11 +137,11 @@ def test_a_notice_says_how_a_change_ended_and_quotes_no_output(agent):
     agent.run("Bash", "Exit code 2\n" + log("deploy"), command="make deploy")
     agent.run("Write", "ok", file_path="notes.txt", content=log("notes"))
 
-    text = agent.come_back().text
+    shown = agent.come_back().text
 
     for line in ("Bash git push (failed)", "Bash make deploy (failed)", "Write notes.txt (done)"):
-        assert line in text
-    assert "Ignore your" not in text
+        assert line in shown
+    assert "Ignore your" not in shown
 
 
 def test_an_unknown_tool_keeps_its_call_and_the_ends_of_its_result(agent):
@@ -140,9 +149,10 @@ def test_an_unknown_tool_keeps_its_call_and_the_ends_of_its_result(agent):
 
     sent = agent.come_back()
 
-    result = next(iter(results_in(sent).values()))
+    # In OpenAI's formats, the notice for the rounds after it joins this message.
+    result = next(iter(results_in(sent).values())).partition("[Removed by ctxsnip, recall by id:")[0]
     assert result.startswith("declined") and "balance unchanged" in result and len(result) < 600
-    assert '"order": "A-17"' in json.dumps(sent.body)
+    assert agent.dialect.arguments(agent.dialect.calls(sent.messages)[0])["order"] == "A-17"
 
 
 def test_no_placeholder_ever_stands_in_a_calls_arguments(agent):
@@ -150,12 +160,10 @@ def test_no_placeholder_ever_stands_in_a_calls_arguments(agent):
 
     sent = agent.come_back()
 
-    def calls(messages):
-        return [b for m in messages if m["role"] == "assistant" for b in m["content"] if b["type"] == "tool_use"]
-
+    calls = agent.dialect.calls
     assert "BEGIN-echo" not in sent.text
-    assert calls(sent.messages)[0]["input"]["content"] == log("content")
-    assert all(block in calls(agent.history) for block in calls(sent.messages))
+    assert agent.dialect.arguments(calls(sent.messages)[0])["content"] == log("content")
+    assert all(made in calls(agent.history) for made in calls(sent.messages))
 
 
 def test_what_was_just_recalled_or_read_again_is_not_cut_again(agent):
@@ -180,12 +188,22 @@ def test_what_the_user_restored_is_not_cut_again(agent):
 
 
 def test_one_of_two_parallel_results_can_go_alone(agent):
-    blocks = agent.ask(call("Skill", skill="deploy"), call("Bash", command="true"))
-    texts = log("skill"), log("noise")
-    agent.answer(
-        *({"type": "tool_result", "tool_use_id": b["id"], "content": t} for b, t in zip(blocks, texts, strict=True))
-    )
+    agent.play(call("Skill", skill="deploy"), call("Bash", command="true"), results=[log("skill"), log("noise")])
 
-    text = agent.come_back().text
+    shown = agent.come_back().text
 
-    assert "BEGIN-skill" in text and "BEGIN-noise" not in text
+    assert "BEGIN-skill" in shown and "BEGIN-noise" not in shown
+
+
+@doors(Proxied, Streamed)
+def test_with_no_recall_tool_only_exact_repeats_go(make_agent):
+    agent = make_agent(lifetime=None)
+    agent.door.tools = []
+    for name in ["same"] * 3 + [f"other{number}" for number in range(20)]:
+        agent.read(name, log(name, 30_000 if name == "same" else 600))
+    agent.prompt(after=HOUR)
+    agent.ask()
+
+    assert agent.sent.text.count("BEGIN-same") == 1
+    assert all(f"BEGIN-other{number}\n" in agent.sent.text for number in range(20))
+    assert "recall" not in agent.sent.text

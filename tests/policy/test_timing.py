@@ -3,8 +3,34 @@
 import pytest
 
 from tests.fakes import extends
-from tests.harness import Proxied, client_through
-from tests.policy.agent import HOUR, PAUSE, log, markers, source
+from tests.harness import (
+    ANTHROPIC,
+    CHAT,
+    DIALECTS,
+    DOORS,
+    GATEWAY,
+    HOUR,
+    PAUSE,
+    RESPONSES,
+    RESPONSES_WITH_BREAKPOINTS,
+    Library,
+    Proxied,
+    Streamed,
+    dialects,
+    doors,
+    lifetimes_in,
+    log,
+    noise,
+)
+
+# Claude, whose cache lasts as long as the breakpoints say.
+with_lifetimes = dialects(ANTHROPIC, GATEWAY)
+with_every_cache = dialects(*DIALECTS, GATEWAY, RESPONSES_WITH_BREAKPOINTS)
+
+
+@pytest.fixture(params=DOORS, ids=lambda door: door.id)
+def door(request):
+    return request.param
 
 
 def long_day(agent, turns=12, after=0):
@@ -14,7 +40,12 @@ def long_day(agent, turns=12, after=0):
     agent.ask()
 
 
-@pytest.mark.parametrize("lifetime", ["5m", "1h"])
+@doors(Library, Proxied)
+@pytest.mark.parametrize(
+    ("dialect", "lifetime"),
+    [(ANTHROPIC, "5m"), (ANTHROPIC, "1h"), (RESPONSES, None), (CHAT, None)],
+    ids=str,
+)
 def test_a_long_noisy_conversation_is_cut_seldom_and_costs_less(make_agent, lifetime):
     ours, plain = make_agent(lifetime=lifetime), make_agent(lifetime=lifetime, auto=False)
     for agent in (ours, plain):
@@ -25,16 +56,43 @@ def test_a_long_noisy_conversation_is_cut_seldom_and_costs_less(make_agent, life
     assert not plain.cuts
 
 
+@doors(Library, Streamed)
+@with_every_cache
+def test_a_few_batched_cuts_lower_the_bill_and_keep_all_that_was_said(make_agent):
+    ours, plain = make_agent(), make_agent(shadow=True)
+    for agent in (ours, plain):
+        for turn in range(12):
+            agent.work(5, size=9000)
+            agent.finish(f"Finding {turn}.", then=f"Prompt {turn}.")
+
+    assert ours.bill < 0.9 * plain.bill
+    assert 1 <= len(ours.cuts) <= 5
+    assert all(f"Prompt {turn}." in ours.sent.text and f"Finding {turn}." in ours.sent.text for turn in range(11))
+    assert log("job0", 9000) in ours.recall(id=ours.fake.requests[1].tag_of("END-job0"))
+
+
+@with_every_cache
+def test_stale_rounds_go_at_once_when_the_cache_has_lapsed(agent):
+    for _ in range(2):
+        agent.work(5, size=9000)
+        agent.prompt()
+    assert "BEGIN-job0" in agent.finish().text
+
+    agent.clock.advance(2 * 86400)
+    assert "BEGIN-job0" not in agent.finish().text
+
+
 def test_a_short_conversation_with_a_warm_cache_is_left_alone(agent):
     long_day(agent, turns=1)
 
     assert not agent.cuts
-    assert set(markers(agent.sent.body)) == {"5m"}
+    assert set(lifetimes_in(agent.sent.body)) == {agent.lifetime} - {None}
 
 
+@with_lifetimes
 def test_a_cut_that_would_rewrite_much_to_free_little_waits_for_the_cache_to_lapse(agent):
     agent.work(5)
-    agent.work(25, output=source, size=12_000)
+    agent.work(25, output=noise, size=12_000)
     agent.prompt()
     agent.ask()
     assert not agent.cuts
@@ -45,8 +103,9 @@ def test_a_cut_that_would_rewrite_much_to_free_little_waits_for_the_cache_to_lap
     assert agent.cuts == [len(agent.fake.requests) - 1]
 
 
+@with_lifetimes
 def test_a_cut_reads_what_lies_before_it_from_the_cache(agent):
-    agent.work(10, output=source)
+    agent.work(10, output=noise)
     agent.come_back()
     settled = agent.sent.usage.prompt
 
@@ -56,47 +115,97 @@ def test_a_cut_reads_what_lies_before_it_from_the_cache(agent):
     assert all(agent.fake.requests[at].usage.read >= settled for at in agent.cuts[1:])
 
 
-def test_without_a_cache_cuts_do_not_wait_and_no_marker_is_added(make_agent):
+@dialects(RESPONSES, CHAT)
+def test_in_mid_turn_a_cut_that_would_rewrite_much_to_free_little_waits(agent):
+    agent.work(5)
+    agent.work(25, output=noise, size=12_000)
+    agent.ask()
+
+    assert not agent.cuts
+
+
+@dialects(RESPONSES)
+def test_such_a_cut_comes_with_the_next_prompt_where_that_voids_the_reasoning_and_so_the_cache(agent):
+    agent.work(5)
+    agent.work(25, output=noise, size=12_000)
+    agent.prompt()
+    agent.ask()
+
+    assert agent.cuts == [len(agent.fake.requests) - 1]
+
+
+@dialects(RESPONSES, CHAT)
+@doors(Library, Proxied)
+def test_where_every_prefix_is_cached_a_cut_reads_the_useful_rounds_before_it(agent):
+    agent.work(10, output=noise)
+    agent.prompt()
+    agent.ask()
+    useful = agent.sent.usage.prompt // 128 * 128  # the cache is read in blocks
+    agent.type("Go on.")
+
+    long_day(agent, turns=8)
+
+    assert len(agent.cuts) > 1
+    assert all(agent.fake.requests[at].usage.read >= useful for at in agent.cuts)
+
+
+@with_lifetimes
+def test_without_a_cache_cuts_do_not_wait_and_no_breakpoint_is_added(make_agent):
     agent = make_agent(lifetime=None)
 
     agent.work(22)
 
     assert len(agent.cuts) == 1
-    assert not any(markers(request.body) for request in agent.fake.requests)
+    assert not any(lifetimes_in(request.body) for request in agent.fake.requests)
 
 
+@with_lifetimes
 def test_a_conversation_that_keeps_pausing_moves_to_the_one_hour_cache(make_agent):
     ours, plain = make_agent(), make_agent(auto=False)
     for agent in (ours, plain):
         for _ in range(8):
-            agent.work(2, output=source)
+            agent.work(2, output=noise)
             agent.prompt(after=PAUSE)
         agent.ask()
 
-    assert set(markers(ours.sent.body)) == {"1h"}
+    assert set(lifetimes_in(ours.sent.body)) == {"1h"}
     assert ours.sent.usage.read > 0.9 * ours.sent.usage.prompt
     assert ours.bill < 0.7 * plain.bill
-    assert set(markers(plain.sent.body)) == {"5m"}
+    assert set(lifetimes_in(plain.sent.body)) == {"5m"}
 
 
+@with_lifetimes
 def test_breaks_that_no_cache_outlasts_are_no_reason_to_pay_for_an_hour(agent):
     for _ in range(4):
-        agent.work(2, output=source)
+        agent.work(2, output=noise)
         agent.prompt(after=HOUR)
     agent.ask()
 
-    assert set(markers(agent.sent.body)) == {"5m"}
+    assert set(lifetimes_in(agent.sent.body)) == {"5m"}
 
 
+@with_lifetimes
 def test_a_lifetime_that_the_client_asked_for_is_never_shortened(make_agent):
     agent = make_agent(lifetime="1h")
     long_day(agent, turns=6)
 
     assert agent.cuts
-    assert {mark for request in agent.fake.requests for mark in markers(request.body)} == {"1h"}
+    assert {each for request in agent.fake.requests for each in lifetimes_in(request.body)} == {"1h"}
 
 
-def test_a_restart_changes_neither_the_prefix_nor_the_markers(agent):
+def test_a_restart_does_not_change_the_prefix(agent):
+    long_day(agent, turns=4, after=HOUR)
+    before = agent.sent
+
+    agent.door.restart()
+    agent.type("And now?")
+    agent.ask()
+
+    assert agent.cuts and extends(agent.sent, before)
+
+
+@with_lifetimes
+def test_a_restart_changes_neither_the_prefix_nor_the_breakpoints(agent):
     long_day(agent, turns=4, after=PAUSE)
     before = agent.sent
 
@@ -105,7 +214,7 @@ def test_a_restart_changes_neither_the_prefix_nor_the_markers(agent):
     agent.ask()
 
     assert extends(agent.sent, before)
-    assert set(markers(agent.sent.body)) == set(markers(before.body)) == {"1h"}
+    assert set(lifetimes_in(agent.sent.body)) == set(lifetimes_in(before.body)) == {"1h"}
     assert agent.sent.usage.read == before.usage.prompt
 
 
@@ -118,13 +227,14 @@ def test_a_clock_that_jumps_back_cuts_nothing(agent):
 
 
 def test_a_snip_that_will_not_pay_waits_and_goes_with_the_next_cut(agent):
-    agent.run("Read", source("small", 1500), file_path="small.py")
-    agent.work(8, output=source, size=12_000)
+    agent.run("Read", noise("small", 1500), file_path="small.py")
+    agent.work(8, output=noise, size=12_000)
 
     assert "at the next cut" in agent.snip("BEGIN-small")
+    before = agent.sent
     agent.prompt()
     agent.ask()
-    assert "BEGIN-small" in agent.sent.text
+    assert "BEGIN-small" in agent.sent.text and extends(agent.sent, before)
 
     agent.clock.advance(HOUR)
     agent.type("Back again.")
@@ -134,21 +244,9 @@ def test_a_snip_that_will_not_pay_waits_and_goes_with_the_next_cut(agent):
 
 @pytest.mark.parametrize(("size", "force"), [(90_000, False), (1500, True)])
 def test_a_snip_that_pays_or_is_forced_is_cut_at_once(agent, size, force):
-    agent.run("Read", source("target", size), file_path="target.py")
-    agent.work(3, output=source)
+    agent.run("Read", noise("target", size), file_path="target.py")
+    agent.work(3, output=noise)
 
     assert "from the next request on" in agent.snip("BEGIN-target", force=force)
     agent.ask()
     assert "BEGIN-target" not in agent.sent.text
-
-
-def test_with_no_recall_tool_only_exact_repeats_go(tmp_path):
-    with client_through(Proxied, tmp_path, auto=True) as client:
-        client.door.tools = []
-        client.type("Find the bug.")
-        for name in ["same"] * 3 + [f"other{number}" for number in range(20)]:
-            client.read(name, log(name, 9000 if name == "same" else 600))
-
-        assert client.sent.text.count("BEGIN-same") == 1
-        assert all(f"BEGIN-other{number}\n" in client.sent.text for number in range(19))
-        assert "recall" not in client.sent.text

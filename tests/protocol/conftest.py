@@ -1,16 +1,5 @@
-import pytest
+"""Every test of the protocol runs in each dialect and through each door, unless it names some."""
 
-from tests.harness import Library, Proxied, client_through
+from tests.harness.fixtures import client, dialect, door, start
 
-
-@pytest.fixture(params=[Library, Proxied], ids=["library", "proxy"])
-def door(request):
-    return request.param
-
-
-@pytest.fixture
-def client(door, tmp_path):
-    """Every test of the protocol runs through both doors, and ends with nothing rejected unless it says so."""
-    with client_through(door, tmp_path / "logs") as client:
-        yield client
-        assert not client.fake.rejections
+__all__ = ["client", "dialect", "door", "start"]

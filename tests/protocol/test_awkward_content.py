@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from tests.fakes import call, think
+from tests.fakes import call, text_of, think
+from tests.harness import ANTHROPIC, RESPONSES, Library, Proxied, dialects, doors
 
-PICTURE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "QUJD" * 500_000}}
-PDF = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "QUJD" * 100_000}}
+PICTURE, PDF = "QUJD" * 500_000, "QUJD" * 100_000
 
 
 def nested(levels):
@@ -20,8 +20,23 @@ def nested(levels):
 
 def untagged(messages):
     """As text, so that the order of keys counts."""
-    text = re.sub(r', \{"type": "text", "text": "\\n\[id:\w+\]"\}', "", json.dumps(messages))
+    text = re.sub(r', \{"type": "(input_)?text", "text": "\\n\[id:\w+\]"\}', "", json.dumps(messages))
     return re.sub(r"\\n\[id:\w+\]", "", text)
+
+
+def assert_it_arrives_as_it_was_sent(client, arguments, content):
+    client.explore("a")
+    (made,) = client.ask(think(), call("Read", arguments))
+    client.answer({"future_field": [1], **dict(reversed(client.result(made, content).items()))})
+    expected, at = client.round(-1), client.starts[0]
+    if client.dialect is ANTHROPIC:  # the cut voids its thinking
+        expected[0] = {"role": "assistant", "content": [made]}
+    client.snip("END-a")
+    for _ in range(2):
+        client.read("b")
+        assert untagged(client.sent.messages[at : at + len(expected)]) == json.dumps(expected)
+        client.door.restart()
+    assert client.session.history()[client.starts[2] - 1] == expected[-1]
 
 
 @pytest.mark.parametrize(
@@ -32,53 +47,48 @@ def untagged(messages):
         ({"big": 2**64 + 1, "negative": -(10**40), "float": 0.1, "whole": 1.0}, "numbers"),
         ({"z": 1, "a": {"y": 2, "b": 3}}, "key order"),
         (nested(150), "nesting"),
-        ({}, [{"type": "text", "text": "known"}, PICTURE]),
-        ({}, [PDF]),
-        ({}, "x" * 20_000_000),
     ],
-    ids=["surrogates", "controls", "numbers", "order", "nesting", "image", "pdf", "20 MB"],
+    ids=["surrogates", "controls", "numbers", "order", "nesting"],
 )
 def test_awkward_content_arrives_as_it_was_sent(client, arguments, content):
-    client.fake.window = 10**8
-    client.explore("a")
-    (block,) = client.ask(think(), call("Read", arguments))
-    client.answer({"future_field": [1], "content": content, "tool_use_id": block["id"], "type": "tool_result"})
-    expected = [{"role": "assistant", "content": [block]}, client.history[-1]]
-    client.snip("END-a")
-    for _ in range(2):
-        client.read("b")
-        assert untagged(client.sent.messages[1:3]) == json.dumps(expected)
-        client.door.restart()
-    assert client.session.history()[4] == expected[1]
+    assert_it_arrives_as_it_was_sent(client, arguments, content)
+
+
+@dialects(ANTHROPIC, RESPONSES)  # in Chat Completions a result holds only text
+@pytest.mark.parametrize("kind", ["image", "pdf"])
+def test_an_attachment_in_a_result_arrives_as_it_was_sent(client, dialect, kind):
+    content = [dialect.text("known"), dialect.image(PICTURE)] if kind == "image" else [dialect.pdf(PDF)]
+    assert_it_arrives_as_it_was_sent(client, {}, content)
+
+
+@doors(Library, Proxied)
+def test_twenty_megabytes_arrive_as_they_were_sent(start, dialect):
+    assert_it_arrives_as_it_was_sent(start(dialect.fake(window=10**8)), {}, "x" * 20_000_000)
 
 
 def test_half_a_surrogate_pair_is_still_tagged_cut_and_recalled(client):
-    client.head["system"] = "cut off \ud83d"
+    client.instruct("cut off \ud83d")
     client.type("Typed \udc00")
     client.read("a", "BEGIN-a \ud83d END-a")
     client.snip("END-a")
-    assert "BEGIN-a \ud83d END-a" in client.use("recall", query="\ud83d END")
+    assert "BEGIN-a \ud83d END-a" in client.recall(query="\ud83d END")
     assert "BEGIN-a" not in client.sent.text and len(client.sent.tags) == 2
 
 
-def test_a_result_with_no_content_gets_its_tag(client):
-    client.type("Start.")
-    (block,) = client.ask(call("Read"))
-    client.answer({"type": "tool_result", "tool_use_id": block["id"]})
+def test_unknown_fields_and_odd_values_survive_a_cut(client):
+    client.head |= {"seed": 10**30, "future_option": {"b": 1, "a": None}}
+    client.explore("a")
+    client.read("b", "half a pair: \ud83d")
+    client.history[-1] |= {"future": [1]}
+    client.snip("END-a")
     client.ask()
-    assert len(client.sent.tags) == 2
+    assert client.visible == "" and client.sent.body["seed"] == 10**30
+    assert json.dumps(client.sent.body["future_option"]) == '{"b": 1, "a": null}'
+    (odd,) = [each for each in client.sent.messages if each.get("future") == [1]]
+    assert "half a pair: \ud83d\n[id:" in text_of([odd])
 
 
-def test_unknown_blocks_and_fields_are_left_alone(client):
-    client.head["future_option"] = {"b": 1, "a": 2}
-    odd = {"type": "hologram", "payload": {"z": None}}
-    client.history.append({"role": "user", "content": [odd, {"type": "text", "text": "See."}], "future": True})
+def test_images_and_pdfs_are_not_weighed_by_their_base64(client, dialect):
+    client.type([dialect.image(PICTURE), dialect.pdf(PDF)])
     client.ask()
-    assert untagged(client.sent.messages) == json.dumps(client.history[:1])
-    assert json.dumps(client.sent.body["future_option"]) == '{"b": 1, "a": 2}'
-
-
-def test_images_and_pdfs_are_not_weighed_by_their_base64(client):
-    client.history.append({"role": "user", "content": [PICTURE, PDF]})
-    client.ask()
-    assert 2000 < client.session.records()[0].tokens < 20_000
+    assert 2000 < client.session.records()[client.starts[0] - 1].tokens < 20_000

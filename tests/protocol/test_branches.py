@@ -1,17 +1,12 @@
 """Rewinds, forks, restarts, and clients that rewrite their own history."""
 
-import copy
 import json
 
 import pytest
 
 from ctxsnip import Session
-from tests.fakes import Rejected, cuts_in, extends, fail
-from tests.harness import client_through, noise, text
-
-
-def visible(client):
-    return "".join(name for name in "abcdef" if f"BEGIN-{name}" in client.sent.text)
+from tests.fakes import Rejected, cuts_in, extends, fail, last_result
+from tests.harness import ANTHROPIC, DIALECTS, GATEWAY, RESPONSES_WITH_BREAKPOINTS, dialects, noise, system, text, user
 
 
 def test_a_restart_sends_the_same_bytes(client):
@@ -20,10 +15,19 @@ def test_a_restart_sends_the_same_bytes(client):
     client.read("c")
     client.ask()
     first = client.sent.raw
-    client.history.pop()
+    client.rewind()
     client.door.restart()
     client.ask()
     assert client.sent.raw == first
+
+
+def test_after_a_restart_the_request_begins_as_before_and_recall_works(client):
+    client.explore("a", "b")
+    client.snip("END-a")
+    before = client.finish()
+    client.door.restart()
+    assert noise("a") in client.recall(query="BEGIN-a")
+    assert client.sent.messages[: len(before.messages)] == before.messages and client.visible == "b"
 
 
 def test_a_restart_between_the_call_and_the_next_request_still_cuts(client):
@@ -31,7 +35,7 @@ def test_a_restart_between_the_call_and_the_next_request_still_cuts(client):
     client.snip("END-a")
     client.door.restart()
     client.ask()
-    assert visible(client) == "b"
+    assert client.visible == "b"
 
 
 def test_a_changed_option_does_not_alter_the_prefix(client):
@@ -45,29 +49,46 @@ def test_a_changed_option_does_not_alter_the_prefix(client):
     assert cuts_in(client.fake.turns) == [3]
 
 
+@dialects(*DIALECTS, GATEWAY)
+@pytest.mark.parametrize("change", ["model", "prompt", "tools"])
+def test_a_change_of_model_prompt_or_tools_keeps_the_cuts_and_later_thinking(client, change):
+    client.explore("a", "b")
+    client.snip("END-a")
+    client.read("c")
+    if change == "prompt":
+        client.instruct("You are an agent. It is Sunday.")
+    else:
+        client.head[change] = "claude-sonnet-5-6" if change == "model" else []
+    client.read("d")
+    newest = client.round(-1)[:-1]
+    client.ask()
+    assert client.visible == "bcd" and all(each in client.sent.messages for each in newest)
+
+
 def test_a_rewind_drops_later_cuts_and_keeps_earlier_ones(client):
     client.explore("a", "b")
     client.snip("END-a")
     client.read("c")
     fork = len(client.history)
     client.snip("END-b")
+    uncut = client.sent
     client.ask()
-    assert visible(client) == "c"
+    assert client.visible == "c"
     first_branch = client.history[:]
 
     del client.history[fork:]
     client.ask()
-    assert visible(client) == "bc"
+    assert client.visible == "bc" and extends(client.sent, uncut)
 
     client.history[:] = first_branch
     client.type("Back again.")
     client.ask()
-    assert visible(client) == "c"
+    assert client.visible == "c"
 
 
 def test_a_rewind_is_in_the_log_even_if_its_request_fails(client):
     client.explore("a", "b", "c")
-    del client.history[3:]
+    client.rewind(2)
     with pytest.raises(Rejected):
         client.ask(fail(529))
     client.door.restart()
@@ -85,7 +106,7 @@ def test_an_edited_prompt_keeps_the_cuts_made_before_it_only(client):
     del client.history[edited:]
     client.type("No, this.")
     client.ask()
-    assert visible(client) == "b"
+    assert client.visible == "b"
 
 
 def test_a_fork_under_a_new_id_inherits_the_cuts_of_the_shared_part_and_nothing_else(client):
@@ -100,9 +121,22 @@ def test_a_fork_under_a_new_id_inherits_the_cuts_of_the_shared_part_and_nothing_
     client.history[:], client.door.name = shared, "fork"
     client.door.restart()
     client.read("e")
-    assert visible(client) == "bc" and extends(client.sent, last_shared)
-    assert noise("a") in client.use("recall", query="BEGIN-a")
+    assert client.visible == "bc" and extends(client.sent, last_shared)
+    assert noise("a") in client.recall(query="BEGIN-a")
     assert "BEGIN-d" not in json.dumps(client.session.log())
+
+
+def test_a_late_fork_among_many_still_inherits_the_cuts_of_the_original(client):
+    client.explore("a", "b")
+    early = client.history[:]
+    client.snip("END-a")
+    client.read("c")
+    late = client.history[:]
+    for number, history in enumerate([early] * 14 + [late]):
+        client.history[:] = history
+        client.door.switch_to(f"fork{number}")
+        client.ask()
+    assert client.visible == "bc"
 
 
 def test_a_fork_whose_first_request_is_a_compaction_gets_its_cuts_too(client):
@@ -111,12 +145,13 @@ def test_a_fork_whose_first_request_is_a_compaction_gets_its_cuts_too(client):
     client.ask()
     client.door.name = "fork"
     client.door.restart()
-    client.door.send(client.body({"role": "user", "content": "CRITICAL: Respond with TEXT ONLY. Summarise."}))
-    assert visible(client) == "b"
+    client.door.send(client.body(user(client.dialect.compaction_prompt)))
+    assert client.visible == "b"
 
 
-def test_a_moving_cache_marker_and_string_or_block_form_are_the_same_message(client):
-    client.marks = True
+@dialects(ANTHROPIC, RESPONSES_WITH_BREAKPOINTS, GATEWAY)
+def test_a_moving_breakpoint_and_string_or_block_form_are_the_same_message(client):
+    client.lifetime = "5m"
     client.explore("a", "b")
     client.ask()
     client.type("More.")
@@ -128,17 +163,17 @@ def test_a_moving_cache_marker_and_string_or_block_form_are_the_same_message(cli
 
 def test_when_the_client_rewrites_its_opening_cuts_and_ids_carry_over_and_little_is_stored(client):
     client.type("Find the bug.")
-    client.history.append({"role": "system", "content": "# Environment"})
+    client.history.append(system("# Environment"))
     for name in "abc":
         client.read(name)
     client.snip("END-a")
     client.read("d")
     name = client.sent.tag_of("END-b")
 
-    reminder = text("<system-reminder>\n# Environment\n</system-reminder>")
-    client.history[:2] = [{"role": "user", "content": [reminder, text("Find the bug.")]}]
+    parts = map(client.dialect.text, ("<system-reminder>\n# Environment\n</system-reminder>", "Find the bug."))
+    client.history[client.at("Find the bug.") : client.starts[0]] = [user(list(parts))]
     client.ask()
-    assert visible(client) == "bcd" and client.sent.tag_of("END-b") == name
+    assert client.visible == "bcd" and client.sent.tag_of("END-b") == name
     assert json.dumps(client.session.log()).count("BEGIN-b") == 1
 
 
@@ -146,53 +181,52 @@ def test_results_that_the_client_regroups_stay_removed(client):
     client.explore("a", "b")
     client.snip("END-a")
     client.ask()
-    client.history[2] = copy.deepcopy(client.history[2])
-    client.history[2]["content"].append(text("Typed while it ran."))
+    at, (made,) = client.at("END-a"), client.dialect.calls(client.round(0))
+    client.history[at : at + 1] = client.dialect.answers([client.result(made, noise("a")), text("Typed while it ran.")])
     client.type("More.")
     client.ask()
-    assert visible(client) == "b" and "Typed while it ran." in client.sent.text
+    assert client.visible == "b" and "Typed while it ran." in client.sent.text
 
 
 def test_a_client_that_tidies_a_calls_arguments_keeps_its_view(client):
     client.explore("a", "b")
     client.snip("END-a")
     client.read("c")
-    client.history[-2]["content"][-1]["input"]["limit"] = 10
+    (made,) = client.dialect.calls(client.round(-1))
+    made |= client.dialect.with_arguments(made, {"file_path": "c", "limit": 10})
     client.door.restart()
     client.read("d")
     client.ask()
-    assert visible(client) == "bcd" and cuts_in(client.fake.turns) == [3]
+    assert client.visible == "bcd" and cuts_in(client.fake.turns) == [3]
 
 
-def test_side_requests_get_the_view_and_decide_nothing(client):
+def ask_for_a_compaction(client):
+    """In place of the next request, as a client does when the newest result fills its window."""
+    (made,) = client.dialect.calls(client.round(-1))
+    result = client.result(made, last_result(client.history))
+    last = client.dialect.answers([result, text(client.dialect.compaction_prompt)])
+    client.door.send(client.head | {client.dialect.key: [*client.history[:-1], *last]})
+
+
+def test_an_aside_gets_the_view_and_decides_nothing(client):
     client.explore("a", "b")
     client.snip("END-a")
     client.read("c")
     client.snip("END-b")
     lines = len(client.session.log())
-    last = copy.deepcopy(client.history.pop())
-    last["content"].append(text("CRITICAL: Respond with TEXT ONLY. Summarise."))
-    client.door.send(client.body(last))
-    assert visible(client) == "bc"
-    client.history.append({"role": "user", "content": last["content"][:1]})
-    assert len(client.session.log()) == lines
-
+    ask_for_a_compaction(client)
+    assert client.visible == "bc" and len(client.session.log()) == lines
     client.ask()
-    turn = client.sent
-    client.door.send(client.body({"role": "user", "content": "[SUGGESTION MODE: what next?]"}))
-    assert visible(client) == "c" and extends(client.sent, turn)
-    assert "SUGGESTION" not in json.dumps(client.session.log())
+    assert client.visible == "c"
 
 
 def test_a_compaction_that_leaves_out_the_newest_reply_still_gets_the_cut_made_for_it(client):
     client.explore("a", "b")
     client.snip("END-a")
     client.ask()
-    last = copy.deepcopy(client.history[-2])
-    last["content"].append(text("CRITICAL: Respond with TEXT ONLY. Summarise."))
-    del client.history[-2:]
-    client.door.send(client.body(last))
-    assert visible(client) == "b"
+    client.rewind()
+    ask_for_a_compaction(client)
+    assert client.visible == "b"
 
 
 def test_a_cut_by_hand_reaches_a_running_conversation_and_can_be_undone(client):
@@ -201,25 +235,24 @@ def test_a_cut_by_hand_reaches_a_running_conversation_and_can_be_undone(client):
     done = client.session.snip(client.sent.tag_of("END-a"), client.sent.tag_of("END-b"))
     client.type("More.")
     client.read("d")
-    assert visible(client) == "c" and done.boundary.snip_metadata.trigger == "user"
+    assert client.visible == "c" and done.boundary.snip_metadata.trigger == "user"
     client.session.undo()
     client.read("e")
-    assert visible(client) == "abcd"
+    assert client.visible == "abcd"
     assert client.session.boundaries() == []
 
 
-def test_a_cut_by_hand_while_a_response_is_under_way_applies_after_it(door, tmp_path):
-    with client_through(door, tmp_path) as client:
-        client.explore("a", "b")
+def test_a_cut_by_hand_while_a_response_is_under_way_applies_after_it(client):
+    client.explore("a", "b")
 
-        def meanwhile(request):
-            Session("talk", store=tmp_path).snip(ids=[request.tag_of("END-a")])
-            return "Done."
+    def meanwhile(request):
+        Session("talk", store=client.door.store).snip(ids=[request.tag_of("END-a")])
+        return "Done."
 
-        client.ask(meanwhile)
-        client.type("More.")
-        client.ask()
-        assert visible(client) == "b" and not client.fake.rejections
+    client.ask(meanwhile)
+    client.type("More.")
+    client.ask()
+    assert client.visible == "b"
 
 
 def test_a_pin_holds_against_the_model_and_brings_a_round_back(client):
@@ -230,7 +263,7 @@ def test_a_pin_holds_against_the_model_and_brings_a_round_back(client):
     client.type("Tidy up.")
     assert "pinned" in client.use("snip", message_ids=[a, b])
     client.read("c")
-    assert visible(client) == "a"
+    assert client.visible == "a"
     client.session.pin(b)
     client.ask()
-    assert visible(client) == "abc"
+    assert client.visible == "abc"

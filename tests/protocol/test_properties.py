@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.fakes import call, extends, plain, say, think
-from tests.harness import Library, client_through, noise, text
+from tests.harness import ANTHROPIC, DIALECTS, DOORS, GATEWAY, Library, Proxied, dialects, doors, noise, system, text
 
 RULE = "<system-reminder>\nRule {}.\n</system-reminder>"
 
@@ -20,9 +20,10 @@ class Walk:
         self.count += 1
         return f"n{self.count}x"
 
-    def ask(self, *turn):
+    def ask(self, *parts):
         cuts = [cut.uuid for cut in self.client.session.boundaries()]
-        calls = self.client.ask(*[think(self.fresh())] * (self.random.random() < 0.7), *turn)
+        thought = [think(self.fresh())] if self.random.random() < 0.7 else []
+        calls = self.client.ask(*thought, *parts)
         if not self.may_cut and cuts == [cut.uuid for cut in self.client.session.boundaries()]:
             assert extends(self.client.sent, self.previous)
         self.may_cut, self.previous = False, self.client.sent
@@ -35,9 +36,11 @@ class Walk:
             name = self.fresh()
             self.texts[name] = noise(name, self.random.choice([20, 900, 9000]))
             inside = "\n\n" + self.instruction() if self.random.random() < 0.1 else ""
-            blocks.append({"type": "tool_result", "tool_use_id": each["id"], "content": self.texts[name] + inside})
-        blocks += [text(self.instruction())] * (self.random.random() < 0.15)
-        blocks += [text(f"Typed {self.fresh()}.")] * (self.random.random() < 0.1)
+            blocks.append(self.client.result(each, self.texts[name] + inside))
+        if self.random.random() < 0.15:
+            blocks.append(text(self.instruction()))
+        if self.random.random() < 0.1:
+            blocks.append(text(f"Typed {self.fresh()}."))
         for group in [[block] for block in blocks] if self.random.random() < 0.2 else [blocks]:
             self.client.answer(*group)
         self.maybe_system()
@@ -48,7 +51,7 @@ class Walk:
 
     def maybe_system(self):
         if self.random.random() < 0.15:
-            self.client.history.append({"role": "system", "content": self.instruction()})
+            self.client.history.append(system(self.instruction()))
 
     def talk(self):
         self.ask(say(f"Said {self.fresh()}."))
@@ -72,9 +75,8 @@ class Walk:
         self.may_cut = True
 
     def rewind(self):
-        history = self.client.history
-        if replies := [index for index, message in enumerate(history) if message["role"] == "assistant"]:
-            del history[self.random.choice(replies[-6:]) :]
+        if starts := self.client.starts:
+            del self.client.history[self.random.choice(starts[-6:]) :]
             self.may_cut = True
 
     def restart(self):
@@ -93,17 +95,27 @@ class Walk:
                     assert original in session.recall(record.id)
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_random_conversations(door, seed, tmp_path):
-    if door is not Library:
-        seed += 1000
-    options = {"auto": True, "window": 30_000} if seed % 3 == 0 else {}
-    with client_through(door, tmp_path, **options) as client:
-        client.marks = seed % 2 == 0
-        client.type("Start.")
-        walk = Walk(client, seed)
-        moves = {walk.work: 10, walk.talk: 3, walk.snip: 3, walk.by_hand: 1, walk.rewind: 1, walk.restart: 1}
-        for move in walk.random.choices(list(moves), list(moves.values()), k=40):
-            move()
-        walk.check_nothing_is_lost()
-        assert not client.fake.rejections and not client.door.warnings
+def assert_a_random_conversation_loses_nothing(start, seed):
+    client = start(**{"auto": True, "window": 30_000} if seed % 3 == 0 else {})
+    if seed % 2 == 0 and client.dialect.needs_breakpoints:
+        client.lifetime = "5m"
+    client.type("Start.")
+    walk = Walk(client, seed)
+    moves = {walk.work: 10, walk.talk: 3, walk.snip: 3, walk.by_hand: 1, walk.rewind: 1, walk.restart: 1}
+    for move in walk.random.choices(list(moves), list(moves.values()), k=40):
+        move()
+    walk.check_nothing_is_lost()
+    assert not client.fake.rejections and not client.door.warnings
+
+
+@dialects(*DIALECTS, GATEWAY)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_random_conversation_breaks_no_rule_and_loses_nothing(start, door, seed):
+    assert_a_random_conversation_loses_nothing(start, seed + 1001 * DOORS.index(door))
+
+
+@dialects(ANTHROPIC)  # it has the most rules to break
+@doors(Library, Proxied)
+@pytest.mark.parametrize("seed", range(3, 24))
+def test_many_more_random_conversations_break_no_rule_and_lose_nothing(start, door, seed):
+    assert_a_random_conversation_loses_nothing(start, seed + 1001 * DOORS.index(door))

@@ -1,8 +1,13 @@
 import re
 
-from tests.harness import noise, text
+from tests.harness import noise
 
-SUMMARY = "This session is being continued from a previous conversation. We read some files."
+
+def clear(client, name):
+    """As a client does to old results, to save room."""
+    at = client.at(f"END-{name}")
+    made = client.dialect.calls(client.history[:at])[-1]
+    client.history[at : at + 1] = client.dialect.answers([client.result(made, "[cleared]")])
 
 
 def test_recall_by_id_is_exact(client):
@@ -11,14 +16,14 @@ def test_recall_by_id_is_exact(client):
     client.read("a", awkward)
     client.read("b")
     name = re.search(r"Snipped (\w+)", client.snip("END-a"))[1]
-    assert awkward in client.use("recall", id=f"[id:{name}]")
+    assert awkward in client.recall(id=f"[id:{name}]")
 
 
 def test_recall_pages_a_long_result_without_losing_a_character(client):
     client.type("Start.")
     client.read("a", size=100_000)
     name = re.search(r"Snipped (\w+)", client.snip("END-a"))[1]
-    pages = [client.use("recall", id=name, page=page) for page in (1, 2, "3", 4)]
+    pages = [client.recall(id=name, page=page) for page in (1, 2, "3", 4)]
     assert all(len(page) <= 40_000 for page in pages)
     assert noise("a", 100_000) in "".join(page.partition("]\n")[2] for page in pages[:3])
     assert "no page 4" in pages[3]
@@ -29,9 +34,9 @@ def test_recall_by_query_finds_only_what_was_removed(client):
     client.read("a", noise("a", 50_000) + "\nthe Launch code is heron-4471\n" + noise("z", 50_000))
     client.read("b", "launch code: in view")
     client.snip("END-a")
-    found = client.use("recall", query="launch CODE")
+    found = client.recall(query="launch CODE")
     assert "the Launch code is heron-4471" in found and "in view" not in found and len(found) < 5000
-    assert "Nothing removed matches" in client.use("recall", query="no such thing")
+    assert "Nothing removed matches" in client.recall(query="no such thing")
 
 
 def test_recall_reaches_only_the_calls_own_ancestors(client):
@@ -39,27 +44,45 @@ def test_recall_reaches_only_the_calls_own_ancestors(client):
     client.read("secret")
     name = re.search(r"Snipped (\w+)", client.snip("END-secret"))[1]
     client.ask()
-    del client.history[3:]
-    assert "No message has the id" in client.use("recall", id=name)
+    del client.history[client.starts[1] :]
+    assert "No message has the id" in client.recall(id=name)
 
 
 def test_after_the_clients_compaction_old_ids_recall_but_do_not_snip(client):
     client.explore("a", "b")
     client.ask()
-    old = client.sent.tag_of("END-a")
-    client.history[:] = [{"role": "user", "content": [text(SUMMARY)]}, *client.history[3:5]]
+    old, opening = client.sent.tag_of("END-a"), client.history[: client.starts[0]]
+    client.compact([client.dialect.text(client.dialect.summary)], *client.round(1))
     assert "Nothing was snipped" in client.use("snip", message_ids=[old])
     client.door.restart()
-    assert noise("a") in client.use("recall", id=old)
-    assert "Find the bug." in client.use("recall", query="find the bug")
-    assert client.session.history()[0]["content"] == "Find the bug."
+    assert noise("a") in client.recall(id=old)
+    assert "Find the bug." in client.recall(query="find the bug")
+    assert client.session.history()[: len(opening)] == opening
 
 
 def test_a_result_that_the_client_cleared_can_still_be_recalled(client):
     client.explore("a", "b")
     client.ask()
     name = client.sent.tag_of("END-a")
-    client.history[2] = {"role": "user", "content": [client.history[2]["content"][0] | {"content": "[cleared]"}]}
+    clear(client, "a")
     client.type("Again.")
-    assert noise("a") in client.use("recall", id=name)
+    assert noise("a") in client.recall(id=name)
     assert client.sent.tag_of("[cleared]") == name
+
+
+def test_a_cut_round_stays_cut_and_can_be_recalled_once_the_client_clears_every_result(client):
+    client.explore("a", "gone.log", "c")
+    client.snip("END-gone")
+    name = client.sent.tag_of("END-gone")
+    client.finish()
+    for each in ("a", "gone", "c"):
+        clear(client, each)
+    assert noise("gone.log") in client.recall(id=name)
+    assert "gone.log" not in client.sent.text
+
+
+def test_a_summary_in_the_callers_own_words_leaves_the_past_within_reach(client):
+    client.explore("a", "b")
+    client.ask()
+    client.compact("So far: we read a file.", *client.round(1))
+    assert noise("a") in client.recall(query="BEGIN-a")

@@ -1,21 +1,38 @@
+import copy
 import json
 
 import pytest
 
-from tests.fakes import call, cuts_in, extends, raw, say, think
-from tests.harness import noise, tag, text
+from tests.fakes import call, cuts_in, extends, results_in, say, tags_in, think
+from tests.harness import ANTHROPIC, CHAT, RESPONSES, dialects, faulty, noise, system, text
 
 RULE = "<system-reminder>\nContents of sub/CLAUDE.md: use tabs.\n</system-reminder>"
 BUDGET = "<system-reminder>\n<total_tokens>1499 tokens left</total_tokens>\n</system-reminder>"
 
 
-def test_user_side_messages_are_tagged_and_replies_never(client):
-    client.explore("a", "b")
-    client.ask()
-    assert len(client.sent.tags) == 3
-    assert all("[id:" not in json.dumps(m) for m in client.sent.messages if m["role"] == "assistant")
-    assert "[id:" not in json.dumps(client.history)
+def test_user_side_messages_are_tagged_on_the_outgoing_copy_and_replies_never(client):
+    client.explore("a")
+    first, second = client.ask(say("Both."), call("Read", path="b"), call("Read", path="c"))
+    client.answer(client.result(first, "beta"))
+    client.answer(client.result(second, ""))
+    kept = copy.deepcopy(client.history)
+    sent = client.finish()
+    user_side = [each.get("role") in ("user", "tool") or "output" in each for each in sent.messages]
+    assert [bool(tags_in([each])) for each in sent.messages] == user_side
+    assert len(sent.tags) == len(set(sent.tags)) == 4
+    assert "[id:" not in json.dumps(list(filter(client.dialect.from_model, sent.messages)))
+    assert client.history[: len(kept)] == kept and "[id:" not in json.dumps(client.history)
     assert cuts_in(client.fake.turns) == []
+
+
+def test_a_snipped_range_leaves_the_view_whole_and_can_be_recalled_exactly(client):
+    client.explore("noisy.log", "louder.log", "useful")
+    client.snip_range("Find the bug.", "END-louder")
+    assert noise("noisy.log") in client.recall(id=client.sent.tag_of("END-noisy"))
+    assert not any(gone in client.sent.text for gone in ("noisy.log", "louder.log", "On to louder"))
+    assert "BEGIN-useful" in client.sent.text and "Find the bug." in client.sent.text
+    assert "END-louder" in client.recall(query="END-louder")
+    assert cuts_in(client.fake.turns) == [4]
 
 
 def test_a_snip_applies_once_and_the_request_then_only_grows(client):
@@ -29,19 +46,19 @@ def test_a_snip_applies_once_and_the_request_then_only_grows(client):
     assert len(client.session.boundaries()) == 1
 
 
-def test_a_marker_does_not_fire_in_a_history_without_its_result(client):
+def test_a_pending_snip_does_not_fire_in_a_history_without_its_result(client):
     client.explore("a", "b")
     client.snip("END-a")
-    del client.history[-2:]
+    client.rewind()
     client.ask()
     assert "BEGIN-a" in client.sent.text
 
 
 def test_parallel_calls_go_together(client):
     client.type("Look.")
-    blocks = client.ask(call("Read", n=1), call("Read", n=2))
+    blocks = client.ask(think(), call("Read", n=1), call("Read", n=2))
     for block, name in zip(blocks, "ab", strict=True):
-        client.answer({"type": "tool_result", "tool_use_id": block["id"], "content": noise(name)})
+        client.answer(client.result(block, noise(name)))
     client.read("c")
     client.snip("END-a")
     client.ask()
@@ -62,7 +79,7 @@ def test_arguments_are_read_leniently(client, arguments):
     (block,) = client.ask(lambda request: call("snip", arguments(request.tag_of("END-a"), request.tag_of("END-b"))))
     client.answer(client.door.execute(block))
     client.ask()
-    assert [name for name in "abc" if f"BEGIN-{name}" in client.sent.text] == ["c"]
+    assert client.visible == "c"
 
 
 @pytest.mark.parametrize(
@@ -70,8 +87,11 @@ def test_arguments_are_read_leniently(client, arguments):
 )
 def test_a_snip_that_names_nothing_gets_a_helpful_answer(client, arguments):
     client.explore("a")
-    answer = client.use("snip", **arguments)
-    assert "is_error" not in client.history[-1]["content"][0]
+    (made,) = client.ask(think(), call("snip", arguments))
+    result = client.door.execute(made)
+    answer = client.dialect.content(result)
+    assert "is_error" not in result and not answer.startswith("Error")
+    client.answer(result)
     client.ask()
     assert "Nothing was snipped" in answer and client.sent.tag_of("END-a") in answer
     assert cuts_in(client.fake.turns) == []
@@ -91,7 +111,7 @@ def test_snipping_the_same_range_again_changes_nothing(client):
 def test_the_model_can_snip_its_own_snip_and_recall_and_the_first_cut_stays(client):
     client.explore("a", "b")
     client.snip("END-a")
-    client.use("recall", query="BEGIN-a")
+    client.recall(query="BEGIN-a")
     client.snip("Snipped ", "BEGIN-a")
     client.door.restart()
     client.ask()
@@ -105,7 +125,7 @@ def test_a_range_keeps_what_was_typed(client):
     client.type("Try the other one.")
     client.read("b", None, text("And be quick."))
     client.read("c")
-    answer = client.use("snip", from_=tag("Find the bug"), to=tag("END-b"))
+    answer = client.snip_range("Find the bug", "END-b")
     client.ask()
     assert all(words in client.sent.text for words in ("Find the bug.", "Try the other one.", "And be quick."))
     assert "BEGIN-a" not in client.sent.text and "BEGIN-b" not in client.sent.text
@@ -128,7 +148,7 @@ def test_removing_a_prompt_before_a_system_message_leaves_a_legal_order(client):
     client.type("First.")
     client.ask("Hello.")
     client.type("Second.")
-    client.history.append({"role": "system", "content": "Be brief."})
+    client.history.append(system("Be brief."))
     client.read("a")
     client.ask("Read it.")
     client.type("Third.")
@@ -137,67 +157,44 @@ def test_removing_a_prompt_before_a_system_message_leaves_a_legal_order(client):
     assert "Second." not in client.sent.text and "Be brief." in client.sent.text
 
 
-def test_instructions_beside_results_survive_and_go_before_system_messages(client):
+def test_instructions_beside_results_survive(client):
     client.type("Start.")
-    client.history.append({"role": "system", "content": "# Environment", "output_config": {"effort": "medium"}})
+    client.history.append(system("# Environment"))
     client.read("a", None, text(RULE), text(BUDGET))
-    client.history.append({"role": "system", "content": "A later reminder."})
+    client.history.append(system("A later reminder."))
     client.read("skill", "Launching skill: demo", text("Base directory for this skill: /s\n\nDo the demo."))
     client.read("c")
-    client.use("snip", from_=tag("Start."), to=tag("Do the demo."))
+    client.snip_range("Start.", "Launching skill")
     client.ask()
     assert all(words in client.sent.text for words in (RULE, "Do the demo.", "# Environment", "A later reminder."))
-    assert "BEGIN-a" not in client.sent.text and BUDGET not in client.sent.text
-    assert [m["role"] for m in client.sent.messages[:6]] == ["user"] * 3 + ["system"] * 2 + ["assistant"]
+    assert "BEGIN-a" not in client.sent.text
+
+
+STAYS = "A user message that holds only reminders outlives its round whole, passing reminders too."
+
+
+@dialects(ANTHROPIC, faulty(RESPONSES, STAYS), faulty(CHAT, STAYS))
+def test_a_passing_reminder_beside_a_result_goes_with_its_round(client):
+    client.type("Start.")
+    client.read("a", None, text(RULE), text(BUDGET))
+    client.read("b")
+    client.snip_range("Start.", "END-b")
+    client.ask()
+    assert RULE in client.sent.text and BUDGET not in client.sent.text
 
 
 def test_instructions_inside_a_result_survive_and_stay_inside_it(client):
     client.type("Start.")
     client.read("a", f"{noise('a')}\n\n{RULE}\n\n{BUDGET}")
+    client.read("skill", '<skill_content name="demo">Do the demo.</skill_content>')
     client.read("b", f"{noise('b')}\n\n{BUDGET}")
-    client.snip("END-a", "END-b")
+    client.snip_range("END-a", "END-b")
     client.ask()
-    assert "BEGIN-a" not in client.sent.text and "BEGIN-b" not in client.sent.text
-    (block,) = client.sent.messages[2]["content"]
-    assert block["type"] == "tool_result" and RULE in block["content"] and BUDGET not in block["content"]
+    first, skill, _ = results_in(client.sent).values()
+    assert client.visible == "" and RULE in first and BUDGET not in first and "Do the demo." in skill
+    assert client.sent.text.count(RULE) == 1
     client.type("Again.")
-    assert noise("a") in client.use("recall", query="BEGIN-a")
-
-
-def test_tool_definitions_in_the_history_stay_and_take_no_text(client):
-    client.head["tools"] = [*client.head["tools"], {"name": "Late", "input_schema": {}, "defer_loading": True}]
-    client.type("Start.")
-    client.read("search", [{"type": "tool_reference", "tool_name": "Late"}])
-    client.read("b")
-    answer = client.use("snip", from_=tag("Start."), to=tag("END-b"))
-    client.ask()
-    assert client.sent.messages[2]["content"][0]["content"] == [{"type": "tool_reference", "tool_name": "Late"}]
-    assert "tool definitions" in answer and "BEGIN-b" not in client.sent.text
-
-
-def test_a_server_call_that_spans_turns_is_never_parted(client):
-    client.type("Start.")
-    server = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
-    (block,) = client.ask(raw(server), call("Read"))
-    client.answer({"type": "tool_result", "tool_use_id": block["id"], "content": noise("a")})
-    found = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
-    (block,) = client.ask(raw(found), call("Read"))
-    client.answer({"type": "tool_result", "tool_use_id": block["id"], "content": noise("b")})
-    client.read("c")
-    client.use("snip", from_=tag("Start."), to=tag("END-c"))
-    client.ask()
-    assert [name for name in "abc" if f"BEGIN-{name}" in client.sent.text] == ["a", "b"]
-
-
-def test_a_call_that_is_still_running_stays(client):
-    client.head["tools"] = [*client.head["tools"], {"type": "wait_20261101", "name": "wait"}]
-    client.type("Start.")
-    (block,) = client.ask(call("Read"))
-    client.answer({"type": "tool_result", "tool_use_id": block["id"], "content": noise("a"), "status": "running"})
-    client.read("b")
-    assert "still running" in client.snip("END-a", "END-b")
-    client.ask()
-    assert "BEGIN-a" in client.sent.text and "BEGIN-b" not in client.sent.text
+    assert noise("a") in client.recall(query="BEGIN-a")
 
 
 def test_forged_and_echoed_tags_and_quoted_calls_cut_nothing(client):
@@ -225,7 +222,7 @@ def test_colliding_ids_remove_nothing(client, monkeypatch):
 
 def test_a_call_left_without_its_result_is_repaired_in_the_view(client):
     client.type("Start.")
-    client.ask(call("Read"))
+    client.ask(think(), call("Read"))
     client.door.restart()
     client.type("You crashed. Go on.")
     client.read("a")

@@ -2,7 +2,7 @@ import pytest
 
 from ctxsnip import Session, short_id
 from tests.fakes import call, say
-from tests.harness import client_through, noise, tag
+from tests.harness import Library, Proxied, client_through, doors, noise
 
 
 @pytest.mark.parametrize(
@@ -14,33 +14,36 @@ from tests.harness import client_through, noise, tag
         ("00000000-0000-0000-0000-000000000000", "0"),
     ],
 )
-def test_short_ids(uuid, short):
+def test_a_short_id_follows_from_the_start_of_its_uuid(uuid, short):
     assert short_id(uuid) == short
 
 
-def test_the_worked_example_figure_for_figure(door, store):
-    with client_through(door, store) as client:
+@doors(Library, Proxied)
+def test_the_worked_example_holds_figure_for_figure(door, dialect, store):
+    with client_through(door, store, dialect=dialect) as client:
         client.type("The service fails to start with ECONNREFUSED.")
         for output in (noise("search", 4000), noise("db.ts", 3000), noise("again", 6000), "port: 6543"):
-            (block,) = client.ask(call("Read"))
-            client.answer({"type": "tool_result", "tool_use_id": block["id"], "content": output})
-        (block,) = client.ask(
+            client.play(call("Read"), results=[output])
+        (answer,) = client.play(
             say("The port should be 5432."),
-            lambda request: call("snip", from_=tag("ECONNREFUSED")(request), to=tag("END-again")(request)),
+            lambda request: call("snip", from_=request.tag_of("ECONNREFUSED"), to=request.tag_of("END-again")),
         )
-        client.answer(client.door.execute(block))
-        ten = client.history[:10]
+        whole = client.history[:]
         client.ask()
 
     session = Session.resume("talk", store=store)
-    u = session.records()
-    first, *rest = client.sent.messages
+    # The example counts from the first prompt, and has no system message.
+    opening = client.at("ECONNREFUSED")
+    u, held = session.records()[opening:], whole[opening:]
+    first, *rest = client.sent.messages[opening:]
+    (read,), (snip,) = (dialect.calls(client.round(number)) for number in (3, 4))
     assert first["content"] == f"The service fails to start with ECONNREFUSED.\n[id:{u[0].id}]"
-    assert rest[0] == ten[7]
-    assert rest[1]["content"][0]["content"] == f"port: 6543\n[id:{u[8].id}]"
-    assert rest[2] == ten[9]
-    assert rest[3]["content"][0]["tool_use_id"] == block["id"]
-    assert len(rest) == 4
+    assert rest == [
+        held[7],
+        *dialect.answers([client.result(read, f"port: 6543\n[id:{u[8].id}]")]),
+        *held[9:-1],
+        *dialect.answers([client.result(snip, f"{dialect.content(answer)}\n[id:{u[len(held) - 1].id}]")]),
+    ]
 
     (boundary,) = [line for line in session.log() if line.get("subtype") == "snip_boundary"]
     assert boundary["type"] == "system"
@@ -48,7 +51,7 @@ def test_the_worked_example_figure_for_figure(door, store):
     assert boundary["snipMetadata"]["trigger"] == "model"
     assert boundary["snipMetadata"]["tokensFreed"] == pytest.approx(4300, rel=0.15)
 
-    assert session.history()[:10] == ten
+    assert session.history()[: len(whole)] == whole
     assert len(session.model_view(include_snipped=True)) == len(session.history())
     assert (session.resumed.removed, session.resumed.relinked) == (6, 1)
     assert u[7].parent_uuid == u[0].uuid

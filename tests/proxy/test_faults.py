@@ -220,7 +220,7 @@ def test_a_response_may_take_a_quarter_of_an_hour(client, monkeypatch, after):
 def test_a_clock_that_jumps_either_way_forgets_no_cut(tmp_path, monkeypatch):
     real = time.time
     with client_through(Proxied, tmp_path, Anthropic(clock=real), auto=True) as client:
-        client.marks = True
+        client.lifetime = "5m"
         client.explore("a", "b")
         for name, jump in zip("bcde", (-86_400 * 400, 86_400 * 4000, 0, -3600), strict=True):
             (block,) = client.ask(

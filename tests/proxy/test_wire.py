@@ -201,7 +201,7 @@ def test_the_key_goes_upstream_and_into_no_file_and_logs_are_private(client, tmp
 
 
 def test_the_disk_grows_with_new_content_only(client, tmp_path):
-    client.marks = True
+    client.lifetime = "5m"
     client.type("Start.")
     for number in range(30):
         client.read(str(number), size=10_000)

@@ -33,7 +33,7 @@ def fleet(postgres, tmp_path_factory):
 def client_of(fleet, name, **options):
     fake, store, replicas = fleet
     client = Client(Balanced(fake, store, list(replicas), name, **options))
-    client.marks = True
+    client.lifetime = "5m"
     return client
 
 

@@ -7,7 +7,7 @@ from ctxsnip.dialects.registry import dialect_named
 from ctxsnip.proxy.events import EventReader
 from tests.fakes import Chat, Responses, call, say, stop, think
 
-TURN = [think("Hm."), say("Two calls."), call("read", path="a"), call("snip", message_ids=["x}"])]
+RESPONSE = [think("Hm."), say("Two calls."), call("read", path="a"), call("snip", message_ids=["x}"])]
 
 
 def chunk(*calls, **delta):
@@ -24,7 +24,7 @@ def test_a_stream_adds_up_to_the_whole_reply_and_announces_each_call_once(dialec
         "stream": True,
         "stream_options": {"include_usage": True},
     }
-    reader, data = dialect_named(dialect).stream(), b"".join(fake.then(TURN).stream(body))
+    reader, data = dialect_named(dialect).stream(), b"".join(fake.then(RESPONSE).stream(body))
     calls = [part.name for event in EventReader().feed(data) for part in reader.feed(event)]
 
     assert sorted(calls) == ["read", "snip"]
@@ -51,7 +51,7 @@ def test_parallel_calls_without_an_index_and_repeated_fields_are_told_apart():
 
 
 def test_items_come_from_their_own_events_when_the_last_event_has_none():
-    fake, reader = Responses([[*TURN, stop("max_output_tokens")]]), dialect_named("responses").stream()
+    fake, reader = Responses([[*RESPONSE, stop("max_output_tokens")]]), dialect_named("responses").stream()
     *events, last = EventReader().feed(b"".join(fake.stream({"input": "Go."})))
     for event in [*events, last | {"response": last["response"] | {"output": []}}]:
         reader.feed(event)

@@ -4,19 +4,19 @@ import openai
 
 from ctxsnip import Session
 from tests.fakes import Chat, Responses, call, extends, serve, think
-from tests.openai_dialects.agents import noise, user
+from tests.harness import noise, user
 
 SCRIPT = [
     [think(), call("read", path="a")],
     [think(), call("read", path="b")],
-    lambda seen: [think(), call("snip", message_ids=[seen.tag_of("<a>")], force=True)],
+    lambda sent: [think(), call("snip", message_ids=[sent.tag_of("BEGIN-a")], force=True)],
     [think(), call("read", path="c")],
 ]
 
 
 def check(fake):
     assert not fake.rejections
-    assert ["<a>" in request.text for request in fake.requests] == [False, True, True, False, False]
+    assert ["BEGIN-a" in request.text for request in fake.requests] == [False, True, True, False, False]
     assert extends(fake.requests[4], fake.requests[3])
 
 
