@@ -5,8 +5,8 @@ import time
 import pytest
 
 from tests.adapters.agents import LangChain, PydanticAI
-from tests.adapters.story import ANSWER
 from tests.fakes import call, cuts_in, think
+from tests.harness.story import ANSWER
 
 
 def langchain(url, **settings):

@@ -9,11 +9,10 @@ import pytest
 from ctxsnip import Session
 from ctxsnip.store.opening import open_store
 from tests.adapters.agents import read
-from tests.adapters.story import ANSWER
 from tests.adapters.test_examples import EXAMPLES
-from tests.clients.machine import NOISY, Machine
-from tests.clients.story import check_story, story
+from tests.clients.machine import Machine
 from tests.fakes import call, extends
+from tests.harness.story import ANSWER, NOISY, check_story, story
 
 RESUME = """
 import asyncio, sys

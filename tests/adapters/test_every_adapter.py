@@ -10,8 +10,8 @@ from ctxsnip import Session
 from ctxsnip.core.errors import StoreUnavailable
 from ctxsnip.store.memory import MemoryStore
 from tests.adapters.agents import LangChain, LangGraph, OpenAIAgents, PydanticAI, Sdk
-from tests.adapters.story import ANSWER, NOISY, check_sent, check_stored, story
 from tests.fakes import call, cuts_in, extends, fail, last_result, results_in, think, tool_names
+from tests.harness.story import ANSWER, NOISY, check_stored, check_story, story
 
 USUAL = [(LangChain, "anthropic"), (PydanticAI, "anthropic"), (OpenAIAgents, "responses"), (Sdk, "anthropic")]
 USUAL += [(Sdk, "chat")]
@@ -35,7 +35,7 @@ async def test_the_model_snips_and_recalls_and_a_resumed_conversation_keeps_the_
     agent = kind(provider, url)
 
     assert await agent.say("Why does it fail?", mode=mode) == ANSWER
-    check_sent(fake)
+    check_story(fake)
     check_stored(agent.stored())
 
     await kind(provider, url, agent.saved).say("Thanks.", mode=mode)
@@ -52,7 +52,7 @@ async def test_the_model_snips_and_recalls_and_a_resumed_conversation_keeps_the_
 @every_adapter
 async def test_conversations_at_once_on_one_agent_stay_apart(kind, provider, served):
     threads = ("red", "green", "blue")
-    scripts = {thread: story([f"{name}-{thread}" for name in NOISY]) for thread in threads}
+    scripts = {thread: story(names=[f"{name}-{thread}" for name in NOISY]) for thread in threads}
     together = threading.Barrier(len(threads))
 
     def model(request):

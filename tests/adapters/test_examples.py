@@ -13,7 +13,7 @@ from ctxsnip.cli.main import main
 from ctxsnip.store.opening import open_store
 from ctxsnip.ui.api import Api
 from tests.adapters.agents import read
-from tests.adapters.story import ANSWER, NOISY, check_sent, check_stored, story
+from tests.harness.story import ANSWER, NOISY, check_stored, check_story, story
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 EXTRAS = {
@@ -53,7 +53,7 @@ def test_an_example_sends_the_view_and_keeps_the_history(
     history = runpy.run_path(str(EXAMPLES / f"{example}.py"))["history"]
 
     assert ANSWER in capsys.readouterr().out
-    check_sent(fake)
+    check_story(fake)
     check_stored(str(history))
     assert client in CliRunner().invoke(main, ["sessions"]).output
     (log,) = open_store().listing()

@@ -6,8 +6,8 @@ import pytest
 from ctxsnip import Session
 from ctxsnip.store.opening import open_store
 from tests.adapters.agents import PICTURE, LangChain, read
-from tests.adapters.story import ANSWER, check_sent, story
 from tests.fakes import call, extends, last_result, raw, think, tool_names
+from tests.harness.story import ANSWER, check_story, story
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "responses"])
@@ -16,7 +16,7 @@ async def test_standard_content_blocks_work_as_the_providers_own_do(provider, se
 
     await LangChain(provider, url, model={"output_version": "v1"}).say("Why?", mode="stream")
 
-    check_sent(fake)
+    check_story(fake)
 
 
 async def test_an_agents_own_recall_tool_is_left_to_it(served):
@@ -121,7 +121,7 @@ async def test_a_call_that_waited_for_approval_is_answered_by_another_process(se
     second = LangChain("anthropic", url, first.saved, **settings)
     await second.graph.ainvoke(approval, {"configurable": {"thread_id": "thread"}})
 
-    check_sent(fake)
+    check_story(fake)
 
 
 async def test_a_history_that_the_provider_holds_is_left_alone(served, warnings):

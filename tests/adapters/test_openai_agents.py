@@ -2,8 +2,8 @@ import pytest
 
 from ctxsnip.store.opening import open_store
 from tests.adapters.agents import OpenAIAgents
-from tests.adapters.story import ANSWER, check_sent, story
 from tests.fakes import call, last_result, tool_names
+from tests.harness.story import ANSWER, check_story, story
 
 
 async def test_cuts_and_tools_follow_a_handoff(served):
@@ -30,12 +30,12 @@ async def test_a_model_set_on_the_run_or_on_the_agent_is_followed(served):
 
     agent.config.model = model
     await agent.runner.run(agent.agent, "Why?", run_config=agent.config)
-    check_sent(fake)
+    check_story(fake)
 
     fake.requests.clear()
     agent.config.model, agent.agent.model = None, model
     await agent.runner.run(agent.agent, "Why else?", run_config=agent.config)
-    check_sent(fake)
+    check_story(fake)
 
 
 async def test_under_the_plain_runner_the_agent_is_as_it_was(served):

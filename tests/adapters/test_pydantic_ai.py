@@ -1,8 +1,8 @@
 import base64
 
 from tests.adapters.agents import PICTURE, PydanticAI
-from tests.adapters.story import ANSWER, check_sent, story
 from tests.fakes import call, cuts_in, last_result, results_in, think
+from tests.harness.story import ANSWER, check_story, story
 
 
 async def test_structured_results_retries_and_system_prompts_keep_their_place(served):
@@ -63,7 +63,7 @@ async def test_a_token_count_gets_the_view_and_is_no_turn(served):
 
     await PydanticAI("anthropic", url).agent.run("Why?", usage_limits=limits)
 
-    check_sent(fake)
+    check_story(fake)
     assert "count_tokens" in fake.requests[-2].path
     assert "NOISE-one" not in fake.requests[-2].text
 
@@ -74,7 +74,7 @@ async def test_structured_output_still_ends_a_run(served):
     result = await PydanticAI("responses", url).agent.run("Which port?", output_type=list[int])
 
     assert result.output == [5432]
-    check_sent(fake)
+    check_story(fake)
 
 
 async def test_with_manual_thinking_a_cut_waits_for_the_end_of_the_turn(served):

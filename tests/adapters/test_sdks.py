@@ -11,8 +11,8 @@ from ctxsnip import CtxsnipError, Session
 from ctxsnip.store.opening import open_store
 from tests import fakes
 from tests.adapters.agents import SCHEMA, Sdk, read
-from tests.adapters.story import ANSWER, check_sent, story
 from tests.fakes import call, fail, stall, stop, think
+from tests.harness.story import ANSWER, check_story, story
 
 ASKED = {"model": "claude-opus-5-6", "max_tokens": 100, "messages": [{"role": "user", "content": "Hello."}]}
 TOOLS = [{"name": "read", "input_schema": SCHEMA}]
@@ -56,7 +56,7 @@ async def test_the_bedrock_and_vertex_clients_work_alike(cloud, mode):
     ]
 
     assert await agent.say("Why?", mode=mode) == ANSWER
-    check_sent(fake)
+    check_story(fake)
 
 
 def test_the_sdks_own_tool_runner_works(served):
@@ -66,7 +66,7 @@ def test_the_sdks_own_tool_runner_works(served):
     client = Sdk("anthropic", url).clients[0]
 
     assert client.beta.messages.tool_runner(**ASKED, tools=[beta_tool(read)]).until_done().content[-1].text == ANSWER
-    check_sent(fake)
+    check_story(fake)
 
 
 def test_a_one_off_request_goes_untouched_and_is_not_logged(served):
@@ -132,7 +132,7 @@ async def test_an_openai_client_keeps_its_own_http_client_and_survives_with_opti
 
     assert await agent.say("Why?", mode=mode) == ANSWER
 
-    check_sent(fake)
+    check_story(fake)
     assert fake.last.headers["x-team"] == "blue"
     assert agent.clients[0].models.list().data == []
 

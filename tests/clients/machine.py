@@ -12,9 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness.story import NOISY
+
 INSTALLED = Path(__file__).parents[2] / ".tools/node_modules/.bin"
 CTXSNIP = [sys.executable, "-m", "ctxsnip"]
-NOISY = ("one", "two", "three")
 
 _REPORTER = "import json, os, sys; print(json.dumps({'args': sys.argv[1:], 'env': dict(os.environ)}))"
 

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.clients.story import TURNS, check_story, story
 from tests.fakes import Anthropic, call, extends, last_result, report, serve, think, tool_names
+from tests.harness.story import REQUESTS, check_story, story
 
 TOOLS = {"mcp__ctxsnip__snip", "mcp__ctxsnip__recall"}
 OWN_MCP_SERVER = """
@@ -46,7 +46,7 @@ def test_snip_and_recall_survive_a_resume_in_a_new_process(claude):
 
     check_story(fake)
     assert result["result"] == "The port is wrong."
-    last, resumed = fake.turns[TURNS - 1 :]
+    last, resumed = fake.turns[REQUESTS - 1 :]
     assert extends(resumed, last)
     sent = history_bytes(last)
     assert history_bytes(resumed).startswith(sent[: sent.index(b"NOISE-two line 149")])

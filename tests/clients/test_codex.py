@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.clients.machine import log_in_to_chatgpt
-from tests.clients.story import TURNS, check_story, story
 from tests.fakes import Responses, call, extends, serve
+from tests.harness.story import REQUESTS, check_story, story
 
 # Its sandbox needs kernel features that containers often lack. The script only reads files.
 EXEC = ("codex", "exec", "--skip-git-repo-check", "--sandbox=danger-full-access")
@@ -35,7 +35,7 @@ def test_snip_and_recall_survive_a_resume_in_a_new_process(codex, model, read, s
     check_story(fake)
     assert first.stdout == "The port is wrong.\n"
     assert "Reconnecting" not in first.stderr
-    assert extends(fake.turns[TURNS], fake.turns[TURNS - 1])
+    assert extends(fake.turns[REQUESTS], fake.turns[REQUESTS - 1])
     assert {each.path for each in fake.requests} == {"/v1/responses"}
     assert not server.others
     assert "ctxsnip" not in (codex.home / ".codex/config.toml").read_text().removeprefix(config)

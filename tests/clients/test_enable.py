@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from tests.clients.machine import eventually, free_port
-from tests.clients.story import TURNS, check_story, story
 from tests.clients.test_claude import reader
 from tests.fakes import Anthropic, extends, serve
+from tests.harness.story import REQUESTS, check_story, story
 
 SETTINGS = """\ufeff{\r
 \t"env": {"ANTHROPIC_BASE_URL": "GATEWAY", "ANTHROPIC_API_KEY": "dummy-key"},\r
@@ -69,8 +69,8 @@ def test_plain_claude_snips_and_recalls_until_disable_even_after_a_reboot(claude
         claude.ctxsnip("disable")
         claude.call("claude", "-p", "Hello.", **plain)
 
-    check_story(fake)
-    assert extends(fake.turns[TURNS], fake.turns[TURNS - 1])
+    check_story(fake, fake.turns[:REQUESTS])
+    assert extends(fake.turns[REQUESTS], fake.turns[REQUESTS - 1])
     assert {each.path.split("/")[1] for each in fake.requests} == {"gateway"}
     assert "ctxsnip" not in json.dumps(fake.last.body["tools"])
     assert len(claude.logs) == 1

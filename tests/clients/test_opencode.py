@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
-from tests.clients.story import TURNS, check_story, story
 from tests.fakes import Anthropic, Chat, Responses, call, extends, serve
+from tests.harness.story import REQUESTS, check_story, story
 
 # OpenCode takes seconds of CPU to start, and each test starts it several times.
 pytestmark = pytest.mark.timeout(400)
@@ -54,7 +54,7 @@ def test_snip_and_recall_survive_a_resume_in_a_new_process(opencode, dialect, mo
 
     check_story(fake)
     assert "The port is wrong." in first.stdout
-    assert extends(fake.turns[TURNS], fake.turns[TURNS - 1])
+    assert extends(fake.turns[REQUESTS], fake.turns[REQUESTS - 1])
     assert {each.path.split("/")[1] for each in fake.requests} == {model.split("/")[0]}
     assert json.loads(file.read_text()) == config
     assert len(opencode.logs) == 1

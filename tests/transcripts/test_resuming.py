@@ -8,9 +8,8 @@ import pytest
 
 from ctxsnip.session.session import Session
 from ctxsnip.transcripts.snipping import export_conversation, snip_transcript
-from tests.clients.machine import NOISY
-from tests.clients.story import story
 from tests.fakes import Anthropic, Responses, call, report, serve, think
+from tests.harness.story import NOISY, story
 from tests.transcripts.test_snipping import id_of
 
 CODEX_FLAGS = ("--skip-git-repo-check", "--sandbox=danger-full-access")
