@@ -24,16 +24,17 @@ from langchain.agents.middleware import ContextEditingMiddleware, ModelRequest, 
 from langchain_core import messages as lc
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.tools import tool
-from pydantic_ai import Agent as PydanticAgent
-from pydantic_ai import messages as pa
+from pydantic_ai import Agent as PydanticAgent, messages as pa
 from pydantic_ai.models.function import FunctionModel
 
 from ctxsnip import prices
-from ctxsnip.adapters import anthropic as for_anthropic
-from ctxsnip.adapters import langchain as for_langchain
-from ctxsnip.adapters import openai as for_openai
-from ctxsnip.adapters import openai_agents as for_agents
-from ctxsnip.adapters import pydantic_ai as for_pydantic
+from ctxsnip.adapters import (
+    anthropic as for_anthropic,
+    langchain as for_langchain,
+    openai as for_openai,
+    openai_agents as for_agents,
+    pydantic_ai as for_pydantic,
+)
 
 MODEL, TASK = "claude-opus-5-6", "Find the fault."
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}

@@ -13,12 +13,11 @@ from ctxsnip.conversation.conversation import Conversation, Setup, Snipped, Summ
 from ctxsnip.conversation.failures import or_untouched
 from ctxsnip.conversation.reader import COMPACTED, Record
 from ctxsnip.conversation.request import Request
-from ctxsnip.core.codec import Json, as_value
+from ctxsnip.core.codec import Json, Recogniser, as_value, plain, plain_response, snapshot
 from ctxsnip.core.entries import Boundary
 from ctxsnip.core.errors import CtxsnipError, NoSuchConversation, NotUnderstood
 from ctxsnip.core.facts import MALFORMED, Answer, Call
 from ctxsnip.core.options import OptionKeywords, Options
-from ctxsnip.core.snapshots import Recogniser, plain, plain_response, snapshot
 from ctxsnip.core.tools import own_tool
 from ctxsnip.dialects.registry import DialectName, dialect_named
 from ctxsnip.store.base import key_for

@@ -4,8 +4,7 @@ import contextlib
 import json
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 from ctxsnip import CtxsnipError, Session
 from ctxsnip.core.errors import NotUnderstood

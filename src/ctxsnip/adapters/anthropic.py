@@ -3,8 +3,7 @@
 from copy import copy
 from typing import Any, Unpack
 
-from ctxsnip.adapters.conversations import Conversations, Settings
-from ctxsnip.adapters.extras import needing
+from ctxsnip.adapters.conversations import Conversations, Settings, needing
 from ctxsnip.conversation.conversation import Summarise
 from ctxsnip.core.codec import dumps, loads
 from ctxsnip.core.errors import CtxsnipError

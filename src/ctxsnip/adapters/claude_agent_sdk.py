@@ -14,8 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from ctxsnip.adapters.conversations import ProxySettings, options_of
-from ctxsnip.adapters.extras import needing
+from ctxsnip.adapters.conversations import ProxySettings, needing, options_of
 from ctxsnip.clients import claude, flags, network
 from ctxsnip.clients.plan import Plan, Start, Untouched
 from ctxsnip.clients.registry import configured

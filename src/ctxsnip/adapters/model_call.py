@@ -1,24 +1,83 @@
-"""One call of a framework to its model: what to send, and the reply."""
+"""One call of a framework to its model, between its own message objects and the values that a conversation works on."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 from anyio.to_thread import run_sync
 
-from ctxsnip.adapters.mirror import Item, Mirror, Translator
 from ctxsnip.conversation.conversation import Conversation
 from ctxsnip.conversation.failures import or_lost_track, or_untouched
 from ctxsnip.conversation.pool import Origin, Pool
-from ctxsnip.conversation.request import Request
-from ctxsnip.core.codec import Json
+from ctxsnip.conversation.request import Outgoing, Request
+from ctxsnip.core.codec import Json, Payload, Recogniser, as_value
 from ctxsnip.core.facts import Part, Reply, Usage
+from ctxsnip.dialects.base import Dialect
 from ctxsnip.wire import sdk
 
+Item = TypeVar("Item")
 T = TypeVar("T")
 
 # Each goes when its pool lets the conversation go.
-_mirrors: WeakKeyDictionary[Conversation, Mirror[Any]] = WeakKeyDictionary()
+_mirrors: "WeakKeyDictionary[Conversation, Mirror[Any]]" = WeakKeyDictionary()
+
+
+class Translator(ABC, Generic[Item]):
+    dialect: Dialect
+
+    @abstractmethod
+    def fingerprint(self, item: Item) -> object:
+        """Return something cheap to make and to compare, which differs whenever `read` would."""
+
+    @abstractmethod
+    def read(self, item: Item) -> Json: ...
+
+    @abstractmethod
+    def write(self, message: Json, original: Item | None) -> Item:
+        """Return a copy of the original with the message's changes, or a new item where ctxsnip added the message."""
+
+
+class Mirror(Generic[Item]):
+    """One conversation's last request, so that a message is translated once in each direction."""
+
+    def __init__(self, translator: Translator[Item]) -> None:
+        self._translator = translator
+        self._recogniser = Recogniser(translator.read)
+        self._written: dict[int, tuple[Payload, Item]] = {}
+
+    def read(self, items: Sequence[Item]) -> list[Json]:
+        return self._recogniser.read(items, [*map(self._translator.fingerprint, items)])
+
+    def write(self, sent: Outgoing, items: Sequence[Item]) -> list[Item]:
+        """Whatever ctxsnip did not change goes out as the very object that came in."""
+        earlier, written, outgoing = self._written, {}, []
+        for payload, position, untouched in sent.origins():
+            original = None if position is None else items[position]
+            if untouched and original is not None:
+                outgoing.append(original)
+                continue
+            written[id(payload)] = earlier.get(id(payload)) or (
+                payload,
+                self._translator.write(as_value(payload), original),
+            )
+            outgoing.append(written[id(payload)][1])
+        self._written = written
+        return outgoing
+
+
+def restored(blocks: Sequence[Json], originals: Sequence[Any], is_text: Callable[[Any], bool]) -> list[Any]:
+    """Return the original of each block that is not text, and None for each that is. No patch reorders them."""
+    others = (each for each in originals if not is_text(each))
+    return [None if block["type"] == "text" else next(others) for block in blocks]
+
+
+def media_block(media_type: str, data: str) -> Json:
+    """Return the Chat block for base64 data."""
+    url = f"data:{media_type};base64,{data}"
+    if media_type.startswith("image/"):
+        return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "file", "file": {"file_data": url}}
 
 
 class ModelCall(Generic[Item]):
@@ -53,7 +112,7 @@ class ModelCall(Generic[Item]):
     @property
     def origin(self) -> Origin | None:
         """What the reply's calls to our tools are to be answered from."""
-        return Origin(self._conversation.key, self._request.sent.tip) if self._request else None
+        return Origin(self._conversation.key, self._request.sent.entry.parent_uuid) if self._request else None
 
     def send(self, call: Callable[[], T]) -> T:
         """Make `call`, which reads `outgoing`, until the provider accepts it."""

@@ -3,8 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, Unpack, cast
 
-from ctxsnip.adapters.conversations import Conversations, Settings
-from ctxsnip.adapters.extras import needing
+from ctxsnip.adapters.conversations import Conversations, Settings, needing
 from ctxsnip.wire.callers import NAME_HEADER, dialect_at
 from ctxsnip.wire.roundtrip import Wire
 from ctxsnip.wire.sdk import now

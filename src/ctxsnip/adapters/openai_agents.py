@@ -10,13 +10,11 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any, Unpack, cast
 
-from ctxsnip.adapters.conversations import Conversations, Settings
-from ctxsnip.adapters.extras import needing
-from ctxsnip.adapters.mirror import Translator
+from ctxsnip.adapters.conversations import Conversations, Settings, needing
+from ctxsnip.adapters.model_call import Translator
 from ctxsnip.conversation.pool import Origin
-from ctxsnip.core.codec import Json
+from ctxsnip.core.codec import Json, plain, snapshot
 from ctxsnip.core.facts import Usage
-from ctxsnip.core.snapshots import plain, snapshot
 from ctxsnip.core.tools import TOOL_NAMES
 from ctxsnip.dialects.openai import read_usage
 from ctxsnip.dialects.registry import dialect_named

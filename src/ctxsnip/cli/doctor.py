@@ -8,8 +8,7 @@ from dataclasses import asdict
 
 import click
 
-from ctxsnip.cli.naming import json_option, own_log
-from ctxsnip.cli.options import store_option
+from ctxsnip.cli.options import json_option, own_log, store_option
 from ctxsnip.cli.terminal import bear_any_text, one_line, print_json, say, styled
 from ctxsnip.clients.doctor.findings import Finding, note, problem
 from ctxsnip.core.errors import CtxsnipError
@@ -92,7 +91,7 @@ def _machine(store: str | None, port: int | None, *, idle: bool) -> Iterator[Fin
 
 
 def _conversation(name: str, store: str | None) -> Iterator[Finding]:
-    from ctxsnip.clients.doctor.conversation import explain
+    from ctxsnip.clients.doctor.machine import explain
     from ctxsnip.reports.lookup import find
     from ctxsnip.store.opening import open_store
 

@@ -1,4 +1,4 @@
-"""ctxsnip enable"""
+"""ctxsnip enable and disable"""
 
 import os
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import click
 
 from ctxsnip.cli.options import proxy_options
+from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy.config import ProxyConfig
 
 
@@ -46,3 +47,26 @@ def _serve_flags() -> Iterator[str]:
             value = tuple(f"{key}={each}" for key, each in value.items())
         for each in value if isinstance(value, tuple) else [value]:
             yield option.opts[0] if each is True else f"{option.opts[0]}={each}"
+
+
+@click.command()
+@click.argument("client", type=click.Choice(["claude"]), default="claude")
+def disable(client: str) -> None:
+    """Revert what `ctxsnip enable` changed, and stop its proxy. Logs are kept."""
+    from ctxsnip.clients.always_on import switch
+    from ctxsnip.clients.always_on.record import Installed
+    from ctxsnip.clients.claude import always_on_folder
+
+    folder = always_on_folder(os.environ)
+    record = Installed.load(folder)
+    if record is None:
+        click.echo(f"ctxsnip is not enabled for {client}.")
+        return
+    for line in switch.disable(folder, record):
+        click.echo(line)
+    click.echo(f"ctxsnip is off. Restart any session of {client} that is still open.")
+    try:
+        for line in switch.left_behind(record):
+            click.echo(f"ctxsnip: {line}", err=True)
+    except CtxsnipError as error:  # it is off all the same
+        click.echo(f"ctxsnip: could not check whether any conversation needs its cuts: {error}", err=True)

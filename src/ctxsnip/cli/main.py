@@ -8,11 +8,18 @@ import click
 
 from ctxsnip.core.errors import CtxsnipError
 
-# Each is the function of that name in the module of that name.
-COMMANDS = (
-    "replay", "run", "serve", "demo", "enable", "disable", "doctor",
-    "sessions", "show", "snip", "undo", "pin", "recall", "status", "stats", "forget", "ui",
-)  # fmt: skip
+# By module: each command is the function of its name there.
+_MODULES = {
+    "replay": "replay demo",
+    "serve": "run serve",
+    "enable": "enable disable",
+    "doctor": "doctor",
+    "sessions": "sessions forget",
+    "show": "show recall ui",
+    "snip": "snip undo pin",
+    "stats": "status stats",
+}
+COMMANDS = {name: module for module, names in _MODULES.items() for name in names.split()}
 
 
 class Commands(click.Group):
@@ -22,7 +29,7 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"ctxsnip.cli.{cmd_name}"), cmd_name)
+        command: click.Command = getattr(import_module(f"ctxsnip.cli.{COMMANDS[cmd_name]}"), cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> object:

@@ -1,13 +1,26 @@
-"""Flags that several commands share."""
+"""What several commands share: flags, the store, and the naming of a conversation."""
 
 import functools
 import os
-from collections.abc import Callable
-from typing import Any
+import re
+import shlex
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from ctxsnip.cli.terminal import bear_any_text, say
+from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
 from ctxsnip.core.options import Options
+from ctxsnip.reports.escape import printable
+from ctxsnip.store.base import Store
+from ctxsnip.store.opening import open_store
+
+if TYPE_CHECKING:
+    from ctxsnip.conversation.conversation import Conversation
+    from ctxsnip.reports.lookup import Log
+    from ctxsnip.session import Session
 
 Command = Callable[..., Any]
 
@@ -17,6 +30,9 @@ store_option = click.option(
     metavar="WHERE",
     help="A folder or a postgresql:// URL for the logs, in place of the per-user state folder.",
 )
+_AGE = re.compile(r"(\d{1,6}(?:\.\d+)?)\s*(min|minutes?|h|hours?|d|days?|w|weeks?|)")
+_SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "": 86400}
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def _read_prices(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, float] | None:
@@ -86,3 +102,85 @@ def proxy_options(command: Command) -> Command:
         return command(config=config, **rest)
 
     return with_config
+
+
+def seconds_in(age: str) -> float | None:
+    """Read 90min, 12h, 30d, 2w, or a bare number of days. A bare `m` could be months, so it is not read."""
+    found = _AGE.fullmatch(age.strip().lower())
+    return float(found[1]) * _SECONDS[found[2][:1]] if found else None
+
+
+def with_store(command: Command) -> Command:
+    """Pass the command an open `store`."""
+
+    @store_option
+    @click.option("--tenant", envvar="CTXSNIP_TENANT", metavar="NAME", help="On a shared store, whose conversations.")
+    @functools.wraps(command)
+    def opened(store: str | None, tenant: str | None, **rest: Any) -> Any:
+
+        bear_any_text()
+        try:
+            whole = open_store(store)
+            return command(store=whole.scoped(tenant) if tenant else whole, **rest)
+        except CtxsnipError as error:  # it may quote a log
+            raise click.ClickException(printable(str(error))) from error
+
+    return opened
+
+
+def own_log(found: "Log | Path", command: str) -> "Log":
+    if isinstance(found, Path):
+        raise CtxsnipError(
+            f"{found} is not one of ctxsnip's logs, so `{command}` does not apply. It was left as it is."
+        )
+    return found
+
+
+def transcript_session(path: Path) -> "Session":
+    from ctxsnip.transcripts.opening import open_transcript
+
+    opened = open_transcript(path)
+    for problem in opened.transcript.problems:
+        say(f"{path}: {problem}", err=True)
+    return opened.session
+
+
+def writable(log: "Log") -> "Conversation":
+    from ctxsnip.conversation.conversation import Conversation
+
+    conversation = Conversation.existing(log.store, log.key)
+    if conversation.damage:
+        raise conversation.damage
+    return conversation
+
+
+def conversation_and_ids(store: Store, words: Sequence[str]) -> tuple["Log | Path", list[str]]:
+    """Read `[CONVERSATION] [ID]...`. A mistyped conversation must not send the ids to the latest one."""
+    from ctxsnip.core.ids import short_id
+    from ctxsnip.core.tools import read_ids
+    from ctxsnip.reports.lookup import find
+
+    if not words:
+        return find(store, None), []
+    try:
+        return find(store, words[0]), list(words[1:])
+    except NoSuchConversation as error:
+        latest = find(store, None) if store.listing() else None
+        if latest is None or isinstance(latest, Path):
+            raise
+        reader, first = latest.read(), next(iter(read_ids(words[0])), "")
+        known = (*(record.uuid for record in reader.records(branches=True)), *reader.standing().edits)
+        if any(first in (short_id(uuid), uuid, uuid[: max(8, len(first))]) for uuid in known):
+            return latest, list(words)
+        text = f"{words[0]!r} is no file, no conversation's id, and no id in the latest conversation ({latest.key})."
+        raise CtxsnipError(text) from error
+
+
+def command_line(command: str, log: "Log", *more: str) -> str:
+    """Return a command for the same log. A database's address may hold a password, so it is left to fill in."""
+    context = click.get_current_context()
+    words = ["ctxsnip", command, log.file or log.key, *more]
+    for flag in () if log.file else ("store", "tenant"):
+        if context.get_parameter_source(flag) is click.core.ParameterSource.COMMANDLINE:
+            words += [f"--{flag}", "URL" if "://" in context.params[flag] else context.params[flag]]
+    return shlex.join(words)

@@ -1,4 +1,4 @@
-"""ctxsnip replay"""
+"""ctxsnip replay and demo: the two ways to try it with no key"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -77,3 +77,14 @@ def replay(
         raise CtxsnipError(
             f"Found no conversation{lately} to replay in {where}. Name a transcript, or a folder of them."
         )
+
+
+@click.command()
+def demo() -> None:
+    """Watch a scripted model snip and recall. Needs no key and no network."""
+    from rich.console import Console
+
+    from ctxsnip.demo import play
+
+    bear_any_text("replace")
+    play(Console(highlight=False))

@@ -1,15 +1,18 @@
-"""ctxsnip serve"""
+"""ctxsnip serve and run"""
 
 import asyncio
 import logging
 import os
+import shutil
 import signal
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from ctxsnip.cli.options import proxy_options
+from ctxsnip.cli.terminal import say
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy.auth import Tokens
 from ctxsnip.proxy.config import ProxyConfig
@@ -63,10 +66,10 @@ def _read_tokens(file: Path | None) -> Tokens | None:
 
 async def _serve(config: ProxyConfig, tokens: Tokens | None, *, as_json: bool) -> None:
     from ctxsnip.proxy.server import Proxy
-    from ctxsnip.proxy.telemetry import JsonLogger, Libraries, TextLogger
+    from ctxsnip.proxy.telemetry import Libraries, Logger
     from ctxsnip.ui.mount import Page
 
-    log = JsonLogger() if as_json else TextLogger()
+    log = Logger("json" if as_json else "text")
     logging.getLogger().addHandler(Libraries(log))
     proxy = Proxy(config, log, tokens, Page)
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
@@ -84,3 +87,27 @@ async def _serve(config: ProxyConfig, tokens: Tokens | None, *, as_json: bool) -
             log.say("info", f"Its page is at {proxy.page_url}")
         await stop.wait()
         log.say("info", "ctxsnip stops once open requests have ended. Interrupt it again to stop now.")
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- PROGRAM [ARGS]...")
+@proxy_options
+def run(config: ProxyConfig, command: tuple[str, ...]) -> None:
+    """Start claude, codex, opencode or any other program behind a private proxy.
+
+    The base URL that the program has now becomes the upstream. None of its settings files is written.
+    """
+    from ctxsnip.clients import process
+    from ctxsnip.clients.launch import launch
+    from ctxsnip.clients.plan import Start
+
+    program = shutil.which(command[0])
+    if program is None:
+        _say(f"{command[0]} is not a program on the PATH.")
+        sys.exit(127)
+    start = Start(program, command[1:], dict(os.environ), Path.cwd(), config.upstream)
+    process.leave(launch(start, config, _say))
+
+
+def _say(text: str) -> None:
+    say(f"ctxsnip: {text}", err=True)

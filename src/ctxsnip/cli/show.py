@@ -1,15 +1,32 @@
-"""ctxsnip show"""
+"""ctxsnip show, recall and ui
 
+Every line of a message stands behind a gutter, so none can pose as a heading or a cut. The gutter also tells what was
+removed where there is no colour.
+"""
+
+import os
+from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from ctxsnip.cli.naming import json_option, transcript_session, with_store
-from ctxsnip.cli.terminal import page, print_json, say
+from ctxsnip.cli.options import conversation_and_ids, json_option, own_log, transcript_session, with_store
+from ctxsnip.cli.terminal import one_line, page, print_json, say, styled
+from ctxsnip.conversation.reader import COMPACTED, REWOUND, Reader, Record
+from ctxsnip.core.codec import as_value
+from ctxsnip.core.facts import Part
+from ctxsnip.core.ids import short_id
+from ctxsnip.reports.escape import printable
+from ctxsnip.reports.lookup import find, short_names
+from ctxsnip.reports.scrollback import Group, Scrollback, model_view_as_json, text_of
+from ctxsnip.reports.wording import count
+from ctxsnip.session import Session, conversation_of
+from ctxsnip.store.base import Store
 
-if TYPE_CHECKING:
-    from ctxsnip.store.base import Store
+_FATES = {COMPACTED: "replaced by the client's summary", REWOUND: "on another branch"}
+_COLOURS = {"user": "green", "assistant": "blue", "result": "magenta", "system": "yellow", "ctxsnip": "yellow"}
+_WIDEST = 200
 
 
 @click.command()
@@ -20,25 +37,164 @@ if TYPE_CHECKING:
 @json_option
 @with_store
 def show(
-    store: "Store", conversation: str | None, model_view: bool, lines: int | None, branches: bool, as_json: bool
+    store: Store, conversation: str | None, model_view: bool, lines: int | None, branches: bool, as_json: bool
 ) -> None:
     """Show a whole conversation, with what was removed dimmed and a line for each cut.
 
     CONVERSATION is the start of an id, a log, a Claude Code transcript or a Codex rollout. By default it is the latest.
     """
-    from ctxsnip.cli import printing
-    from ctxsnip.reports.lookup import find
-    from ctxsnip.reports.scrollback import Scrollback, model_view_as_json
-    from ctxsnip.session import conversation_of
 
     found = find(store, conversation)
     reader = conversation_of(transcript_session(found)) if isinstance(found, Path) else found.read()
     if as_json:
         print_json(model_view_as_json(reader) if model_view else Scrollback(reader, branches=branches).as_json())
     elif model_view:
-        page(printing.model_view(reader, lines))
+        page(_model_view(reader, lines))
     else:
-        page(printing.everything(Scrollback(reader, branches=branches), lines))
+        page(_everything(Scrollback(reader, branches=branches), lines))
     if reader.damage:
         say("What is above is all that could be read.", err=True)
         raise reader.damage
+
+
+@click.command()
+@click.argument("words", nargs=-1, metavar="[CONVERSATION] [ID | WORD]...")
+@click.option("--id", "named", metavar="ID", help="The id of a round.")
+@click.option("-q", "--query", metavar="WORDS", help="Words to look for in what was removed.")
+@click.option("--page", type=click.IntRange(1), default=1, metavar="N", help="Which page of a long answer.")
+@json_option
+@with_store
+def recall(
+    store: Store, words: tuple[str, ...], named: str | None, query: str | None, page: int, as_json: bool
+) -> None:
+    """Read back a round by its id, or search what was removed, as the model would.
+
+    In a Claude Code transcript or a Codex rollout, a query searches every message.
+    """
+
+    if named or query:
+        if len(words) > 1:
+            raise click.UsageError("Put a query of several words in quotes.")
+        found = find(store, words[0] if words else None)
+    else:
+        if not words or (len(words) == 1 and _names_a_conversation(store, words[0])):
+            raise click.UsageError("Give an id, or words to look for.")
+        found, rest = conversation_and_ids(store, words) if len(words) > 1 else (find(store, None), list(words))
+        # Ids if they are, or else a query.
+        query = " ".join(rest)
+        named = query if len(query.split()) == len(rest) else None
+    session = transcript_session(found) if isinstance(found, Path) else Session(found.key, store=found.store)
+    text = session.recall(named, query=query, page=page)
+    if as_json:
+        print_json({"conversation": session.name, "page": page, "text": text})
+    else:
+        say(text)
+
+
+def _names_a_conversation(store: Store, word: str) -> bool:
+    """Most file names, and the first letters of an id, are as likely to be what is looked for."""
+
+    names = short_names(log.key for log in store.listing())
+    return word in (*names, *names.values()) or (os.path.isfile(word) and word.endswith((".jsonl", ".xz")))
+
+
+@click.command()
+@click.argument("conversation", required=False)
+@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="By default, any free port.")
+@click.option("--open", "launch", is_flag=True, help="Also open it in your browser.")
+@with_store
+def ui(store: Store, conversation: str | None, port: int, launch: bool) -> None:
+    """Serve a local page to watch and steer conversations, and print its address.
+
+    The address holds a secret that is new each time. Whoever has it can read every conversation.
+    """
+    from urllib.parse import quote
+
+    from ctxsnip.ui.mount import serve_alone
+
+    place = ""
+    if conversation:
+        log = own_log(find(store, conversation), "ui")
+        store, place = log.store, f"#{quote(log.key)}"
+
+    def announce(url: str) -> None:
+        click.echo(url + place)
+        click.echo("Keep that address to yourself. Press Ctrl-C to stop.", err=True)
+        if launch:
+            click.launch(url + place)
+
+    serve_alone(store, port, announce)
+
+
+def _everything(scrollback: Scrollback, most: int | None) -> Iterator[str]:
+    standing, shown, removed = scrollback.standing, 0, 0
+    about = [standing.key, *((standing.header.client, standing.header.project) if standing.header else ())]
+    yield styled(one_line(" · ".join(filter(None, about))), bold=True)
+    for group, messages in scrollback.read(scrollback.groups):
+        gone = group.removed_by is not None
+        shown, removed = shown + len(messages), removed + len(messages) if gone else removed
+        for record, fates in messages:
+            parts = [part for part, _ in fates]
+            remarks = [_time(record), count(scrollback.tokens(record), "token"), *_fate(group, record)]
+            yield _heading(record.id, _speaker(record.side, parts), remarks, gone)
+            yield from (_body(part, most, not in_view) for part, in_view in fates)
+        for cut in group.cuts:
+            yield "\n" + styled(f"✂ {one_line(cut.line())}", fg="yellow", bold=not cut.undone)
+    cuts, others = len(standing.in_force), standing.messages - shown
+    more = f" --branches shows {others:,} more that were rewound or retried." if others > 0 else ""
+    yield f"\n{count(shown, 'message')}, {removed:,} out of the model's view, {count(cuts, 'cut')}.{more}"
+
+
+def _model_view(reader: Reader, most: int | None) -> Iterator[str]:
+    view = reader.model_view()
+    yield styled(one_line(f"{reader.key} · as the model gets it"), bold=True)
+    for message in view.messages:
+        parts = reader.dialect.any_parts(as_value(message.payload))
+        name, speaker = (short_id(message.uuid), _speaker(message.side, parts)) if message.uuid else ("-", "ctxsnip")
+        yield _heading(name, speaker, [count(round(message.tokens * view.scale), "token")], False)
+        yield from (_body(part, most, False) for part in parts)
+    messages = count(len(view.messages), "message")
+    yield f"\n{messages}, about {count(view.size, 'token')} with the system prompt and tools."
+
+
+def _speaker(side: str, parts: list[Part]) -> str:
+    return "result" if side == "user" and any(part.kind == "result" for part in parts) else side
+
+
+def _time(record: Record) -> str:
+    try:
+        return datetime.fromisoformat(record.timestamp).astimezone().isoformat(" ", "minutes")[:16]
+    except (ValueError, OverflowError):
+        return one_line(record.timestamp)
+
+
+def _fate(group: Group, record: Record) -> Iterator[str]:
+    if group.removed_by:
+        yield _FATES.get(group.removed_by) or f"removed by cut {short_id(group.removed_by)}"
+    elif record.cleared:
+        yield "cleared for the model"
+    if group.pinned:
+        yield "pinned"
+
+
+def _heading(name: str, speaker: str, remarks: list[str], gone: bool) -> str:
+    said = " · ".join(remarks)
+    if gone:
+        return "\n" + styled(f"{name:6} {speaker} · {said}", dim=True)
+    return f"\n{styled(f'{name:6}', fg='cyan')} {styled(speaker, fg=_COLOURS[speaker], bold=True)} · {said}"
+
+
+def _body(part: Part, most: int | None, gone: bool) -> str:
+    lines = printable(text_of(part)).replace("\r\n", "\n").rstrip("\n").split("\n")
+    if most is not None:
+        more = len(lines) - most
+        lines = [line if len(line) <= _WIDEST else line[:_WIDEST] + "…" for line in lines[:most]]
+        if more > 0:
+            lines.append(f"… {count(more, 'more line')}")
+    if part.kind in ("call", "thinking", "instructions", "other") or part.failed:
+        label = "failed" if part.failed else one_line(f"{part.kind} {part.name}")
+        lines.insert(0, f"[{label}]")
+    # A pager starts each line afresh, so each has its own style.
+    start, end = styled("\0", dim=True).split("\0") if gone else ("", "")
+    gutter = f"{start}  {'┊' if gone else '│'} "
+    return gutter + f"{end}\n{gutter}".join(lines) + end

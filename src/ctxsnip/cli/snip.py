@@ -1,4 +1,4 @@
-"""ctxsnip snip"""
+"""ctxsnip snip, undo and pin"""
 
 import re
 from pathlib import Path
@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ctxsnip.cli.naming import command_line, conversation_and_ids, json_option, with_store, writable
+from ctxsnip import steering
+from ctxsnip.cli.options import command_line, conversation_and_ids, json_option, own_log, with_store, writable
 from ctxsnip.cli.terminal import print_json, say
 from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.reports.lookup import Log
+from ctxsnip.session import Session
+from ctxsnip.steering import cut_by_hand
+from ctxsnip.store.base import Store
 
 if TYPE_CHECKING:
-    from ctxsnip.reports.lookup import Log
-    from ctxsnip.store.base import Store
     from ctxsnip.transcripts.snipping import Written
 
 _SIZE = re.compile(r"([1-9][\d,_]{0,11}(?:\.\d+(?=[km]))?)([km]?)", re.IGNORECASE)
@@ -42,7 +45,7 @@ def _budget(_: click.Context, __: click.Parameter, given: str | None) -> int | N
 @json_option
 @with_store
 def snip(
-    store: "Store",
+    store: Store,
     words: tuple[str, ...],
     start: str | None,
     end: str | None,
@@ -79,8 +82,6 @@ def snip(
     if output and not export:
         raise click.UsageError("A log is cut in place. To write a new file, add --export.")
     if cutting:
-        from ctxsnip.steering import cut_by_hand
-
         cut, text = cut_by_hand(writable(found), ids, start or "", end or "", auto=auto, budget=budget)
         if cut is None:
             raise CtxsnipError(text)
@@ -92,8 +93,7 @@ def snip(
         _export(found, output, as_json)
 
 
-def _export(log: "Log", output: str | None, as_json: bool) -> None:
-    from ctxsnip.session import Session
+def _export(log: Log, output: str | None, as_json: bool) -> None:
     from ctxsnip.transcripts.snipping import export_conversation
 
     _report(export_conversation(Session(log.key, store=log.store), output=output), as_json)
@@ -106,3 +106,44 @@ def _report(snipped: "Written", as_json: bool) -> None:
         print_json(msgspec.to_builtins(snipped))
     else:
         say(snipped.summary())
+
+
+@click.command()
+@click.argument("words", nargs=-1, metavar="[CONVERSATION] [CUT]")
+@json_option
+@with_store
+def undo(store: Store, words: tuple[str, ...], as_json: bool) -> None:
+    """Undo a cut, by default the latest.
+
+    It works on a running conversation too, from its next request. What comes back is not cut again automatically.
+    """
+
+    found, names = conversation_and_ids(store, words)
+    if len(names) > 1:
+        raise click.UsageError("Name one cut at a time.")
+    log = own_log(found, "undo")
+    cut, text = steering.undo(writable(log), names[0] if names else None)
+    if as_json:
+        print_json({"conversation": log.key, "cut": cut.as_json(), "text": text})
+    else:
+        say(text)
+
+
+@click.command()
+@click.argument("words", nargs=-1, required=True, metavar="[CONVERSATION] ID...")
+@click.option("--remove", "--unpin", is_flag=True, help="Take the pins out again.")
+@json_option
+@with_store
+def pin(store: Store, words: tuple[str, ...], remove: bool, as_json: bool) -> None:
+    """Keep rounds in the model's view, whatever it or ctxsnip would cut.
+
+    Pinning a round that was removed brings it back.
+    """
+
+    found, ids = conversation_and_ids(store, words)
+    log = own_log(found, "pin")
+    uuids, text = steering.pin(writable(log), ids, pinned=not remove)
+    if as_json:
+        print_json({"conversation": log.key, "pinned": not remove, "uuids": uuids, "text": text})
+    else:
+        say(text)

@@ -1,21 +1,22 @@
-"""ctxsnip stats"""
+"""ctxsnip stats and status"""
 
+import json
 import math
+import sys
 import time
 from collections.abc import Iterator
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 import click
 
-from ctxsnip.cli.ages import seconds_in
-from ctxsnip.cli.naming import json_option, own_log, with_store
-from ctxsnip.cli.terminal import aligned, by_sign, narrowed, page, print_json, styled
-
-if TYPE_CHECKING:
-    from ctxsnip.reports.stats import Stats
-    from ctxsnip.reports.totals import Totals
-    from ctxsnip.store.base import Store
+from ctxsnip.cli.options import json_option, own_log, seconds_in, with_store
+from ctxsnip.cli.terminal import aligned, by_sign, narrowed, one_line, page, print_json, styled
+from ctxsnip.core.errors import NoSuchConversation
+from ctxsnip.reports import wording
+from ctxsnip.reports.lookup import find
+from ctxsnip.reports.totals import Stats, Totals, gather
+from ctxsnip.reports.wording import count, dollars
+from ctxsnip.store.base import Store
 
 _HEADINGS = ("DAY", "REQUESTS", "PROMPT", "WITHOUT", "OUTPUT", "COST", "WITHOUT", "SAVING")
 
@@ -40,13 +41,11 @@ def _moment(_: click.Context, flag: click.Parameter, given: str | None) -> float
 @click.option("--until", callback=_moment, metavar="WHEN", help="The same, for the period's end.")
 @json_option
 @with_store
-def stats(store: "Store", conversation: str | None, since: float | None, until: float | None, as_json: bool) -> None:
+def stats(store: Store, conversation: str | None, since: float | None, until: float | None, as_json: bool) -> None:
     """Add up tokens and money by day, beside the estimate without ctxsnip.
 
     It counts every conversation, unless one is named.
     """
-    from ctxsnip.reports.lookup import find
-    from ctxsnip.reports.stats import gather
 
     keys = None
     if conversation is not None:
@@ -59,10 +58,9 @@ def stats(store: "Store", conversation: str | None, since: float | None, until: 
         page([*_table(found), "", *_remarks(found)] if found.days else ["There were no requests in that period."])
 
 
-def _table(found: "Stats") -> Iterator[str]:
-    from ctxsnip.reports import wording
+def _table(found: Stats) -> Iterator[str]:
 
-    def cells(name: str, totals: "Totals", output: int) -> list[str]:
+    def cells(name: str, totals: Totals, output: int) -> list[str]:
         sizes = map(wording.tokens, (totals.prompt_tokens, totals.prompt_tokens_without, output))
         money = (
             wording.dollars(each) if totals.is_priced else "-" for each in (totals.dollars, totals.dollars_without)
@@ -78,8 +76,7 @@ def _table(found: "Stats") -> Iterator[str]:
         yield "  ".join([*figures, by_sign(saving.rstrip(), wording.gain(totals))])
 
 
-def _remarks(found: "Stats") -> Iterator[str]:
-    from ctxsnip.reports.wording import count, dollars
+def _remarks(found: Stats) -> Iterator[str]:
 
     total = found.total
     yield (
@@ -96,3 +93,33 @@ def _remarks(found: "Stats") -> Iterator[str]:
         yield f"{count(total.estimated_requests, 'request')} came back with no usage, which was estimated."
     if total.unpriced_requests:
         yield f"{count(total.unpriced_requests, 'request')} had no known price, and no cost is counted there."
+
+
+@click.command()
+@click.argument("conversation", required=False)
+@click.option("--stdin", is_flag=True, help="Take the conversation from the JSON that Claude Code gives a status line.")
+@json_option
+@with_store
+def status(store: Store, conversation: str | None, stdin: bool, as_json: bool) -> None:
+    """Print one line for a status bar: context size, saving, last cut, any fault."""
+    from ctxsnip.reports.status import Status
+
+    try:
+        found = Status(own_log(find(store, _session_id() if stdin else conversation), "status").read().standing())
+    except NoSuchConversation:
+        if conversation:
+            raise
+        # A status bar asks before the first request too.
+        click.echo("null" if as_json else "ctxsnip: no conversation yet")
+        return
+    if as_json:
+        print_json(found.as_json())
+    else:
+        click.echo(one_line(f"ctxsnip: {found.line(time.time())}"))
+
+
+def _session_id() -> str:
+    try:
+        return str(json.load(sys.stdin)["session_id"])
+    except (ValueError, LookupError, TypeError):
+        raise click.UsageError("--stdin takes a JSON object with a session_id.") from None

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ctxsnip.clients import claude_settings, flags, network
-from ctxsnip.clients.always_on.record import Record
+from ctxsnip.clients.always_on.record import Installed
 from ctxsnip.clients.claude_settings import Layer, Settings
 from ctxsnip.clients.plan import Command, Env, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
@@ -77,7 +77,7 @@ def base_url(settings: Settings, env: Env) -> tuple[str, str]:
         return ANTHROPIC, "the default"
     source = f"{BASE_URL} in {layers[-1].name}"
     url = network.checked(layers[-1].env[BASE_URL], source)
-    record = Record.load(always_on_folder(env))
+    record = Installed.load(always_on_folder(env))
     if record and record.url == url:
         return record.upstream, "`ctxsnip enable`"
     return network.behind(url, env) or ANTHROPIC, source

@@ -12,7 +12,7 @@ from ctxsnip.clients.plan import Start, Untouched
 from ctxsnip.clients.registry import configured, plan_for
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy.config import ProxyConfig
-from ctxsnip.reports.outcome import Outcome, outcome
+from ctxsnip.reports.status import Outcome, outcome
 from ctxsnip.reports.wording import count, saving
 
 

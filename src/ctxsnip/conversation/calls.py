@@ -5,11 +5,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from ctxsnip.conversation.state import State
-from ctxsnip.core.arguments import as_object, read_recall, read_snip
 from ctxsnip.core.codec import Json
 from ctxsnip.core.entries import OwnCall, PendingSnip, Recalled
 from ctxsnip.core.facts import Answer
 from ctxsnip.core.ids import chain, derive_uuid, digest
+from ctxsnip.core.tools import as_object, read_recall, read_snip
 from ctxsnip.engine import snip
 from ctxsnip.engine.recall import recall
 from ctxsnip.policy.planner import is_due

@@ -21,14 +21,13 @@ from ctxsnip.conversation.sending import Asked
 from ctxsnip.conversation.simulation import Simulation
 from ctxsnip.conversation.state import Setup as Setup
 from ctxsnip.conversation.summariser import Summarise as Summarise
-from ctxsnip.core.arguments import by_hand, read_ids
 from ctxsnip.core.branch import Message
 from ctxsnip.core.codec import Json, Payload
 from ctxsnip.core.entries import Boundary, Change, Edit, Event, Header, OwnCall
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.facts import Answer, Facts, Head
 from ctxsnip.core.ids import short_id
-from ctxsnip.core.tools import own_tools
+from ctxsnip.core.tools import by_hand, own_tools, read_ids
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import dialect_named
 from ctxsnip.engine import snip

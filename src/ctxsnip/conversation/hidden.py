@@ -8,11 +8,10 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from ctxsnip.conversation.history import History
-from ctxsnip.core.codec import Json, Payload, as_value, dumps
+from ctxsnip.core.codec import Json, Payload, as_value, dumps, shared_length
 from ctxsnip.core.entries import HiddenRound, envelope
 from ctxsnip.core.facts import Facts
 from ctxsnip.core.ids import chain
-from ctxsnip.core.snapshots import shared_length
 from ctxsnip.engine.identity import UNIQUE_ID
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from dataclasses import replace as with_fields
+from dataclasses import dataclass, replace as with_fields
 from typing import Any, Self
 
 from msgspec import Struct
@@ -11,13 +10,13 @@ from msgspec.structs import replace
 
 from ctxsnip.conversation.journal import Journal
 from ctxsnip.conversation.state import Setup, State
-from ctxsnip.core.arguments import read_recall
 from ctxsnip.core.codec import Json, Payload, loads
 from ctxsnip.core.entries import Boundary, Edit, GivenUp, Header, Response, context_size
 from ctxsnip.core.errors import DamagedLog, NoSuchConversation
 from ctxsnip.core.facts import MALFORMED, Head, Part, Side
 from ctxsnip.core.ids import short_id
 from ctxsnip.core.options import Options
+from ctxsnip.core.tools import read_recall
 from ctxsnip.core.view import View, relink
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import dialect_named

@@ -15,11 +15,10 @@ from ctxsnip.conversation.failures import failed_call, or_lost_track
 from ctxsnip.conversation.retries import Attempt
 from ctxsnip.conversation.sending import Asked
 from ctxsnip.conversation.state import State
-from ctxsnip.core.arguments import as_object
 from ctxsnip.core.codec import as_value, dumps
 from ctxsnip.core.entries import Boundary, OwnCall, Response
 from ctxsnip.core.facts import Answer, Call, Part, Reply
-from ctxsnip.core.tools import own_tool
+from ctxsnip.core.tools import as_object, own_tool
 from ctxsnip.engine.outgoing import Outgoing as Outgoing
 
 # A model that only ever calls our tools, say under a forced tool choice, must not run up a bill unseen.
@@ -53,6 +52,8 @@ class Request:
         # The fields that differ from those that were given, and whether anything at all does.
         self.fields = asked.declared.added | sent.fields
         self.changed = sent.changed or bool(self.fields)
+        # The provider's accepting it teaches us something, so `saw` should be told at once.
+        self.is_trial = attempt.trial is not None
         self.hides_calls = hiding is not None and not sent.aside
         # The messages that were given, as the conversation holds them. Giving these back makes comparing quick.
         self.history = asked.messages
@@ -84,20 +85,17 @@ class Request:
 
         or_lost_track(work, self._state.warn)
 
-    @property
-    def is_trial(self) -> bool:
-        """Whether the provider's accepting it teaches us something, so that `saw` should be told at once."""
-        return self._attempt.trial is not None
-
     def _saw(self, parts: Iterable[Part]) -> None:
         sent = self.sent
-        if not self._accepted:
+        if self.is_trial and not self._accepted:
             self._accepted = True
             retries.learn(self._state, self._attempt)
         for part in parts:
             if part.kind == "call" and part.name in sent.tools and part.call_id not in self._calls and not sent.aside:
                 arguments = as_object(part.text) if part.arguments is None else part.arguments
-                call = calls.store(self._state, sent.tools[part.name], arguments, part.call_id, sent.tip, sent.view)
+                call = calls.store(
+                    self._state, sent.tools[part.name], arguments, part.call_id, sent.entry.parent_uuid, sent.entry.view
+                )
                 self._calls[part.call_id] = call
 
     def answer(self, name: str, arguments: Any, call_id: str) -> Answer:
@@ -120,14 +118,16 @@ class Request:
         state, sent = self._state, self.sent
         with state as history:
             finished, self._finished = self._finished, True
-            if finished or sent.tip not in history.tree.nodes:
+            if finished or sent.entry.parent_uuid not in history.tree.nodes:
                 return None
             self._saw(())
             before = history.tree.responses[-1].view if history.tree.responses else None
             self.response = response = sending.log_response(state, sent, reply)
-            if before != sent.view:
-                edits = history.tree.chain(sent.view, since=before)
-                self.follows_cut = any(isinstance(each, Boundary) and each.parent_uuid == sent.tip for each in edits)
+            if before != sent.entry.view:
+                edits = history.tree.chain(sent.entry.view, since=before)
+                self.follows_cut = any(
+                    isinstance(each, Boundary) and each.parent_uuid == sent.entry.parent_uuid for each in edits
+                )
             said = [history.branch.by_uuid[uuid] for uuid in response.message_uuids]
             if any(call.name in sent.tools for message in said for call in message.facts.calls) or self.has_hidden:
                 parts = [part for message in said for part in state.dialect.any_parts(as_value(message.source))]

@@ -76,14 +76,14 @@ def learn(state: State, accepted: Attempt) -> None:
 
 
 def _logged_view(attempt: Attempt) -> str | None:
-    return attempt.trial.previous if attempt.trial else attempt.sent.view
+    return attempt.trial.previous if attempt.trial else attempt.sent.entry.view
 
 
 def _situation(state: State, asked: Asked, last: Attempt) -> Situation:
     """Another request may have used the branch in the meantime, so lay this one out again."""
     history, head, aside = state.history, last.sent.head, last.sent.aside
     if asked.messages is None:
-        history.go_to(last.sent.tip)
+        history.go_to(last.sent.entry.parent_uuid)
     else:
         known = history.known(asked.messages)
         sending.take(state, known, history.describe(asked.messages[known:]), head, aside=aside)
@@ -117,6 +117,6 @@ def _shortened(state: State, asked: Asked, last: Attempt, situation: Situation, 
     except CtxsnipError as error:
         state.history.journal.complain(error)
         return None
-    if shorter.estimate >= last.sent.estimate:
+    if shorter.estimate >= last.sent.entry.estimate:
         return None
     return Attempt(sending.send(state, asked, replace(shorter, room=None)), overflowed=True)

@@ -13,12 +13,12 @@ from ctxsnip.conversation.journal import Sync
 from ctxsnip.conversation.state import Declared, State
 from ctxsnip.core.branch import Branch, Message
 from ctxsnip.core.codec import Json, Payload, as_value
-from ctxsnip.core.cost import Billed, Tally
+from ctxsnip.core.cost import Tally
 from ctxsnip.core.entries import Entry, HeadChange, Response
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.facts import UNREAD, Head, Reply
 from ctxsnip.core.tools import own_tools
-from ctxsnip.engine import identity, ladder
+from ctxsnip.engine import identity
 from ctxsnip.engine.outgoing import Outgoing, outgoing
 from ctxsnip.engine.situation import Situation, declared_tools
 from ctxsnip.policy import planner
@@ -70,13 +70,18 @@ def start(state: State, asked: Asked, *, log_later: bool = False) -> Outgoing | 
 
 def _declares_by_mcp(head: Head, fresh: Described) -> bool:
     """Bare names would be those of a program that uses the library itself."""
-    declared = own_tools([*head.tools, *(name for _, facts in fresh for name in facts.tools)])
+    declared = own_tools(sum([facts.tools for _, facts in fresh if facts.tools], head.tools))
     return any(name != tool for name, tool in declared.items())
 
 
 def _is_aside(state: State, fresh: Described) -> bool:
     for message, facts in reversed(fresh):
-        if facts.fixed != UNREAD and facts.side != "assistant" and state.dialect.is_aside(as_value(message)):
+        if (
+            facts.fixed != UNREAD
+            and facts.side != "assistant"
+            and not facts.only_results
+            and state.dialect.is_aside(as_value(message))
+        ):
             return True
         if facts.side != "system":
             break
@@ -124,7 +129,7 @@ def _new_head(state: State, head: Head) -> list[Entry]:
 def _unseen_response(state: State, start: int) -> list[Entry]:
     """A stream was cut short, or the caller skipped `observe`: the reply after our last request is still its reply."""
     sent, branch = state.last_sent, state.history.branch
-    asked = branch.by_uuid.get(sent.tip or "") if sent else None
+    asked = branch.by_uuid.get(sent.entry.parent_uuid or "") if sent else None
     if not sent or not asked or not start <= asked.index + 1 < len(branch.messages):
         return []
     first = branch.messages[asked.index + 1]
@@ -151,7 +156,7 @@ def _decided(state: State, head: Head) -> Situation:
 
 def _fitted(state: State, head: Head) -> Situation:
     situation = state.situation(head, aside=True)
-    if situation.is_automatic and ladder.overflows(situation):
+    if situation.is_automatic and situation.overflows():
         return state.decide(lambda: situation, planner.climb).situation
     return situation
 
@@ -175,7 +180,7 @@ def send(state: State, asked: Asked, situation: Situation) -> Outgoing:
 def log_response(state: State, sent: Outgoing, reply: Reply) -> Response:
     """Put a reply on the branch, after the request that it answers, and log it under that request's view."""
     history, branch = state.history, state.history.branch
-    history.go_to(sent.tip)
+    history.go_to(sent.entry.parent_uuid)
     first = len(branch.messages)
     history.attach(first, history.describe(reply.messages), "model")
     response = _response(state, sent, branch.messages[first:], reply)
@@ -185,51 +190,34 @@ def log_response(state: State, sent: Outgoing, reply: Reply) -> Response:
 
 
 def _response(state: State, sent: Outgoing, said: list[Message], reply: Reply) -> Response:
+    response = replace(
+        sent.entry,
+        **state.envelope(" ".join(message.uuid + message.facts.thinking for message in said), sent.entry.parent_uuid),
+        message_uuids=tuple(message.uuid for message in said),
+        thinking=said[0].facts.thinking if said else "",
+        usage=reply.usage,
+    )
     try:
-        tally = _tally(state, sent, said, reply).stored()
+        response = replace(response, tally=_tally(state, sent, response, said, reply).stored())
     except Exception as error:  # the response must be logged even so: its thinking depends on it
         state.warn(f"Counting the cost failed ({type(error).__name__}).")
-        tally = {}
-    response = Response(
-        **state.envelope(" ".join(message.uuid + message.facts.thinking for message in said), sent.tip),
-        message_uuids=tuple(message.uuid for message in said),
-        view=sent.view,
-        binding=sent.end.binding,
-        thinking=said[0].facts.thinking if said else "",
-        previous_thinking=sent.end.last_thinking,
-        model=sent.head.model,
-        started_at=sent.started_at,
-        usage=reply.usage,
-        estimate=sent.estimate,
-        whole_estimate=sent.whole_estimate,
-        window=sent.window,
-        lifetime=sent.lifetime,
-        memo=sent.memo,
-        tally=tally,
-    )
     for message in said:
         message.response = response
     return response
 
 
-def _tally(state: State, sent: Outgoing, said: list[Message], reply: Reply) -> Tally:
+def _tally(state: State, sent: Outgoing, response: Response, said: list[Message], reply: Reply) -> Tally:
     """Return the conversation's running totals, this response included."""
     previous = next(reversed(state.history.tree.responses), None)
-    ours = [call.name in sent.tools for message in said for call in message.facts.calls]
-    billed = Billed(
-        at=sent.started_at,
-        usage=reply.usage,
-        estimate=sent.estimate,
-        whole_estimate=sent.whole_estimate,
-        asked=sent.lifetime,
-        sent="1h" if sent.lifetime and sent.breakpoints.tail == "1h" else sent.lifetime,
-        cut=previous is not None and previous.view != sent.view,
-        calls_us=any(ours),
-        only_calls_us=bool(ours) and all(ours),
-        output_estimate=sum(message.facts.tokens + message.facts.thinking_tokens for message in said),
-    )
     before = Tally.of(previous.tally if previous else {})
-    tally = before.after(billed, sent.model)
+    tally = before.after(
+        response,
+        sent.model,
+        sent="1h" if response.lifetime and sent.breakpoints.tail == "1h" else response.lifetime,
+        cut=previous is not None and previous.view != response.view,
+        ours=[call.name in sent.tools for message in said for call in message.facts.calls],
+        output=sum(message.facts.tokens + message.facts.thinking_tokens for message in said),
+    )
     if state.shadow is None or not reply.messages:
         return tally
     share, token_share = state.shadow(sent, reply)

@@ -10,12 +10,11 @@ from ctxsnip.conversation import sending
 from ctxsnip.conversation.journal import Journal
 from ctxsnip.conversation.sending import Asked
 from ctxsnip.conversation.state import Declared, Setup, State
-from ctxsnip.core.codec import Json, Payload, dumps
+from ctxsnip.core.codec import Json, Payload, common_length, dumps
 from ctxsnip.core.cost import Cache, Tally
 from ctxsnip.core.entries import Boundary
 from ctxsnip.core.facts import Head, Lifetime, Reply, Usage, estimate_tokens, token_scale
 from ctxsnip.core.options import Options
-from ctxsnip.core.snapshots import common_length
 from ctxsnip.core.tools import TOOL_NAMES, TOOLS, own_tools
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.engine.outgoing import Outgoing
@@ -63,9 +62,9 @@ class Simulation:
     def shadow(self, real: Outgoing, reply: Reply) -> tuple[float, float]:
         """Return the shares of a real request's cost and tokens that would have been saved. They may be negative."""
         before, usage = self.tally, reply.usage or Usage()
-        scale = token_scale(usage.prompt, real.estimate)
+        scale = token_scale(usage.prompt, real.entry.estimate)
         if not self.play(
-            real.head, real.messages, reply.messages, at=real.started_at, output=usage.output, scale=scale
+            real.head, real.messages, reply.messages, at=real.entry.started_at, output=usage.output, scale=scale
         ):
             return 0.0, 0.0
         after = self.tally
@@ -78,7 +77,7 @@ class Simulation:
         head, pieces, last, self._last = sent.head, sent.pieces, self._last, sent
 
         def end(count: int) -> int:
-            return head.tokens + (pieces[count].offset if count < len(pieces) else sent.end.tokens)
+            return head.tokens + (pieces[count].offset if count < len(pieces) else sent.entry.estimate - head.tokens)
 
         shared = 0
         if last and (last.head.model, last.head.digest) == (head.model, head.digest):
@@ -88,8 +87,8 @@ class Simulation:
             breakpoints[head.tokens] = "1h" if sent.breakpoints.head == "1h" else head.breakpoints[-1]
         breakpoints |= {end(position + 1): lifetime for position, lifetime in sent.breakpoints.messages.items()}
         if head.tail_breakpoint:
-            breakpoints[sent.estimate] = "1h" if sent.breakpoints.tail == "1h" else head.tail_breakpoint
-        used = self._cache.use(sent.model, sent.estimate, shared, breakpoints, sent.started_at)
+            breakpoints[sent.entry.estimate] = "1h" if sent.breakpoints.tail == "1h" else head.tail_breakpoint
+        used = self._cache.use(sent.model, sent.entry.estimate, shared, breakpoints, sent.entry.started_at)
         fresh, read, written, hour = (
             round(tokens * scale) for tokens in (used.fresh, used.read, used.written, used.written_hour or 0)
         )

@@ -17,12 +17,11 @@ from ctxsnip.conversation.hidden import Splicer
 from ctxsnip.conversation.history import History
 from ctxsnip.conversation.journal import Journal, Sync
 from ctxsnip.conversation.summariser import Summarise, Summariser
-from ctxsnip.core.codec import Json, Payload, loads
+from ctxsnip.core.codec import Json, Payload, loads, plain, snapshot
 from ctxsnip.core.entries import FORMAT_VERSION, Fault, Header, envelope
 from ctxsnip.core.errors import NotUnderstood, StoreUnavailable
 from ctxsnip.core.facts import MALFORMED, Head, Reply
 from ctxsnip.core.options import Options
-from ctxsnip.core.snapshots import plain, snapshot
 from ctxsnip.core.tools import definitions, own_tools
 from ctxsnip.core.view import View
 from ctxsnip.dialects.base import Dialect
@@ -30,8 +29,7 @@ from ctxsnip.engine.layout import Layout
 from ctxsnip.engine.outgoing import Outgoing
 from ctxsnip.engine.situation import Situation, inherited_view, situate
 from ctxsnip.policy.default import DefaultPolicy
-from ctxsnip.policy.planner import Decision, Planning, Summaries
-from ctxsnip.policy.protocol import Policy
+from ctxsnip.policy.planner import Decision, Planning, Policy, Summaries
 from ctxsnip.store.base import Conflict, LogGone
 
 

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping
 
-from ctxsnip.engine.summaries import Job
+from ctxsnip.engine.ladder import Job
 from ctxsnip.policy.planner import Decision, Summaries
 
 # From a stretch of conversation, written out as text, to its summary.

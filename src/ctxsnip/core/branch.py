@@ -36,11 +36,9 @@ class Message:
 class Round:
     """One model response and the results of its calls: the unit that is cut."""
 
+    # The position of its first message.
+    start: int
     messages: list[Message] = field(default_factory=list)
-
-    @property
-    def start(self) -> int:
-        return self.messages[0].index
 
     @property
     def calls(self) -> list[Call]:
@@ -48,7 +46,7 @@ class Round:
 
     @property
     def response(self) -> Response | None:
-        return next((message.response for message in self.messages if message.response), None)
+        return self.messages[0].response or next((each.response for each in self.messages if each.response), None)
 
     @property
     def tokens(self) -> int:
@@ -66,8 +64,9 @@ class Round:
 
     def unanswered(self, *, running: bool = False) -> list[Call]:
         """Return the calls with no result, and on request those with more to come."""
-        results = (result for message in self.messages for result in message.facts.results)
-        answered = {result.call_id for result in results if not (running and result.running)}
+        answered = {
+            each.call_id for one in self.messages for each in one.facts.results if not (running and each.running)
+        }
         return [call for call in self.calls if call.id not in answered]
 
     def why_fixed(self) -> str:
@@ -148,7 +147,7 @@ class Branch:
             abandoned = message.response is not None and any(call.answered == "next" for call in before.facts.calls)
             if same_response or (before.facts.side == "assistant" and not message.after_gap and not abandoned):
                 return last
-        self.rounds.append(Round())
+        self.rounds.append(Round(message.index))
         return self.rounds[-1]
 
     def truncate(self, length: int) -> None:
@@ -178,7 +177,9 @@ class Branch:
             self.append(message)
 
     def _touch(self, message: Message) -> None:
-        first = min([message.index, *(each.start for each in message.rounds)])
+        first = message.index
+        for each in message.rounds:
+            first = min(first, each.start)
         while self._changes and self._changes[-1][1] >= first:
             self._changes.pop()
         self.revision += 1

@@ -1,7 +1,13 @@
-"""JSON in and out. The fast parser refuses half a surrogate pair, so that one case goes to the standard library."""
+"""Plain values: JSON in and out, copies of a caller's objects, and how much of a history is the same as before.
+
+The fast parser refuses half a surrogate pair, so that one case goes to the standard library.
+"""
 
 import json
 import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress, count
+from operator import ne
 from typing import Any
 
 import msgspec
@@ -44,6 +50,16 @@ def without_surrogates(data: bytes) -> bytes:
     return _SURROGATE.sub(rb"\\u00", data)
 
 
+def strings(value: Any) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict | list):
+            pending += reversed(value.values() if isinstance(value, dict) else value)
+
+
 def as_value(payload: Payload) -> Json:
     return loads(payload) if isinstance(payload, bytes) else payload
 
@@ -55,3 +71,59 @@ def as_bytes(payload: Payload) -> bytes:
 def like(model: Payload, value: Json) -> Payload:
     """Return the value in the same form as the model."""
     return dumps(value) if isinstance(model, bytes) else value
+
+
+def common_length(one: Sequence[object], other: Sequence[object]) -> int:
+    return next(compress(count(), map(ne, one, other)), min(len(one), len(other)))
+
+
+def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
+    """As `common_length`, for long lists that differ near their end: comparing lists whole is much quicker."""
+    settled = max(0, min(len(one), len(other)) - 6)
+    if one[:settled] != other[:settled]:
+        settled = 0
+    return settled + common_length(one[settled:], other[settled:])
+
+
+def snapshot(value: Any) -> Any:
+    """Copy the containers and share all else. Comparing shared strings is then a matter of pointers."""
+    if isinstance(value, dict):
+        return {key: snapshot(item) for key, item in value.items()}
+    return [snapshot(item) for item in value] if isinstance(value, list) else value
+
+
+def plain(value: Any) -> Any:
+    """Return a copy made of dicts and lists, with an SDK's objects written out as the SDK would send them."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if hasattr(value, "model_dump"):
+        private = getattr(value, "__api_exclude__", None)
+        return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=private, warnings=False)
+    return value
+
+
+def plain_response(response: Any) -> Json:
+    """As `plain`, but block by block, since a block may have fields that the provider would refuse."""
+    if not hasattr(response, "model_dump"):
+        return dict(plain(response))
+    return {name: plain(getattr(response, name)) for name in response.model_fields_set}
+
+
+class Recogniser:
+    """Converts the messages of a history once each. Any number of threads may use one."""
+
+    def __init__(self, convert: Callable[[Any], Json] = plain) -> None:
+        self._convert = convert
+        self._last: tuple[list[Any], list[Json]] = [], []
+
+    def read(self, messages: Sequence[Any], fingerprints: Sequence[Any]) -> list[Json]:
+        """A message whose fingerprint was there last time gets the very same copy."""
+        seen, converted = self._last
+        known = shared_length(fingerprints, seen)
+        converted = converted[:known] + [self._convert(message) for message in messages[known:]]
+        self._last = seen[:known] + [snapshot(each) for each in fingerprints[known:]], converted
+        return converted

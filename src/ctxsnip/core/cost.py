@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ctxsnip.core.codec import Json
+from ctxsnip.core.entries import Response
 from ctxsnip.core.facts import Lifetime, Usage, token_scale
 
 LONG_WINDOW = 1_000_000
@@ -88,26 +89,6 @@ class Cache:
         return Usage(prompt - last, read, last - read, max(0, hour - read))
 
 
-class Billed(Struct, frozen=True, kw_only=True):
-    """What the tally needs to know of one request."""
-
-    at: float
-    usage: Usage | None
-    # The prompt as we estimated it, and as the client's own history would have made it.
-    estimate: int
-    whole_estimate: int
-    # The cache lifetime that the client asked for, and the one that was sent.
-    asked: Lifetime | None
-    sent: Lifetime | None
-    # We changed what had been sent before.
-    cut: bool = False
-    # The response calls our tools, and does nothing else.
-    calls_us: bool = False
-    only_calls_us: bool = False
-    # For a response without usage.
-    output_estimate: int = 0
-
-
 class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=True):
     """A conversation's running totals. "Plain" is the same conversation without ctxsnip."""
 
@@ -146,26 +127,34 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
     def stored(self) -> Json:
         return {name: round(v, 6) if isinstance(v, float) else v for name, v in msgspec.to_builtins(self).items()}
 
-    def after(self, request: Billed, model: Model) -> "Tally":
-        """Count one request. All that we caused is on our side: rewrites, tags, notices, tools, snips and recalls."""
-        gap = request.at - self.at
-        lapsed = not self.requests or gap > model.seconds(request.asked)
-        reported = request.usage if request.usage and request.usage.prompt else None
-        usage = reported or self._guess(request, model, gap)
-        growth = request.whole_estimate - self.whole_estimate
+    def after(
+        self, response: Response, model: Model, *, sent: Lifetime | None, cut: bool, ours: list[bool], output: int
+    ) -> "Tally":
+        """Count one request. All that we caused is on our side: rewrites, tags, notices, tools, snips and recalls.
+
+        `sent` is the cache lifetime that was sent, and with a `cut` we changed what had been sent before. `ours` says
+        of each call whether it is to our tools. `output` is an estimate, for a response without usage.
+        """
+        gap = response.started_at - self.at
+        lapsed = not self.requests or gap > model.seconds(response.lifetime)
+        reported = response.usage if response.usage and response.usage.prompt else None
+        usage = reported or self._guess(
+            response.estimate, output, model, sent, warm=gap <= model.seconds(sent) and not cut
+        )
+        growth = response.whole_estimate - self.whole_estimate
         own = self.own_tokens + (growth if self.calls_us else 0) if growth >= 0 else 0
-        scale = token_scale(usage.prompt, request.estimate)
-        whole = max(0, usage.prompt + round((request.whole_estimate - own - request.estimate) * scale))
+        scale = token_scale(usage.prompt, response.estimate)
+        whole = max(0, usage.prompt + round((response.whole_estimate - own - response.estimate) * scale))
         if whole > model.window:
             # The client would have summarised by now, and be half full on average.
             whole = max(usage.prompt, model.window // 2)
 
-        extended = request.sent != request.asked
+        extended = sent != response.lifetime
         outlived = lapsed and (extended or self.extended)
-        plain = _resized(usage, whole, 0 if outlived else self._plain_read(request, usage, lapsed or growth < 0))
-        if request.only_calls_us:
+        plain = _resized(usage, whole, 0 if outlived else self._plain_read(usage, cut and not lapsed and growth >= 0))
+        if ours and all(ours):
             plain = replace(plain, read=0, output=0)
-        cost = model.cost(usage, request.sent)
+        cost = model.cost(usage, sent)
         cuts_only = _resized(usage, usage.prompt, 0 if outlived else usage.read)
         unchanged = not extended and plain == _resized(usage, usage.prompt, usage.read)
         return replace(
@@ -174,37 +163,35 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
             tokens=self.tokens + usage.prompt,
             plain_tokens=self.plain_tokens + plain.prompt,
             cost=self.cost + cost,
-            cuts_cost=self.cuts_cost + (model.cost(cuts_only, request.asked) if extended or outlived else cost),
-            plain_cost=self.plain_cost + (cost if unchanged else model.cost(plain, request.asked)),
+            cuts_cost=self.cuts_cost + (model.cost(cuts_only, response.lifetime) if extended or outlived else cost),
+            plain_cost=self.plain_cost + (cost if unchanged else model.cost(plain, response.lifetime)),
             estimated=self.estimated + (reported is None),
             unpriced=self.unpriced + (not model.known),
             pauses=self.pauses + is_pause(gap),
             since_pause=0 if is_pause(gap) else self.since_pause + 1,
-            at=request.at,
+            at=response.started_at,
             prompt=usage.prompt,
             plain_prompt=whole,
-            whole_estimate=request.whole_estimate,
+            whole_estimate=response.whole_estimate,
             cached=usage.read + usage.written > 0,
             extended=extended,
             own_tokens=own,
-            calls_us=request.calls_us,
+            calls_us=any(ours),
         )
 
-    def _plain_read(self, request: Billed, usage: Usage, broken: bool) -> int:
+    def _plain_read(self, usage: Usage, cut: bool) -> int:
         """A miss is ours only where we cut. Any other would have happened to the plain request too."""
-        if request.cut and self.cached and not broken:
+        if cut and self.cached:
             return self.plain_prompt
         if usage.read >= _HIT * self.prompt > 0:
             return usage.read + self.plain_prompt - self.prompt
         return usage.read
 
-    def _guess(self, request: Billed, model: Model, gap: float) -> Usage:
-        prompt = request.estimate
-        if model.cache == "breakpoints" and not request.sent:
-            return Usage(fresh=prompt, output=request.output_estimate)
-        warm = gap <= model.seconds(request.sent) and not request.cut and self.prompt <= prompt
-        read = self.prompt if warm else 0
-        return Usage(read=read, written=prompt - read, output=request.output_estimate)
+    def _guess(self, prompt: int, output: int, model: Model, sent: Lifetime | None, *, warm: bool) -> Usage:
+        if model.cache == "breakpoints" and not sent:
+            return Usage(fresh=prompt, output=output)
+        read = self.prompt if warm and self.prompt <= prompt else 0
+        return Usage(read=read, written=prompt - read, output=output)
 
 
 def is_pause(gap: float) -> bool:

@@ -17,6 +17,11 @@ FRAME_TOKENS = 20
 UNREAD = "ctxsnip cannot read it"
 # What a dialect may raise on a message or a field that is not in its format.
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+# Providers bill images and PDFs by picture and by page, not by the length of their base64.
+IMAGE_TOKENS = 1600
+_PAGE_TOKENS = 2300
+_PAGE_BASE64 = 80_000
+_MOST_PAGES = 100
 
 
 def estimate_tokens(text: str) -> int:
@@ -159,3 +164,8 @@ class Reply(Struct, frozen=True):
 
     messages: list[Json]
     usage: Usage | None = None
+
+
+def document_tokens(base64_length: int) -> int:
+    """Guess the pages from the size. Reported usage corrects the total on the next request."""
+    return _PAGE_TOKENS * min(_MOST_PAGES, 1 + base64_length // _PAGE_BASE64)

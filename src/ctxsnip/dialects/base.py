@@ -5,12 +5,11 @@ Every patch returns a copy and leaves unknown fields, and the order of keys, alo
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Any, Literal
 
 from ctxsnip.core.codec import Json, dumps
 from ctxsnip.core.facts import MALFORMED, Call, Facts, Head, Lifetime, Part, Reply
-from ctxsnip.dialects.merging import Merger
 
 Cause = Literal["too_long", "thinking", "breakpoints", "other"]
 
@@ -24,6 +23,78 @@ _CAUSES: dict[Cause, re.Pattern[str]] = {
 _UNRELATED = re.compile(r"credit balance|usage limit|anthropic-beta|\bmax_tokens:|\bmodel:|thread_unsupported")
 # llama.cpp answers 500 when the model's chat template refuses the messages.
 _TEMPLATE_ERROR = re.compile(r"roles must alternate|jinja", re.IGNORECASE)
+
+
+class Merger(ABC):
+    """Makes several responses look like one, less the hidden calls. Each is a *leg* of the one that the client gets.
+
+    The merged response has the last leg's input usage, which is the context's size, and the output of all.
+    """
+
+    def __init__(self, hidden: Container[str]) -> None:
+        self._hidden = hidden
+        # From a block's position in this leg to its position for the client, or None if it is hidden.
+        self._positions: dict[Hashable, int | None] = {}
+        self._shown = 0
+        self._first_leg = True
+        # The events that end a leg, held back until it is known to be the last.
+        self._ending: list[Json] = []
+        self._earlier_usage: list[Json] = []
+
+    def _position(self, index: Hashable, name: str | None) -> int | None:
+        if index not in self._positions:
+            self._positions[index] = None if name in self._hidden else self._shown
+            self._shown += name not in self._hidden
+        return self._positions[index]
+
+    def next_leg(self) -> None:
+        self._earlier_usage += [usage for event in self._ending if (usage := self._usage_in(event))][-1:]
+        self._positions, self._ending, self._first_leg = {}, [], False
+
+    def pass_over(self, legs: Sequence[Json]) -> None:
+        """Count the output of whole responses of which the client gets nothing."""
+        self._earlier_usage += [leg.get("usage") or {} for leg in legs]
+
+    def _usage_of(self, legs: Sequence[Json], *names: str) -> Json | None:
+        self.pass_over(legs[:-1])
+        return summed(legs[-1].get("usage"), self._earlier_usage, *names)
+
+    @abstractmethod
+    def _usage_in(self, event: Json) -> Json | None: ...
+
+    @abstractmethod
+    def feed(self, event: Json) -> list[Json]:
+        """Return the events to relay now."""
+
+    @abstractmethod
+    def end(self) -> list[Json]:
+        """Return the events that end the merged stream."""
+
+    @abstractmethod
+    def whole(self, legs: Sequence[Json]) -> Json:
+        """Merge responses that were not streamed."""
+
+    @abstractmethod
+    def failure(self, error: Json) -> Json:
+        """Return the event that reports an error body in mid-stream."""
+
+
+def summed(last: Json | None, earlier: Sequence[Json], *names: str) -> Json | None:
+    """Return the last usage, with the earlier ones' output added under these names and to any total."""
+    if not last:
+        return last
+    usage = dict(last)
+    for other in earlier:
+        usage |= {name: _added(usage[name], other.get(name)) for name in names if name in usage}
+        if "total_tokens" in usage:
+            usage["total_tokens"] = _added(usage["total_tokens"], other.get(names[0]))
+    return usage
+
+
+def _added(one: Any, other: Any) -> Any:
+    if isinstance(one, dict) and isinstance(other, dict):
+        return {key: _added(value, other.get(key)) for key, value in one.items()}
+    return one + other if isinstance(one, int) and isinstance(other, int) else one
 
 
 def cause_of(status: int, text: str) -> Cause | None:
@@ -63,18 +134,18 @@ class Dialect(ABC):
     alternates = False
     # How many breakpoints a request may hold.
     breakpoint_slots = 0
+    # An unknown kind of message is `fixed`. One that is malformed may raise any ordinary error.
+    describe: Callable[[Json], Facts]
+    parts: Callable[[Json], list[Part]]
+    # For a whole response, for a streamed one, and for several that must look like one.
+    read_reply: Callable[[Json], Reply]
+    stream: type[StreamReader]
+    merger: type[Merger]
 
     # Describing
 
     @abstractmethod
     def read_head(self, fields: Json) -> Head: ...
-
-    @abstractmethod
-    def describe(self, message: Json) -> Facts:
-        """An unknown kind of message is `fixed`. One that is malformed may raise any ordinary error."""
-
-    @abstractmethod
-    def parts(self, message: Json) -> list[Part]: ...
 
     def any_parts(self, message: Json) -> list[Part]:
         """As `parts`, for a logged message that may not be in the format."""
@@ -140,17 +211,7 @@ class Dialect(ABC):
         """Return the fields that change when their breakpoints are raised to these lifetimes."""
         return {}
 
-    # Responses and errors
-
-    @abstractmethod
-    def read_reply(self, body: Json) -> Reply: ...
-
-    @abstractmethod
-    def stream(self) -> StreamReader: ...
-
-    @abstractmethod
-    def merger(self, hidden: Container[str]) -> Merger:
-        """Return what makes several responses look like one, less the calls to these tools."""
+    # Errors
 
     @abstractmethod
     def error(self, status: int, message: str) -> Json:

@@ -33,8 +33,7 @@ def _inner(block: Json) -> list[Json]:
 
 
 def lifetimes(content: list[Json]) -> tuple[Lifetime, ...]:
-    holders = (holder for block in content for holder in (*_inner(block), block))
-    return tuple(lifetime for holder in holders if (lifetime := lifetime_of(holder)))
+    return tuple([each for block in content for holder in (*_inner(block), block) if (each := lifetime_of(holder))])
 
 
 def for_an_hour(block: Json) -> Json:

@@ -29,16 +29,18 @@ class Framework(Chat):
             tail_breakpoint=fields.get("tail_breakpoint"),
         )
 
-    def describe(self, message: Json) -> Facts:
-        facts = super().describe(message)
+    @staticmethod
+    def describe(message: Json) -> Facts:
+        facts = Chat.describe(message)
         results = (
             tuple(replace(each, failed=True) for each in facts.results) if message.get("failed") else facts.results
         )
         fixed, summary = message.get("kept", facts.fixed), message.get("summary", facts.summary)
         return replace(facts, results=results, fixed=fixed, summary=summary)
 
-    def parts(self, message: Json) -> list[Part]:
-        parts = super().parts(message)
+    @staticmethod
+    def parts(message: Json) -> list[Part]:
+        parts = Chat.parts(message)
         return [replace(parts[0], failed=True), *parts[1:]] if message.get("failed") else parts
 
     def is_aside(self, message: Json) -> bool:
@@ -71,8 +73,9 @@ class AgentItems(Responses):
     def read_head(self, fields: Json) -> Head:
         return _head(fields)
 
-    def describe(self, message: Json) -> Facts:
-        facts, origin = super().describe(message), message.get("provider_data") or {}
+    @staticmethod
+    def describe(message: Json) -> Facts:
+        facts, origin = Responses.describe(message), message.get("provider_data") or {}
         model = str(origin.get("model")).lower()
         signed = origin.get("thinking_blocks") or message.get("encrypted_content")
         if facts.silent and signed and ("claude" in model or "anthropic" in model):

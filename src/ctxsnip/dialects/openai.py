@@ -5,12 +5,21 @@ from collections.abc import Iterable
 from typing import Any
 
 from ctxsnip.core.codec import Json, dumps, loads
-from ctxsnip.core.facts import BYTES_PER_TOKEN, FRAME_TOKENS, Head, Part, Result, Usage, estimate_tokens
+from ctxsnip.core.facts import (
+    BYTES_PER_TOKEN,
+    FRAME_TOKENS,
+    IMAGE_TOKENS,
+    Head,
+    Part,
+    Result,
+    Usage,
+    document_tokens,
+    estimate_tokens,
+)
 from ctxsnip.core.ids import digest
 from ctxsnip.core.tools import own_tool
 from ctxsnip.dialects import breakpoints, instructions
 from ctxsnip.dialects.base import Dialect
-from ctxsnip.dialects.media import IMAGE_TOKENS, document_tokens
 
 _BREAKPOINT_KEYS = ("cache_control", "prompt_cache_breakpoint")
 _IMAGES = ("image_url", "input_image", "computer_screenshot")

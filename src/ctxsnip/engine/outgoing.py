@@ -6,8 +6,9 @@ from msgspec import Struct
 
 from ctxsnip.core.codec import Json, Payload, as_value, like
 from ctxsnip.core.cost import Model
+from ctxsnip.core.entries import Response
 from ctxsnip.core.facts import Head, Lifetime
-from ctxsnip.engine.layout import Piece, Progress
+from ctxsnip.engine.layout import Piece
 from ctxsnip.engine.situation import Situation
 
 
@@ -21,32 +22,23 @@ class Breakpoints(Struct, frozen=True):
     messages: Mapping[int, Lifetime] = {}
 
 
-class Outgoing(Struct, frozen=True, kw_only=True):
+class Outgoing(Struct, frozen=True):
     """All that is needed to send a request and to log its response. It stays true whatever the conversation does."""
 
     head: Head
     model: Model
     aside: bool
-    started_at: float
     # What to send: the messages, one for each piece, and the fields that differ from those given.
     messages: list[Payload]
     pieces: list[Piece]
     fields: Json
     changed: bool
-    # The last message, and the view.
-    tip: str | None
-    view: str | None
-    end: Progress
-    # Every breakpoint, the client's too, and the longest lifetime that the client itself asked for.
+    # Every breakpoint, the client's too. By position and lifetime, a message before and after we set its own.
     breakpoints: Breakpoints
-    lifetime: Lifetime | None
-    # By position and lifetime: a message before and after we set its breakpoint.
     patched: dict[tuple[int, Lifetime], tuple[Payload, Payload]]
-    estimate: int
-    whole_estimate: int
-    window: int
     tools: dict[str, str]
-    memo: Json
+    # The entry of its response, as far as the request decides it.
+    entry: Response
 
     def origins(self) -> Iterator[tuple[Payload, int | None, bool]]:
         """Yield each message with its position in the history that was given, and whether it is as it was there."""
@@ -72,26 +64,25 @@ def outgoing(
             patched[key], messages[index] = known, known[1]
     raised = dialect.with_head_breakpoints(fields, placed.head, placed.tail) if wanted else {}
     asked = {*head.breakpoints, head.tail_breakpoint, *(each for own in held.values() for each in own)}
-    return Outgoing(
-        head=head,
-        model=situation.model,
-        aside=situation.aside,
-        started_at=situation.now,
-        messages=messages,
-        pieces=layout.pieces,
-        fields=raised,
-        changed=bool(raised or patched) or not layout.end.untouched,
-        tip=situation.branch.tip,
+    entry = Response(
+        uuid="",
+        timestamp="",
+        message_uuids=(),
+        parent_uuid=situation.branch.tip,
         view=situation.view.id,
-        end=layout.end,
-        breakpoints=placed,
-        lifetime="1h" if "1h" in asked else "5m" if "5m" in asked else None,
-        patched=patched,
+        binding=layout.end.binding,
+        previous_thinking=layout.end.last_thinking,
+        model=head.model,
+        started_at=situation.now,
         estimate=situation.estimate,
         whole_estimate=head.tokens - head.own_tokens + situation.branch.tokens,
         window=situation.window,
-        tools=situation.tools,
+        lifetime="1h" if "1h" in asked else "5m" if "5m" in asked else None,
         memo=memo,
+    )
+    model, aside, changed = situation.model, situation.aside, bool(raised or patched) or not layout.end.untouched
+    return Outgoing(
+        head, model, aside, messages, layout.pieces, raised, changed, placed, patched, situation.tools, entry
     )
 
 

@@ -23,6 +23,11 @@ from ctxsnip.engine.layout import Layout, Rules, lay_out
 
 # Some servers report no usage. A report older than this many responses says little.
 _RECENT = 20
+# Shares of the window. Cutting starts at PRESSED, a little before the clients' own compaction would, and aims at
+# RELAXED, so that the next cut is far off. A rung of the ladder that ends above CRAMPED is followed by the next.
+PRESSED, CRAMPED, RELAXED = 0.8, 0.6, 0.5
+# The room that is kept for a reply, at least and at most, and the size at which a refusal is to be expected.
+_LEAST_REPLY, _MOST_REPLY, _OVERFLOW = 0.08, 0.16, 0.97
 Chooser = Literal["user", "model", "auto"]
 
 
@@ -110,6 +115,25 @@ class Situation(Struct, frozen=True, kw_only=True):
             window = max(LONG_WINDOW, proven)
         return min(window, self.view.windows.get(self.head.model, window), self.room or window)
 
+    def is_pressed(self) -> bool:
+        """With no way back, nothing goes until it must."""
+        return self.size > PRESSED * self.window if self.can_recall else self.is_full()
+
+    def is_cramped(self) -> bool:
+        return self.size > CRAMPED * self.window
+
+    def is_full(self) -> bool:
+        """There is no longer room for a good-sized reply."""
+        window = self.window
+        return self.size > window - min(max(self.head.max_output, _LEAST_REPLY * window), _MOST_REPLY * window)
+
+    def overflows(self) -> bool:
+        return self.size > _OVERFLOW * self.window
+
+    def excess(self) -> float:
+        """Return the estimated tokens that stand between the prompt and a relaxed size."""
+        return (self.size - RELAXED * self.window) / self.scale
+
     @property
     def pending(self) -> list[PendingSnip]:
         """The model's snips that have not fired, and whose call and result this history holds."""
@@ -196,7 +220,7 @@ def situate(
 
 
 def declared_tools(head: Head, branch: Branch) -> dict[str, str]:
-    return own_tools([*head.tools, *(name for message in branch.declaring for name in message.facts.tools)])
+    return own_tools(sum([message.facts.tools for message in branch.declaring], head.tools))
 
 
 def thinking_must_stay(head: Head, branch: Branch) -> int | None:

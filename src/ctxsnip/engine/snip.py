@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from ctxsnip.core.arguments import Wanted
 from ctxsnip.core.branch import Message, Round
 from ctxsnip.core.entries import Change, Trigger
 from ctxsnip.core.ids import short_id
+from ctxsnip.core.tools import Wanted
 from ctxsnip.engine.edits import proposal
 from ctxsnip.engine.situation import Chooser, Situation
 

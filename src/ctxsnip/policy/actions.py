@@ -1,9 +1,9 @@
 """What a tool call does, judged from its name and arguments alone, whatever the agent."""
 
 import re
-from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from ctxsnip.core.codec import strings
 from ctxsnip.core.facts import Part
 from ctxsnip.core.tools import own_tool
 
@@ -36,16 +36,6 @@ class Action(NamedTuple):
     references: frozenset[str]
     # It edits by patch. Such agents seldom read a file again first.
     patches: bool
-
-
-def strings(value: Any) -> Iterator[str]:
-    pending = [value]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, str):
-            yield value
-        elif isinstance(value, dict | list):
-            pending += reversed(value.values() if isinstance(value, dict) else value)
 
 
 def files_in(text: str) -> frozenset[str]:

@@ -3,18 +3,32 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import repeat
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ctxsnip.core.branch import Message, Round
+from ctxsnip.core.codec import strings
 from ctxsnip.core.facts import Part, estimate_tokens
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import notices
-from ctxsnip.policy.actions import Action, action_of, strings
-from ctxsnip.policy.terms import Terms, mentions_in, terms_in
+from ctxsnip.policy.actions import Action, action_of, files_in
 
+_WORD_BYTES = bytes(byte if bytes([byte]).isalnum() or byte == ord("_") else ord(" ") for byte in range(256))
+# Unlike an ordinary word, a name is in snake_case or camelCase, or has digits.
+_NAME = re.compile(rb"(?=.{6}).*?(?:[_0-9]|[a-z][A-Z])")
+# Line numbers and diff signs are no part of a line.
+_MARGIN = "0123456789 \t\r+-:|→".encode()
+_SHORTEST_LINE = 24
+# Of a huge text, this much of each end is read.
+_MOST_READ = 100_000
+
+_MOST_POINTED, _OWN_WORDS = 12, 400
+_ATTACHED = re.compile(r"(?<!\S)@\S{1,300}")
+_CLIENT_NEWS = re.compile(r"\s*<(?:task-notification|subagent_notification|local-command-std|bash-std)")
+_PUNCTUATION = "\"'`()<>[],.;:!?"
 _FAILED = re.compile(
     r"\W*(?:error|traceback|failed|fatal)\b|.{0,200}?(?:exit(?:ed with)?[ _]code|returncode)\W{1,3}[1-9]", re.I | re.S
 )
@@ -29,6 +43,40 @@ _HORIZON = 1_000_000
 _MOST_LOST = 50_000
 # What its id adds to a row of a notice.
 _ROW_TOKENS = 3
+
+
+class Terms(NamedTuple):
+    """What a text holds that a model could not guess: its names, and its longer lines, as hashes."""
+
+    names: frozenset[int] = frozenset()
+    lines: frozenset[int] = frozenset()
+
+    def without(self, others: set[int]) -> "Terms":
+        return Terms(self.names - others, self.lines - others)
+
+
+def terms_in(text: str) -> Terms:
+    data = _ends(text).encode(errors="replace")
+    names = filter(_NAME.match, set(data.translate(_WORD_BYTES).split()))
+    lines = [line for line in map(bytes.strip, data.split(b"\n"), repeat(_MARGIN)) if len(line) >= _SHORTEST_LINE]
+    # Hashing a line inside a tuple keeps one that is a single name apart from that name.
+    return Terms(frozenset(map(hash, names)), frozenset(map(hash, zip(lines))))
+
+
+def mentions_in(typed: str) -> frozenset[str]:
+    """Return the files that a user points to, and the words by which they may point to anything else."""
+    if _CLIENT_NEWS.match(typed):
+        return frozenset()
+    typed = _ends(typed)
+    files = files_in(typed)
+    if len(files) > _MOST_POINTED:
+        # Something was pasted, such as a trace. The user's own words are around it, or after an @.
+        files = files_in(" ".join([typed[:_OWN_WORDS], typed[-_OWN_WORDS:], *_ATTACHED.findall(typed)]))
+    return files | {word.strip(_PUNCTUATION) for word in typed.split()}
+
+
+def _ends(text: str) -> str:
+    return text if len(text) <= 2 * _MOST_READ else f"{text[:_MOST_READ]}\n{text[-_MOST_READ:]}"
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,21 +1,24 @@
-"""The order in which a policy is asked: pending snips and priced cuts, then the ladder, then the nudge.
+"""What a policy is asked, and in which order: pending snips and priced cuts, then the ladder, then the nudge.
 
-Nothing here is stored. Each function gives a `Decision`, and the conversation either commits all of it or none.
+A policy proposes; the engine's rules for what may go, and the provider's limits, still hold. Nothing here is stored.
+Each function gives a `Decision`, and the conversation commits either all of it or none.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Protocol, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ctxsnip.core.branch import Round
+from ctxsnip.core.codec import Json
 from ctxsnip.core.entries import Change, Edit, PendingSnip, Segment
-from ctxsnip.engine import ladder, summaries
+from ctxsnip.engine import ladder
 from ctxsnip.engine.edits import NOTHING, merged, seal, with_snips
-from ctxsnip.engine.situation import Situation
-from ctxsnip.engine.summaries import Job
-from ctxsnip.policy.protocol import Policy
+from ctxsnip.engine.ladder import Job
+from ctxsnip.engine.outgoing import Breakpoints
+from ctxsnip.engine.situation import RELAXED, Situation
 
 _LAST_RESORTS: list[tuple[Callable[[Situation, list[Round]], Change | None], Callable[[Situation], list[Round]]]] = [
     (ladder.microcompact, ladder.oversized),
@@ -25,6 +28,28 @@ _LAST_RESORTS: list[tuple[Callable[[Situation, list[Round]], Change | None], Cal
 ]
 # What a cut frees is known only once its notices are laid out, so a budget may take several tries.
 _MOST_TRIES = 3
+
+
+class Policy(Protocol):
+    """A policy is a value. What it learns while it answers is in the policy that it returns beside the answer."""
+
+    def cut(self, situation: Situation) -> tuple[Change | None, Self]:
+        """Propose an automatic cut. The model's pending snips go with it."""
+
+    def pays(self, situation: Situation, first: int, tokens: int) -> bool:
+        """Whether to cut now for a model's snip, which frees these tokens from this position on."""
+
+    def stale(self, situation: Situation, budget: int | None) -> tuple[Change | None, Self]:
+        """Propose a cut whatever it costs: of what is stale, or of as much as brings the prompt down to `budget`."""
+
+    def least_needed(self, situation: Situation) -> tuple[list[Round], Self]:
+        """Return the visible rounds that may go to make room, the least needed first."""
+
+    def nudge(self, situation: Situation) -> tuple[str | None, Self]:
+        """Return words that invite the model to snip, if now is the time."""
+
+    def sending(self, situation: Situation) -> tuple[Breakpoints | None, Json, Self]:
+        """Return the breakpoints for this request, and a memo that is stored with its response."""
 
 
 class Planning(Struct, frozen=True):
@@ -74,7 +99,7 @@ def before_request(made: Decision, offered: Summaries | None) -> Decision:
     now = made.situation
     if not now.is_automatic:
         return made
-    if ladder.is_pressed(now) and (ladder.is_full(now) or _has_moved(now, made.planning.climbed_at)):
+    if now.is_pressed() and (now.is_full() or _has_moved(now, made.planning.climbed_at)):
         made = climb(made, offered)
         made = replace(made, planning=replace(made.planning, climbed_at=made.situation.size))
     if offered and (made.spent or not offered.busy):
@@ -94,7 +119,7 @@ def _cut(made: Decision) -> Decision:
 
 def is_due(situation: Situation, policy: Policy, snips: Sequence[PendingSnip]) -> bool:
     """Whether the model's snips are cut now, or wait for the next cut."""
-    if not situation.is_automatic or ladder.is_pressed(situation) or any(snip.force for snip in snips):
+    if not situation.is_automatic or situation.is_pressed() or any(snip.force for snip in snips):
         return True
     messages = situation.branch.by_uuid
     touched = [uuid for snip in snips for uuid in (*snip.removed_uuids, *snip.cleared) if uuid in messages]
@@ -105,18 +130,18 @@ def is_due(situation: Situation, policy: Policy, snips: Sequence[PendingSnip]) -
 def climb(made: Decision, offered: Summaries | None = None) -> Decision:
     """Go up the ladder, cheapest rung first, until the prompt fits."""
     made = _least_needed(made, ladder.microcompact)
-    if offered and offered.ready and ladder.is_cramped(made.situation) and not made.situation.frozen_until:
+    if offered and offered.ready and made.situation.is_cramped() and not made.situation.frozen_until:
         ready, summary = offered.ready
         made = replace(made.then(ready.change(made.situation, summary)), spent=True)
-    if offered and ladder.is_full(made.situation) and (job := summaries.autocompact(made.situation)):
+    if offered and made.situation.is_full() and (job := ladder.autocompact(made.situation)):
         if job.text not in offered.written:
             return replace(made, needs=job)
         made = made.then(job.change(made.situation, offered.written[job.text]), job.preserved)
-    if ladder.is_full(made.situation) or (ladder.is_cramped(made.situation) and not offered):
+    if made.situation.is_full() or (made.situation.is_cramped() and not offered):
         made = _least_needed(made, ladder.thin_out)
     # What follows takes things that are still needed, so it is only for a prompt that would be refused.
     for rung, choose in _LAST_RESORTS:
-        if ladder.overflows(made.situation):
+        if made.situation.overflows():
             made = made.then(rung(made.situation, choose(made.situation)))
     return made
 
@@ -136,9 +161,9 @@ def to_budget(start: Decision, budget: int | None) -> Decision:
             break
     if budget and made.situation.size > budget:
         # What is not stale yet may still go to make room, as it would in a window that the budget half fills.
-        room = int(budget / ladder.RELAXED)
+        room = int(budget / RELAXED)
         made = _least_needed(made, lambda now, rounds: ladder.microcompact(replace(now, room=room), rounds))
-    if ladder.is_pressed(made.situation):
+    if made.situation.is_pressed():
         made = climb(made)
     if not made.edits:
         return made
@@ -152,10 +177,10 @@ def to_budget(start: Decision, budget: int | None) -> Decision:
 def _prepare_collapse(made: Decision) -> Decision:
     """Have a summary written ahead of need, once clearing results would no longer make enough room."""
     now = made.situation
-    if (wanted := ladder.excess(now)) <= 0 or not _has_moved(now, made.planning.looked_at):
+    if (wanted := now.excess()) <= 0 or not _has_moved(now, made.planning.looked_at):
         return made
     rounds, policy = made.planning.policy.least_needed(now)
-    job = summaries.collapse(now) if sum(ladder.clearable(now, each) for each in rounds) < wanted else None
+    job = ladder.collapse(now) if sum(ladder.clearable(now, each) for each in rounds) < wanted else None
     return replace(made, planning=replace(made.planning, policy=policy, looked_at=now.size), start=job)
 
 

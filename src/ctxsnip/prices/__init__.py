@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from ctxsnip.core.cost import LONG_WINDOW, Model
 from ctxsnip.core.options import PRICE_NAMES, Options
-from ctxsnip.prices.table import Row, spelling, table
+from ctxsnip.prices.table import Prices, spelling, table
 
 # What gateways and clouds put around a model's name.
 _WRAPPING = re.compile(r".*/|^(\w+\.)?anthropic\.|\[1m\]$|[@:].*")
@@ -41,7 +41,7 @@ def _model(name: str, dialect: str, window: int | None, overrides: tuple[tuple[s
     return replace(model, window=window, known=model.known or "input" in given, **given)  # type: ignore[arg-type]
 
 
-def _listed(key: str, row: Row, breakpoints: bool) -> Model:
+def _listed(key: str, row: Prices, breakpoints: bool) -> Model:
     return Model(
         window=row.window or Model().window,
         input=row.input,

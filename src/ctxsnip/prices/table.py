@@ -23,7 +23,7 @@ _MAKERS = ("anthropic", "openai", "google", "deepseek", "mistral", "x-ai", "moon
 _loading = threading.Lock()
 
 
-class Row(Struct, frozen=True, array_like=True):
+class Prices(Struct, frozen=True, array_like=True):
     """Zero stands for what the list does not say."""
 
     window: int
@@ -40,13 +40,13 @@ def spelling(name: str) -> str:
     return name.lower().rpartition("/")[2].replace(".", "-")
 
 
-def table() -> dict[str, Row]:
+def table() -> dict[str, Prices]:
     with _loading:
         return _load()
 
 
 @cache
-def _load() -> dict[str, Row]:
+def _load() -> dict[str, Prices]:
     import subprocess
 
     from platformdirs import user_cache_path
@@ -55,7 +55,7 @@ def _load() -> dict[str, Row]:
     sources = [path for path in (spec and spec.origin, __file__) if path and os.path.exists(path)]
     edition = zlib.crc32(repr([time.gmtime()[:2], *map(os.path.getmtime, sources)]).encode())
     path = user_cache_path("ctxsnip") / f"prices-{edition:08x}.json"
-    decode = msgspec.json.Decoder(dict[str, Row]).decode
+    decode = msgspec.json.Decoder(dict[str, Prices]).decode
     with suppress(OSError, msgspec.DecodeError):
         return decode(path.read_bytes())
     try:
@@ -72,13 +72,13 @@ def _load() -> dict[str, Row]:
     return rows
 
 
-def _read_library() -> dict[str, Row]:
+def _read_library() -> dict[str, Prices]:
     from datetime import UTC, datetime
 
     from genai_prices.data_snapshot import get_snapshot
 
     providers = {provider.id: provider for provider in get_snapshot().providers}
-    rows: dict[str, Row] = {}
+    rows: dict[str, Prices] = {}
     for provider in (providers[name] for name in dict.fromkeys([*_MAKERS, *providers]) if name in providers):
         listed = [(model, _row(model, model.get_prices(datetime.now(UTC)))) for model in provider.models]
         names = [(model.id, row) for model, row in listed]
@@ -95,7 +95,7 @@ def _aliases(clause: Any) -> Iterator[str]:
     yield from filter(None, (getattr(clause, field, "") for field in ("equals", "starts_with")))
 
 
-def _row(model: Any, prices: Any) -> Row:
+def _row(model: Any, prices: Any) -> Prices:
     fields = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
     listed = [getattr(prices, field, None) or 0 for field in fields]
     fresh, output, read, write, hour = (float(getattr(price, "base", price)) for price in listed)
@@ -103,7 +103,7 @@ def _row(model: Any, prices: Any) -> Row:
     long_from, factors = 0, (1.0, 1.0)
     if all(tiers) and fresh and output:
         long_from, factors = tiers[0][0].start, (float(tiers[0][0].price) / fresh, float(tiers[1][0].price) / output)
-    return Row(model.context_window or 0, fresh, output, read, write, hour, long_from, factors)
+    return Prices(model.context_window or 0, fresh, output, read, write, hour, long_from, factors)
 
 
 if __name__ == "__main__":

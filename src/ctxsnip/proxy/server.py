@@ -152,7 +152,7 @@ def running(
     page: MakePage | None = None,
 ) -> Iterator[Proxy]:
     """Serve from a background thread, printing nothing."""
-    proxy = Proxy(config, Logger(on_warning), tokens, page)
+    proxy = Proxy(config, Logger(None, on_warning), tokens, page)
     started: Future[Callable[[], object]] = Future()
 
     async def serve() -> None:

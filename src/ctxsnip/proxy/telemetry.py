@@ -56,37 +56,25 @@ class Access(Struct, omit_defaults=True):
 
 
 class Logger:
-    """Prints nothing, for a proxy inside another program."""
+    """Writes lines of text or JSON to standard error. In another program it has no `style`, and writes nothing."""
 
-    def __init__(self, on_warning: Callable[[str], object] = lambda _: None) -> None:
-        self._on_warning = on_warning
+    def __init__(self, style: str | None = None, on_warning: Callable[[str], object] = lambda _: None) -> None:
+        self._style, self._on_warning = style, on_warning
 
     def say(self, level: str, text: str, **fields: Any) -> None:
         """The fields are for machines: the text must do without them."""
         if level != "info":
             self._on_warning(text)
+        line = text if level == "info" else f"ctxsnip: {text}"
+        if self._style == "json":
+            line = dumps({"time": timestamp(time.time()), "level": level, "message": text, **fields}).decode()
+        if self._style:
+            with suppress(OSError):  # a full disk or a closed pipe must not fail the request
+                sys.stderr.write(f"{line}\n")
 
     def access(self, access: Access) -> None:
-        pass
-
-
-class TextLogger(Logger):
-    def say(self, level: str, text: str, **fields: Any) -> None:
-        _write(text if level == "info" else f"ctxsnip: {text}")
-
-
-class JsonLogger(Logger):
-    def say(self, level: str, text: str, **fields: Any) -> None:
-        _write(dumps({"time": timestamp(time.time()), "level": level, "message": text, **fields}).decode())
-
-    def access(self, access: Access) -> None:
-        if access.route not in ("health", "metrics") or access.status != 200:
+        if self._style == "json" and (access.route not in ("health", "metrics") or access.status != 200):
             self.say("info", "request", **to_builtins(access))
-
-
-def _write(line: str) -> None:
-    with suppress(OSError):  # a full disk or a closed pipe must not fail the request
-        sys.stderr.write(f"{line}\n")
 
 
 class Libraries(logging.Handler):

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from ctxsnip.conversation.request import Outgoing
-from ctxsnip.core.codec import as_value
+from ctxsnip.core.codec import as_value, shared_length, strings
 from ctxsnip.core.facts import Part
-from ctxsnip.core.snapshots import shared_length
 from ctxsnip.dialects.base import Dialect
 
 _WORD = re.compile(r"\b[A-Za-z_]\w{5,}")
@@ -52,22 +51,17 @@ class Misses:
 
 
 def _text(parts: Iterable[Part]) -> bytes:
-    texts = (text for part in parts if part.kind not in ("thinking", "media") for text in _strings(part))
+    texts = (
+        text
+        for part in parts
+        if part.kind not in ("thinking", "media")
+        for text in strings(part.arguments or part.text)
+    )
     return "\n".join([*texts, ""]).encode(errors="replace")
 
 
-def _strings(part: Part) -> Iterator[str]:
-    waiting: list[object] = [part.arguments or part.text]
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, str):
-            yield value
-        elif isinstance(value, dict | list):
-            waiting += value.values() if isinstance(value, dict) else value
-
-
 def _needs(call: Part) -> Iterator[str]:
-    for text in _strings(call):
+    for text in strings(call.arguments or call.text):
         yield from filter(_COINED.search, set(_WORD.findall(text)))
         quoted = _PATCHED_LINE.findall(text) if text.startswith("*** Begin Patch") else []
         yield from _long(quoted)

@@ -19,8 +19,7 @@ from ctxsnip.dialects.registry import dialect_named
 from ctxsnip.replay.misses import Misses
 from ctxsnip.transcripts.detect import read_transcript
 from ctxsnip.transcripts.model import SavedMessage, Stretch, Transcript
-from ctxsnip.transcripts.opening import describe, saved_head, usage_of
-from ctxsnip.transcripts.sizes import calibrate
+from ctxsnip.transcripts.opening import calibrate, describe, saved_head, usage_of
 
 # A recall is one more request, which reads the prompt again and brings this much back.
 _RECALL_TOKENS, _RECALL_OUTPUT = 2000, 100
@@ -178,7 +177,7 @@ class _Player:
                 model.cost(recorded.usage) if recorded.usage else tally.plain_cost - before.plain_cost
             )
             figures.hour_requests += head.tail_breakpoint == "1h"
-            if sent.view and misses.is_miss(said, sent):
+            if sent.entry.view and misses.is_miss(said, sent):
                 figures.recalls += 1
                 again = Usage(read=usage.prompt) if usage.read + usage.written else Usage(fresh=usage.prompt)
                 figures.cost += model.cost(again)

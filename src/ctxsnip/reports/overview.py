@@ -13,13 +13,13 @@ from ctxsnip.core.facts import MALFORMED
 from ctxsnip.dialects.registry import DIALECTS
 from ctxsnip.reports.lookup import short_names
 from ctxsnip.reports.totals import Totals, running
-from ctxsnip.store.base import Listing, LogGone, Store
+from ctxsnip.store.base import OPENING_LINES, Listing, LogGone, Store
 
-_OPENING_LINES, _TAIL, _PROMPT = 40, 1 << 14, 200
+_TAIL, _PROMPT = 1 << 14, 200
 
 
 @dataclass(frozen=True, slots=True)
-class Summary:
+class Listed:
     log: Listing
     # None where the log does not begin as one of ours.
     header: Header | None
@@ -61,7 +61,7 @@ class Summary:
 
 def opening(store: Store, key: str) -> tuple[Header | None, str]:
     """Return a log's header and the start of the first thing that was typed."""
-    found = readable(islice(store.read(key), _OPENING_LINES))
+    found = readable(islice(store.read(key), OPENING_LINES))
     header = next(found, None)
     if not isinstance(header, Header):
         return None, ""
@@ -88,14 +88,14 @@ def ending(store: Store, log: Listing) -> tuple[Response | None, list[Entry]]:
         size *= 4
 
 
-def summarise(store: Store, log: Listing) -> Summary:
+def _listed(store: Store, log: Listing) -> Listed:
     header, prompt = opening(store, log.key)
     last, later = ending(store, log) if header else (None, [])
     edits = [entry for entry in later if isinstance(entry, Edit)]
     sizes = [entry.tokens for entry in later if isinstance(entry, MessageEntry) and entry.message]
     output = last.usage.output if last and last.usage else 0
     size = context_size(last, edits, sum(sizes)) + output
-    return Summary(log, header, prompt, last.model if last else "", size, running(last))
+    return Listed(log, header, prompt, last.model if last else "", size, running(last))
 
 
 class Overview:
@@ -103,22 +103,22 @@ class Overview:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._known: dict[Listing, Summary] = {}
+        self._known: dict[Listing, Listed] = {}
         self.logs: list[Listing] = []
 
-    def summaries(self, limit: int | None = None) -> list[Summary]:
+    def summaries(self, limit: int | None = None) -> list[Listed]:
         """Return the last written first."""
         self.logs = self._store.listing()
         known = {}
         for log in self.logs[:limit]:
             try:
-                known[log] = self._known.get(log) or summarise(self._store, log)
+                known[log] = self._known.get(log) or _listed(self._store, log)
             except LogGone:
                 continue
             except CtxsnipError:
                 if self._store.shared:
                     raise
-                known[log] = Summary(log, None, "", "", 0, Totals())
+                known[log] = Listed(log, None, "", "", 0, Totals())
         self._known = known
         return list(known.values())
 

@@ -1,23 +1,24 @@
-"""Where one conversation stands now."""
+"""Where one conversation stands now, and what ctxsnip has done to it, in a few figures."""
 
-from dataclasses import dataclass
-
-from ctxsnip.conversation.reader import Standing
+from ctxsnip.conversation.reader import Reader, Standing
 from ctxsnip.core.codec import Json
 from ctxsnip.core.entries import seconds
+from ctxsnip.core.errors import DamagedLog, NoSuchConversation
+from ctxsnip.core.options import Options
+from ctxsnip.core.tools import own_tools
 from ctxsnip.reports import wording
 from ctxsnip.reports.scrollback import Cut
-from ctxsnip.reports.totals import Totals, running
+from ctxsnip.reports.totals import running
+from ctxsnip.store.base import Store
 
 
-@dataclass(frozen=True, slots=True)
 class Status:
-    key: str
-    context_tokens: int
-    totals: Totals
-    # Those in force, oldest first.
-    cuts: list[Cut]
-    faults: list[str]
+    def __init__(self, standing: Standing) -> None:
+        self.key, self.context_tokens = standing.key, standing.context_tokens
+        self.totals = running(next(reversed(standing.responses), None))
+        # Those in force, oldest first.
+        self.cuts = [Cut(each) for each in standing.in_force]
+        self.faults = [*standing.faults, str(standing.damage)] if standing.damage else standing.faults
 
     def line(self, now: float) -> str:
         said = [f"context {wording.tokens(self.context_tokens)}", wording.saving(self.totals), "no cuts"]
@@ -38,11 +39,29 @@ class Status:
         }
 
 
-def status_of(standing: Standing) -> Status:
-    return Status(
-        key=standing.key,
-        context_tokens=standing.context_tokens,
-        totals=running(next(reversed(standing.responses), None)),
-        cuts=[Cut(each) for each in standing.in_force],
-        faults=[*standing.faults, str(standing.damage)] if standing.damage else standing.faults,
-    )
+class Outcome:
+    """What the cuts in force have done, of those made from `since` on."""
+
+    def __init__(self, reader: Reader, window: int | None, since: float) -> None:
+        standing = reader.standing()
+        cuts = [cut.snip_metadata for cut in standing.in_force if seconds(cut.timestamp) >= since]
+        last = next(reversed(standing.responses), None)
+        self.key, self.location, self.cuts, self.totals = reader.key, reader.location, len(cuts), running(last)
+        self.messages_removed = sum(len(cut.removed_uuids) for cut in cuts)
+        self.results_cleared = sum(len(texts) for cut in cuts for texts in cut.cleared.values())
+        self.tokens_freed = sum(cut.tokens_freed for cut in cuts)
+        self.can_recall = "recall" in own_tools(standing.head.tools).values()
+        # Without ctxsnip, the client's own history would overflow the model's window.
+        self.needs_cuts = bool(
+            last
+            and standing.in_force
+            and 0 < min(last.window, window or last.window) < last.whole_estimate * last.scale
+        )
+
+
+def outcome(store: Store, key: str, options: Options | None = None, *, since: float = 0) -> Outcome | None:
+    """Return None where there is no such log."""
+    try:
+        return Outcome(Reader.existing(store, key), options.window if options else None, since)
+    except (NoSuchConversation, DamagedLog):
+        return None

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.ids import chain
 
+# A log's header and its first prompt are among this many lines.
+OPENING_LINES = 40
 _PLAIN = re.compile(r"\w[\w.-]{0,119}", re.ASCII)
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from ctxsnip.core.codec import loads
 from ctxsnip.core.errors import StoreUnavailable
@@ -34,10 +34,21 @@ def _create(path: str, flags: int) -> int:
         return os.open(path, flags, 0o600)
 
 
+class _Working(NamedTuple):
+    folder: Path
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, OSError):
+            raise StoreUnavailable(f"cannot use the log folder {self.folder}: {error.strerror}") from error
+
+
 class FileStore(Store):
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).expanduser().absolute()
         self._adopted: dict[str, str] = {}
+        self._working = _Working(self.folder)
 
     def where(self, key: str) -> str:
         return self._adopted.get(key) or f"{self.folder}{os.sep}{key}{SUFFIX}"
@@ -47,13 +58,6 @@ class FileStore(Store):
         key = key_for(path.stem)
         self._adopted[key] = str(path.absolute())
         return key
-
-    @contextmanager
-    def _working(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise StoreUnavailable(f"cannot use the log folder {self.folder}: {error.strerror}") from error
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -69,7 +73,7 @@ class FileStore(Store):
             os.close(descriptor)
 
     def read(self, key: str, start: int = 0) -> Iterator[bytes]:
-        with self._working():
+        with self._working:
             try:
                 size = os.stat(self.where(key)).st_size
             except FileNotFoundError:
@@ -85,13 +89,13 @@ class FileStore(Store):
                         yield line
 
     def fetch(self, key: str, spans: Iterable[tuple[int, int]]) -> Iterator[bytes]:
-        with self._working(), open(self.where(key), "rb") as file:
+        with self._working, open(self.where(key), "rb") as file:
             for start, end in spans:
                 file.seek(start)
                 yield file.read(end - start)
 
     def append(self, key: str, lines: list[bytes], expected: int, *, durable: bool = False) -> int:
-        with self._working(), open(self.where(key), "r+b", 0, opener=_create) as file:
+        with self._working, open(self.where(key), "r+b", 0, opener=_create) as file:
             with self._locked():
                 gap = self._seek_end(file, key, expected)
                 data = memoryview(b"".join([gap, *lines]))
@@ -118,18 +122,18 @@ class FileStore(Store):
         return b"" if file.read(1) in (b"", b"\n") else b"\n"
 
     def label(self, label: str, key: str) -> None:
-        with self._working():
+        with self._working:
             (self.folder / ".index").mkdir(0o700, exist_ok=True)
             os.close(_create(str(self.folder / ".index" / label / key), os.O_WRONLY))
 
     def labelled(self, label: str) -> list[str]:
-        with self._working(), suppress(FileNotFoundError), os.scandir(self.folder / ".index" / label) as found:
+        with self._working, suppress(FileNotFoundError), os.scandir(self.folder / ".index" / label) as found:
             return [entry.name for entry in sorted(found, key=lambda entry: -entry.stat().st_mtime)]
         return []
 
     def listing(self) -> list[Listing]:
         logs = []
-        with self._working(), suppress(FileNotFoundError), os.scandir(self.folder) as found:
+        with self._working, suppress(FileNotFoundError), os.scandir(self.folder) as found:
             for entry in found:
                 with suppress(FileNotFoundError):
                     if entry.name.endswith(SUFFIX) and entry.is_file() and (status := entry.stat()).st_size:
@@ -137,7 +141,7 @@ class FileStore(Store):
         return sorted(logs, key=lambda log: -log.modified)
 
     def tail(self, key: str, size: int) -> list[bytes]:
-        with self._working(), open(self.where(key), "rb") as file:
+        with self._working, open(self.where(key), "rb") as file:
             if (start := file.seek(0, os.SEEK_END) - size) > 0:
                 file.seek(start - 1)
                 file.readline()
@@ -146,7 +150,7 @@ class FileStore(Store):
             return [line for line in file if _is_whole(line)]
 
     def delete(self, key: str) -> None:
-        with self._working(), self._locked():
+        with self._working, self._locked():
             Path(self.where(key)).unlink(missing_ok=True)
             with suppress(FileNotFoundError):
                 for label in (self.folder / ".index").iterdir():

@@ -8,17 +8,16 @@ from itertools import islice
 
 from ctxsnip.core.entries import Header, readable
 from ctxsnip.core.errors import CtxsnipError
-from ctxsnip.store.base import Listing, Store
+from ctxsnip.store.base import OPENING_LINES, Listing, Store
 
 DAY = 86400
 _SWEEP_SECONDS = 3600
-_OPENING_LINES = 40
 
 
 def _header(store: Store, key: str) -> Header | None:
     """One file that cannot be read must not keep all the others from being deleted."""
     try:
-        first = next(readable(islice(store.read(key), _OPENING_LINES)), None)
+        first = next(readable(islice(store.read(key), OPENING_LINES)), None)
         return first if isinstance(first, Header) else None
     except CtxsnipError:
         if store.shared:

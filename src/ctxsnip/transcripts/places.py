@@ -48,7 +48,7 @@ def place_for(format: Format, source: Path | None, cwd: str, wanted: Path | str 
     session_id = named.group() if named else str(uuid4())
     source = source.absolute() if source else None
     folder = Path(cwd) if cwd and Path(cwd).is_dir() else Path.cwd()
-    steps = [] if folder == Path.cwd() else [["cd", str(folder)]]
+    commands = [] if folder == Path.cwd() else [["cd", str(folder)]]
     if format == "claude-code":
         found = _claude_code_project(source, folder) / f"{session_id}.jsonl"
         resume = ["claude", "--resume", session_id]
@@ -63,8 +63,8 @@ def place_for(format: Format, source: Path | None, cwd: str, wanted: Path | str 
         resume = []
     path = (found if output is None else output / found.name if is_folder else output).absolute()
     if path != found:
-        steps[:0] = [["mkdir", "-p", str(found.parent)], ["cp", "-n", str(path), str(found)]]
-    return Place(path, session_id, " && ".join(map(shlex.join, [*steps, resume])) if resume else "")
+        commands[:0] = [["mkdir", "-p", str(found.parent)], ["cp", "-n", str(path), str(found)]]
+    return Place(path, session_id, " && ".join(map(shlex.join, [*commands, resume])) if resume else "")
 
 
 def _claude_code_project(source: Path | None, folder: Path) -> Path:

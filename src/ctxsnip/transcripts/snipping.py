@@ -15,7 +15,7 @@ from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
 from ctxsnip.dialects.registry import DialectName, dialect_named
 from ctxsnip.session import Session, conversation_of
 from ctxsnip.transcripts.claude_export import ClaudeCodeRows
-from ctxsnip.transcripts.codex_export import CodexRows, is_resent
+from ctxsnip.transcripts.codex import CodexRows, is_resent
 from ctxsnip.transcripts.detect import in_bulk, read_transcript
 from ctxsnip.transcripts.model import Exported, Format, Stretch, Transcript
 from ctxsnip.transcripts.opening import load

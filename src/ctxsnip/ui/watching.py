@@ -13,19 +13,21 @@ from ctxsnip.core.codec import Json, as_value
 from ctxsnip.core.facts import Part
 from ctxsnip.core.ids import chain, short_id
 from ctxsnip.reports import wording
-from ctxsnip.reports.breakdown import Breakdown
+from ctxsnip.reports.charts import Breakdown, growth_of
 from ctxsnip.reports.escape import printable
-from ctxsnip.reports.growth import growth_of
 from ctxsnip.reports.overview import opening
 from ctxsnip.reports.scrollback import Cut, Group, Scrollback, text_of
-from ctxsnip.reports.status import status_of
+from ctxsnip.reports.status import Status
 from ctxsnip.store.base import Store
-from ctxsnip.ui import cards
 
 _LARGEST = 5
 
 # A round's parts, each with its message's side and whether the model still gets it.
 Parts = list[tuple[str, Part, bool]]
+# Characters: at first, and when the user asks for all. A browser crawls past the second.
+_START, _MOST = 2500, 1_000_000
+_GIST = 160
+_TELLING = ("command", "cmd", "pattern", "query", "file_path", "filePath", "path", "url", "description")
 
 
 class Watched:
@@ -51,7 +53,7 @@ class Watched:
 
     def outline(self) -> Json:
         scrollback = self._current()
-        standing, status = scrollback.standing, status_of(scrollback.standing)
+        standing, status = scrollback.standing, Status(scrollback.standing)
         header, prompt = opening(self._store, standing.key)
         totals = status.totals
         growth = growth_of(standing, shadow=totals.is_shadow)
@@ -114,7 +116,7 @@ class Watched:
             "rounds": rounds,
             "breakdown": [(kind, printable(tool), tokens) for (kind, tool), tokens in shares.items()],
             "largest": [
-                {"uuid": uuid, "tokens": tokens, **cards.first_call(part for _, part, _ in self._sent(key))}
+                {"uuid": uuid, "tokens": tokens, **_first_call(part for _, part, _ in self._sent(key))}
                 for tokens, uuid, key in sorted(free, reverse=True)[:_LARGEST]
             ],
         }
@@ -143,7 +145,7 @@ class Watched:
             found[key] = {
                 "id": record.id if record else "",
                 "time": record.timestamp if record else "",
-                "parts": [cards.part(*each, whole=whole) for each in parts],
+                "parts": [_card(*each, whole=whole) for each in parts],
             }
         return found
 
@@ -163,3 +165,32 @@ def _cut(cut: Cut, places: dict[str, int]) -> Json:
     change = cut.boundary.snip_metadata
     first = places.get(next(iter(change.cleared), ""))
     return cut.as_json() | {"reason": printable(change.reason), "by": printable(cut.chooser), "first": first}
+
+
+def _card(side: str, given: Part, in_view: bool, *, whole: bool) -> Json:
+    text = text_of(given)
+    shown = text[: _MOST if whole else _START]
+    return {
+        "side": side,
+        "kind": given.kind,
+        "name": printable(given.name),
+        "call": printable(given.call_id),
+        "gist": _gist(given, text),
+        "text": printable(shown),
+        "more": len(text) - len(shown),
+        "lines": text.count("\n") + (bool(text) and not text.endswith("\n")),
+        "failed": given.failed,
+        "inView": in_view,
+    }
+
+
+def _first_call(parts: Iterable[Part]) -> Json:
+    call = next((each for each in parts if each.kind == "call"), Part("call", ""))
+    return {"name": printable(call.name), "gist": _gist(call, text_of(call))}
+
+
+def _gist(given: Part, text: str) -> str:
+    """Say in a line what a call was about, or how a text begins."""
+    arguments = given.arguments or {}
+    telling = next((arguments[name] for name in _TELLING if isinstance(arguments.get(name), str)), text)
+    return printable(" ".join(telling[: _GIST * 4].split())[:_GIST])

@@ -4,8 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-from ctxsnip.adapters.conversations import Conversations, Settings
-from ctxsnip.adapters.extras import needing
+from ctxsnip.adapters.conversations import Conversations, Settings, needing
 from ctxsnip.conversation.pool import Origin
 from ctxsnip.core.codec import Json
 from ctxsnip.core.tools import TOOL_NAMES
@@ -18,8 +17,15 @@ with needing("langchain"):
     from langchain_core.runnables import Runnable, RunnableLambda, ensure_config
     from langchain_core.tools import BaseTool, StructuredTool
 
-    from ctxsnip.adapters.langchain import head
-    from ctxsnip.adapters.langchain.messages import Messages, as_messages, tool_content, usage_of
+    from ctxsnip.adapters.langchain.messages import (
+        Messages,
+        as_messages,
+        fields_of,
+        system_for_an_hour,
+        tool_content,
+        tool_for_an_hour,
+        usage_of,
+    )
     from ctxsnip.adapters.model_call import ModelCall
 
 _MESSAGES = Messages()
@@ -80,7 +86,7 @@ class Ctxsnip(AgentMiddleware[Any, Any, Any]):
 
     def _call(self, request: ModelRequest[Any]) -> ModelCall[BaseMessage]:
         leading = _leading(request)
-        fields = head.fields_of(request.model, request.system_message, request.tools, request.model_settings)
+        fields = fields_of(request.model, request.system_message, request.tools, request.model_settings)
         fields["instructions"] += [message.text for message in leading]
         name, scope = _thread()
         messages = request.messages[len(leading) :]
@@ -144,8 +150,8 @@ def _outgoing(request: ModelRequest[Any], call: ModelCall[BaseMessage]) -> Model
         return request.override(tools=[tool for tool in request.tools if not _is_ours(tool)])
     changes: Json = {"messages": [*_leading(request), *call.outgoing]}
     if "breakpoints" in call.raised:
-        changes["system_message"] = head.system_for_an_hour(request.system_message)
-        changes["tools"] = [head.tool_for_an_hour(tool) for tool in request.tools]
+        changes["system_message"] = system_for_an_hour(request.system_message)
+        changes["tools"] = [tool_for_an_hour(tool) for tool in request.tools]
     if "tail_breakpoint" in call.raised:
         changes["model_settings"] = request.model_settings | {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
     return request.override(**changes)

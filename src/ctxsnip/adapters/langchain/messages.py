@@ -1,14 +1,25 @@
-"""LangChain's messages, to and from the form in which they are logged."""
+"""LangChain's messages, to and from the form in which they are logged, and the rest of its request."""
 
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+    convert_to_messages,
+)
+from langchain_core.tools import BaseTool
 from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
 
-from ctxsnip.adapters.mirror import Translator, media_block, restored
+from ctxsnip.adapters.model_call import Translator, media_block, restored
 from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import Answer, Usage
+from ctxsnip.dialects import breakpoints
 from ctxsnip.dialects.openai import as_text, read_usage
 from ctxsnip.dialects.registry import dialect_named
 
@@ -20,6 +31,7 @@ _SERVER_CALLS = ("server_tool_use", "mcp_tool_use", "server_tool_call")
 _LASTING = ("compaction", "tool_search", "tool_reference", "mcp_approval", "mcp_list_tools")
 # Where OpenAI-style integrations and gateways keep reasoning.
 _REASONING_FIELDS = ("reasoning_content", "reasoning_details", "thinking_blocks")
+Tool = BaseTool | Json
 
 
 class Messages(Translator[BaseMessage]):
@@ -158,3 +170,68 @@ def _without_thinking(item: AIMessage, message: Json) -> AIMessage:
     extras = {key: value for key, value in item.additional_kwargs.items() if key not in _REASONING_FIELDS}
     blank = not content and not message.get("tool_calls")
     return item.model_copy(update={"content": message["content"] if blank else content, "additional_kwargs": extras})
+
+
+def fields_of(model: Any, system: SystemMessage | None, tools: Sequence[Tool], settings: Json) -> Json:
+    def setting(*names: str) -> Any:
+        holders = (settings, vars(model), vars(model).get("model_kwargs") or {})
+        return next((holder[name] for holder in holders for name in names if holder.get(name)), None)
+
+    thinking = setting("thinking") or (setting("additional_model_request_fields") or {}).get("thinking")
+    prompt = [
+        {"text": each} if isinstance(each, str) else each for each in breakpoints.blocks(system and system.content)
+    ]
+    return {
+        "model": str(setting("model_name", "model_id", "model") or ""),
+        "instructions": [block.get("text") for block in prompt],
+        "tools": [breakpoints.bare(_definition(tool)) for tool in tools],
+        "max_tokens": setting("max_tokens", "max_output_tokens"),
+        "manual_thinking": isinstance(thinking, dict) and thinking.get("type") == "enabled",
+        "breakpoints": breakpoints.lifetimes([*map(_extras, tools), *prompt]),
+        "tail_breakpoint": breakpoints.lifetime_of({"cache_control": setting("cache_control")}),
+        "server_state": "use_previous_response_id" if setting("use_previous_response_id") else "",
+    }
+
+
+def system_for_an_hour(system: SystemMessage | None) -> SystemMessage | None:
+    if system is None or isinstance(system.content, str):
+        return system
+    content = [each if isinstance(each, str) else breakpoints.for_an_hour(each) for each in system.content]
+    return system.model_copy(update={"content": content})
+
+
+def tool_for_an_hour(tool: Tool) -> Tool:
+    if not breakpoints.lifetime_of(_extras(tool)):
+        return tool
+    raised = breakpoints.for_an_hour(_extras(tool))
+    return raised if isinstance(tool, dict) else tool.model_copy(update={"extras": raised})
+
+
+def _extras(tool: Tool) -> Json:
+    return tool if isinstance(tool, dict) else tool.extras or {}
+
+
+def _definition(tool: Tool) -> Json:
+    if isinstance(tool, dict):
+        return tool
+    schema = tool.args_schema
+    parameters = _parameters(_BySchema(tool)) if isinstance(schema, type) else schema
+    return {"name": tool.name, "description": tool.description, "parameters": parameters, **_extras(tool)}
+
+
+class _BySchema:
+    """Middleware copies a tool for each request, but not its schema."""
+
+    def __init__(self, tool: BaseTool) -> None:
+        self.tool = tool
+
+    def __hash__(self) -> int:
+        return hash(self.tool.args_schema)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BySchema) and other.tool.args_schema is self.tool.args_schema
+
+
+@lru_cache(maxsize=1024)
+def _parameters(key: _BySchema) -> Json:
+    return key.tool.args

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Unpack, cast
 
-from ctxsnip.adapters.conversations import Conversations, Settings
-from ctxsnip.adapters.extras import needing
+from ctxsnip.adapters.conversations import Conversations, Settings, needing
 from ctxsnip.conversation.pool import Origin
 from ctxsnip.core.codec import Json
 from ctxsnip.core.tools import TOOL_NAMES

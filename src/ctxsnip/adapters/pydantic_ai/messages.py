@@ -25,7 +25,7 @@ from pydantic_ai.messages import (
 )
 from pydantic_core import to_jsonable_python
 
-from ctxsnip.adapters.mirror import Translator, media_block, restored
+from ctxsnip.adapters.model_call import Translator, media_block, restored
 from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import Usage
 from ctxsnip.dialects import breakpoints

@@ -19,7 +19,7 @@ _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[{}\[\],:]|[^\s\ufeff{}\[\],:"]+')
 
 
 @dataclass
-class Change:
+class FileChange:
     path: list[str]
     value: Any
     append: bool = False  # to the list at the path
@@ -32,14 +32,14 @@ class Change:
 
 
 @dataclass
-class Edit:
+class SettingEdit:
     file: str
-    changes: list[Change]
+    changes: list[FileChange]
     layout: list[str] | None = None  # None if there was no file
     digest: str = ""
 
     @classmethod
-    def prepare(cls, file: Path, changes: list[Change]) -> "Edit":
+    def prepare(cls, file: Path, changes: list[FileChange]) -> "SettingEdit":
         """Note what the changes would replace, and drop those that are in place already. Nothing is written."""
         text, content = _read(file)
         needed = [change for change in changes if not holds(content, change, file)]
@@ -50,8 +50,8 @@ class Edit:
         return cls(str(file), needed, *(() if text is None else (_TOKEN.split(text), _digest(text))))
 
     @classmethod
-    def from_json(cls, saved: Json) -> "Edit":
-        return cls(**{**saved, "changes": [Change(**change) for change in saved["changes"]]})
+    def from_json(cls, saved: Json) -> "SettingEdit":
+        return cls(**{**saved, "changes": [FileChange(**change) for change in saved["changes"]]})
 
     def apply(self) -> None:
         content = _read(Path(self.file))[1]
@@ -65,12 +65,12 @@ class Edit:
                 parent[change.path[-1]] = change.value
         self._write(content)
 
-    def missing(self) -> list[Change]:
+    def missing(self) -> list[FileChange]:
         """Return the changes that are no longer in place."""
         content = _read(Path(self.file))[1]
         return [change for change in self.changes if not holds(content, change, Path(self.file))]
 
-    def revert(self) -> list[Change]:
+    def revert(self) -> list[FileChange]:
         """Take back the changes that are still in place, and return them."""
         file = Path(self.file)
         content = _read(file)[1]
@@ -107,12 +107,12 @@ class Edit:
             raise CtxsnipError(f"Cannot write {self.file}: {error.strerror}.") from error
 
 
-def holds(content: Json, change: Change, file: Path) -> bool:
+def holds(content: Json, change: FileChange, file: Path) -> bool:
     found = _walk(content, change, file)
     return len(found) > len(change.path) and (change.value in found[-1] if change.append else found[-1] == change.value)
 
 
-def _walk(content: Json, change: Change, file: Path) -> list[Any]:
+def _walk(content: Json, change: FileChange, file: Path) -> list[Any]:
     """Return the content and each value along the path, as far as it exists."""
     found: list[Any] = [content]
     for depth, key in enumerate(change.path, start=1):

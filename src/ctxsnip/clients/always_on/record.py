@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ctxsnip.core.errors import CtxsnipError
 
 
-class Record(NamedTuple):
+class Installed(NamedTuple):
     port: int
     upstream: str
     logs: str
@@ -24,7 +24,7 @@ class Record(NamedTuple):
         return f"http://127.0.0.1:{self.port}"
 
     @classmethod
-    def load(cls, folder: Path) -> "Record | None":
+    def load(cls, folder: Path) -> "Installed | None":
         file = folder / "enabled.json"
         try:
             return cls(**json.loads(file.read_bytes()))

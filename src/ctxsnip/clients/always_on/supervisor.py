@@ -13,18 +13,18 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ctxsnip.clients.always_on.record import Record
+from ctxsnip.clients.always_on.record import Installed
 from ctxsnip.clients.always_on.wake import LOG, PID, health, is_taken, python
 
 _LOG_LIMIT = 1 << 20
 _TRIES = 3
 # In seconds.
-_HEALTHY_AFTER, _PATIENCE = 10, 20
+_HEALTHY_AFTER, _WAIT = 10, 20
 
 
 def supervise(folder: Path) -> int:
     failures = 0
-    while record := Record.load(folder):
+    while record := Installed.load(folder):
         if health(folder, record.port):
             return 0  # it has outlived an earlier supervisor
         if failures == _TRIES or is_taken(record.port):
@@ -35,10 +35,10 @@ def supervise(folder: Path) -> int:
     return 0
 
 
-def stop(folder: Path, record: Record) -> None:
+def stop(folder: Path, record: Installed) -> None:
     """End the proxy and its supervisor for good. Responses that are under way are still delivered."""
-    Record.delete(folder)
-    deadline = time.monotonic() + _PATIENCE
+    Installed.delete(folder)
+    deadline = time.monotonic() + _WAIT
     # The id comes from the live proxy: one from a file alone may be another program's after a reboot.
     while not (report := health(folder, record.port)):
         with contextlib.suppress(Timeout), _lock(folder, timeout=0.1):
@@ -51,7 +51,7 @@ def stop(folder: Path, record: Record) -> None:
         time.sleep(0.02)
 
 
-def _serve(folder: Path, record: Record) -> int:
+def _serve(folder: Path, record: Installed) -> int:
     where = (f"--port={record.port}", f"--upstream={record.upstream}")
     command = python("ctxsnip", "serve", "--only-declared", "--client=claude", *where, *record.flags)
     # A CTXSNIP_STORE of the shell that happened to wake us would move the logs from under open conversations.

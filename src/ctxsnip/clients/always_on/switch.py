@@ -1,24 +1,26 @@
-"""Turning it on and off. At every step in between, Claude Code still works."""
+"""Turning it on and off. At every moment in between, Claude Code still works."""
 
 import contextlib
+import plistlib
 import re
 import shlex
 import shutil
+import sys
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ctxsnip.clients import claude, claude_settings, network
-from ctxsnip.clients.always_on import login, supervisor
-from ctxsnip.clients.always_on.edits import Change, Edit
-from ctxsnip.clients.always_on.record import Record
-from ctxsnip.clients.always_on.wake import LOG, is_taken, python, wake
+from ctxsnip.clients.always_on import supervisor
+from ctxsnip.clients.always_on.edits import FileChange, SettingEdit
+from ctxsnip.clients.always_on.record import Installed
+from ctxsnip.clients.always_on.wake import LOG, is_taken, python, supervisor_command, wake
 from ctxsnip.clients.claude_settings import Settings
 from ctxsnip.clients.launch import rescues
 from ctxsnip.clients.plan import Env, Start, Untouched
 from ctxsnip.core.errors import CtxsnipError, DamagedLog
 from ctxsnip.core.options import Options
-from ctxsnip.reports.outcome import outcome
+from ctxsnip.reports.status import outcome
 from ctxsnip.store.opening import home, open_store
 
 # Below the range that systems hand out to outgoing connections, so that it is still free after a reboot.
@@ -31,8 +33,8 @@ _SECRET_IN_URL = re.compile(r"://[^/]*:[^/]*@|https?://[^/]*@|://.*\?|password="
 @dataclass(frozen=True)
 class Proposal:
     folder: Path
-    record: Record
-    edits: list[Edit]
+    record: Installed
+    edits: list[SettingEdit]
     login_files: dict[Path, bytes | Path]
     env: dict[str, str]
 
@@ -49,7 +51,7 @@ class Proposal:
         try:
             self.record.save(self.folder)
             wake(self.folder, self.record, self.env)
-            login.write(self.login_files)
+            _write_login_files(self.login_files)
             for edit in self.edits:
                 edit.apply()
         except BaseException as error:
@@ -62,14 +64,18 @@ class Proposal:
             raise
 
 
-def already_on(env: Env, upstream: str | None, port: int | None, flags: list[str]) -> Record | None:
+def already_on(env: Env, upstream: str | None, port: int | None, flags: list[str]) -> Installed | None:
     """Return the record if it is enabled as asked, and see that its proxy runs."""
     folder = claude.always_on_folder(env)
-    record = Record.load(folder)
+    record = Installed.load(folder)
     if record is None:
         return None
     differs = (upstream or record.upstream).rstrip("/") != record.upstream or (port or record.port) != record.port
-    if differs or flags not in ([], record.flags) or any(Edit.from_json(saved).missing() for saved in record.edits):
+    if (
+        differs
+        or flags not in ([], record.flags)
+        or any(SettingEdit.from_json(saved).missing() for saved in record.edits)
+    ):
         raise CtxsnipError("ctxsnip was enabled with other settings. Run `ctxsnip disable` first.")
     wake(folder, record)
     return record
@@ -95,16 +101,18 @@ def propose(env: Env, upstream: str | None, port: int | None, flags: list[str]) 
     edits = _edits(folder, url, claude.variables(url, upstream, settings.env), env)
     # A login item would start without these, and the hook would then find a proxy that reaches nothing.
     needs_env = claude.network_variables(settings)
-    files = {} if needs_env else login.login_files(folder, port, env)
+    files = {} if needs_env else login_files(folder, port, env)
     logs = home().absolute()
-    record = Record(port, upstream, str(logs), flags, [asdict(edit) for edit in edits], [str(file) for file in files])
+    record = Installed(
+        port, upstream, str(logs), flags, [asdict(edit) for edit in edits], [str(file) for file in files]
+    )
     return Proposal(folder, record, edits, files, {**env, **needs_env})
 
 
-def disable(folder: Path, record: Record) -> list[str]:
+def disable(folder: Path, record: Installed) -> list[str]:
     """Revert what is still as we left it, stop the proxy, and say what was done."""
     lines = []
-    for edit in reversed([Edit.from_json(saved) for saved in record.edits]):
+    for edit in reversed([SettingEdit.from_json(saved) for saved in record.edits]):
         reverted = edit.revert()
         lines += [f"Reverted {len(reverted)} of {len(edit.changes)} changes in {edit.file}."]
         changed = (change for change in edit.changes if change not in reverted)
@@ -117,7 +125,7 @@ def disable(folder: Path, record: Record) -> list[str]:
     return lines
 
 
-def left_behind(record: Record) -> Iterator[str]:
+def left_behind(record: Installed) -> Iterator[str]:
     """Say which conversations cannot go on without the cuts."""
     given = dict(flag.partition("=")[::2] for flag in record.flags)
     store = open_store(given.get("--store") or Path(record.logs, "logs"))
@@ -129,22 +137,55 @@ def left_behind(record: Record) -> Iterator[str]:
                 yield from rescues(filter(None, [outcome(store, listing.key, options)]), given.get("--store"))
 
 
-def _edits(folder: Path, url: str, variables: Env, env: Env) -> list[Edit]:
+def _edits(folder: Path, url: str, variables: Env, env: Env) -> list[SettingEdit]:
     command = shlex.join(python("ctxsnip.clients.always_on.wake", str(folder)))
     hook = {"hooks": [{"type": "command", "command": f"{command} hook"}]}
     # Servers are connected while the hooks still run. A headers helper is the one command that comes before.
     server = {**claude.mcp_server(url), "headersHelper": f"{command} headers"}
     changes = [
-        *(Change(["env", name], value) for name, value in variables.items()),
-        *(Change(["permissions", "allow"], tool, append=True) for tool in claude.TOOLS),
-        *(Change(["hooks", event], hook, append=True) for event in ("SessionStart", "UserPromptSubmit")),
+        *(FileChange(["env", name], value) for name, value in variables.items()),
+        *(FileChange(["permissions", "allow"], tool, append=True) for tool in claude.TOOLS),
+        *(FileChange(["hooks", event], hook, append=True) for event in ("SessionStart", "UserPromptSubmit")),
     ]
     edits = [
-        Edit.prepare(claude_settings.global_file(env), [Change(["mcpServers", "ctxsnip"], server)]),
-        Edit.prepare(claude_settings.config_folder(env) / "settings.json", changes),
+        SettingEdit.prepare(claude_settings.global_file(env), [FileChange(["mcpServers", "ctxsnip"], server)]),
+        SettingEdit.prepare(claude_settings.config_folder(env) / "settings.json", changes),
     ]
     if any(_SECRET_IN_URL.search(str(change.before)) for edit in edits for change in edit.changes):
         raise CtxsnipError(
             "A setting that would be replaced holds a password or a query, which would have to be stored."
         )
     return edits
+
+
+def login_files(folder: Path, port: int, env: Env) -> dict[Path, bytes | Path]:
+    """Return the files of a login item, each with its content or the target of its link.
+
+    It serves the starts of Claude Code that run no hooks. It takes effect at the next login, and until then the proxy
+    is running already.
+    """
+    command, name = supervisor_command(folder), f"ctxsnip-{port}"
+    if sys.platform == "darwin":
+        agent = {"Label": name, "ProgramArguments": command, "RunAtLoad": True}
+        return {Path.home() / f"Library/LaunchAgents/{name}.plist": plistlib.dumps(agent)}
+    if not (env.get("XDG_RUNTIME_DIR") and Path(env["XDG_RUNTIME_DIR"], "systemd").is_dir()):
+        return {}
+    units = Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd/user"
+    unit = units / f"{name}.service"
+    line = " ".join(map(_quoted, command))
+    text = f"[Unit]\nDescription=ctxsnip proxy\n\n[Service]\nExecStart={line}\n\n[Install]\nWantedBy=default.target\n"
+    return {unit: text.encode(), units / "default.target.wants" / unit.name: unit}
+
+
+def _write_login_files(files: dict[Path, bytes | Path]) -> None:
+    for file, content in files.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.unlink(missing_ok=True)
+        if isinstance(content, Path):
+            file.symlink_to(content)
+        else:
+            file.write_bytes(content)
+
+
+def _quoted(word: str) -> str:
+    return '"' + re.sub(r"[%$]", r"\g<0>\g<0>", re.sub(r'["\\]', r"\\\g<0>", word)) + '"'

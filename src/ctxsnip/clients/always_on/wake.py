@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ctxsnip.clients.always_on.record import Record
+from ctxsnip.clients.always_on.record import Installed
 from ctxsnip.core.errors import CtxsnipError
 
 LOG = "proxy.log"
@@ -51,7 +51,7 @@ def is_taken(port: int) -> bool:
     return False
 
 
-def wake(folder: Path, record: Record, env: dict[str, str] | None = None) -> dict[str, Any]:
+def wake(folder: Path, record: Installed, env: dict[str, str] | None = None) -> dict[str, Any]:
     if report := health(folder, record.port):
         return report
     import subprocess
@@ -89,7 +89,7 @@ def _news(folder: Path, report: dict[str, Any]) -> list[str]:
 def main(folder: Path, role: str) -> int:
     answer = {}
     try:
-        record = Record.load(folder)
+        record = Installed.load(folder)
         # A session with another base URL, as under `ctxsnip run`, must not be held up.
         if record and (role == "headers" or os.environ.get("ANTHROPIC_BASE_URL", record.url) == record.url):
             report = wake(folder, record)

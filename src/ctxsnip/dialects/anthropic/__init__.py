@@ -1,15 +1,14 @@
 """Anthropic Messages."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ctxsnip.core.codec import Json, dumps
-from ctxsnip.core.facts import BYTES_PER_TOKEN, Call, Facts, Head, Lifetime, Part, Reply
+from ctxsnip.core.facts import BYTES_PER_TOKEN, Call, Head, Lifetime, Part
 from ctxsnip.core.ids import digest
 from ctxsnip.core.tools import own_tool
 from ctxsnip.dialects import breakpoints, instructions
 from ctxsnip.dialects.anthropic import content, replies
-from ctxsnip.dialects.anthropic.merging import AnthropicMerger
-from ctxsnip.dialects.base import Dialect, StreamReader
+from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.breakpoints import blocks
 
 # Claude Code's first system block changes from run to run, and the provider takes it off the prompt.
@@ -42,6 +41,8 @@ class Anthropic(Dialect):
     )
     system_follows_user = True
     breakpoint_slots = 4
+    describe, parts = staticmethod(content.describe), staticmethod(content.parts)
+    read_reply, stream, merger = staticmethod(replies.read_reply), replies.Stream, replies.AnthropicMerger
 
     def read_head(self, fields: Json) -> Head:
         tools, system = fields.get("tools") or [], blocks(fields.get("system"))
@@ -64,12 +65,6 @@ class Anthropic(Dialect):
             holds_all=(fields.get("thread") or {}).get("type") == "create",
             repeats=bool(fields.get("fallback_credit_token") or (fields.get("resumption") or {}).get("token")),
         )
-
-    def describe(self, message: Json) -> Facts:
-        return content.describe(message)
-
-    def parts(self, message: Json) -> list[Part]:
-        return content.parts(message["content"])
 
     def is_aside(self, message: Json) -> bool:
         said = blocks(message["content"]) if message["role"] == "user" else []
@@ -132,7 +127,7 @@ class Anthropic(Dialect):
         return block
 
     def read_call(self, call: Json) -> Part:
-        return content.parts([call])[0]
+        return content.parts_of([call])[0]
 
     def declare(self, fields: Json, tools: Sequence[Json]) -> Json:
         return {"tools": [*(fields.get("tools") or ()), *tools]}
@@ -149,15 +144,6 @@ class Anthropic(Dialect):
 
     def with_head_breakpoints(self, fields: Json, head: Lifetime, tail: Lifetime) -> Json:
         return breakpoints.with_head_breakpoints(fields, ("tools", "system"), head, tail)
-
-    def read_reply(self, body: Json) -> Reply:
-        return replies.read_reply(body)
-
-    def stream(self) -> StreamReader:
-        return replies.Stream()
-
-    def merger(self, hidden: Container[str]) -> AnthropicMerger:
-        return AnthropicMerger(hidden)
 
     def error(self, status: int, message: str) -> Json:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")

@@ -1,13 +1,12 @@
 """Reading the content blocks of an Anthropic message."""
 
-from typing import Any
+from typing import Any, Literal
 
 from ctxsnip.core.codec import Json, dumps
-from ctxsnip.core.facts import FRAME_TOKENS, Call, Facts, Part, Result, estimate_tokens
+from ctxsnip.core.facts import FRAME_TOKENS, IMAGE_TOKENS, Call, Facts, Part, Result, document_tokens, estimate_tokens
 from ctxsnip.core.ids import digest
 from ctxsnip.dialects import instructions
 from ctxsnip.dialects.breakpoints import blocks, lifetimes
-from ctxsnip.dialects.media import IMAGE_TOKENS, document_tokens
 
 THINKING = ("thinking", "redacted_thinking")
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
@@ -19,42 +18,48 @@ def describe(message: Json) -> Facts:
     role, content = message["role"], blocks(message["content"])
     if role not in ("user", "assistant", "system"):
         raise ValueError(f"unknown role {role!r}")
-    said = [block for block in content if block["type"] not in THINKING]
-    thinking = [block for block in content if block["type"] in THINKING]
-    sizes = [_tokens(block) for block in said]
-    served = {block.get("tool_use_id") for block in said}
-    calls = [
-        Call(
-            block["id"],
-            block["name"],
-            "next" if block["type"] == "tool_use" else "server",
-            for_code=_is_from_code(block),
-        )
-        for block in said
-        if block["type"] == "tool_use" or (block["type"] in _SERVER_CALLS and block["id"] not in served)
-    ]
-    asked = {block["id"] for block in said if block["type"] in _SERVER_CALLS}
-    results = [
-        _result(block, size)
-        for block, size in zip(said, sizes, strict=True)
-        if "tool_use_id" in block and block["tool_use_id"] not in asked
-    ]
+    said: list[Any] = []
+    thinking: list[Json] = []
+    calls: list[Call] = []
+    results: list[Result] = []
+    tools: list[str] = []
+    tokens, typed, summary, fixed = 0, False, False, "it is a system message" if role == "system" else ""
+    for block in content:
+        if (kind := block["type"]) in THINKING:
+            thinking.append(block)
+            continue
+        said.append(_essence(block))
+        tokens += (size := _tokens(block))
+        if kind == "tool_use" or kind in _SERVER_CALLS:
+            answered: Literal["next", "server"] = "next" if kind == "tool_use" else "server"
+            calls.append(Call(block["id"], block["name"], answered, for_code=_is_from_code(block)))
+        elif "tool_use_id" in block:
+            # A server's call that is answered in the same message is over, and no concern of the history's.
+            if over := [call for call in calls if call.id == block["tool_use_id"] and call.answered == "server"]:
+                calls.remove(over[0])
+            else:
+                results.append(_result(block, size))
+        elif kind == "tool_addition":
+            tools += _names(block)
+        typed = typed or (role == "user" and is_typed(block))
+        summary = summary or kind == "compaction" or block.get("text", "").startswith(_SUMMARY)
+        fixed = fixed or _why_fixed(block)
     extras = {key: value for key, value in message.items() if key != "content" and value is not None}
     return Facts(
         side=role,
-        digest=digest([extras, [_essence(block) for block in said]]),
-        tokens=sum(sizes),
+        digest=digest([extras, said]),
+        tokens=tokens,
         calls=tuple(calls),
         results=tuple(results),
-        only_results=all(block["type"] == "tool_result" for block in content),
-        typed=role == "user" and any(map(is_typed, said)),
-        fixed="it is a system message" if role == "system" else next(filter(None, map(_why_fixed, said)), ""),
+        only_results=role == "user" and len(results) == len(content),
+        typed=typed,
+        fixed=fixed,
         thinking=digest([block.get("signature") or block.get("data") for block in thinking]) if thinking else "",
         thinking_tokens=sum(map(_thinking_tokens, thinking)),
         silent=bool(thinking) and not said,
-        summary=any(block["type"] == "compaction" or block.get("text", "").startswith(_SUMMARY) for block in said),
+        summary=summary,
         breakpoints=lifetimes(content),
-        tools=tuple(name for block in said if block["type"] == "tool_addition" for name in _names(block)),
+        tools=tuple(tools),
     )
 
 
@@ -141,7 +146,11 @@ def _json(value: object) -> str:
     return dumps(value).decode()
 
 
-def parts(content: Any, call_id: str = "") -> list[Part]:
+def parts(message: Json) -> list[Part]:
+    return parts_of(message["content"])
+
+
+def parts_of(content: Any, call_id: str = "") -> list[Part]:
     found = []
     for block in blocks(content):
         kind = block["type"]
@@ -155,7 +164,7 @@ def parts(content: Any, call_id: str = "") -> list[Part]:
         elif kind == "tool_result":
             answered = block["tool_use_id"]
             found.append(Part("result", result_text(block), call_id=answered, failed=bool(block.get("is_error"))))
-            found += parts([each for each in blocks(block.get("content")) if each["type"] != "text"], answered)
+            found += parts_of([each for each in blocks(block.get("content")) if each["type"] != "text"], answered)
         elif data := _base64(block):
             found.append(Part("media", data, block["source"].get("media_type", ""), call_id))
         else:

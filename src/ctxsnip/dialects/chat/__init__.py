@@ -1,13 +1,11 @@
 """OpenAI Chat Completions, and the many servers that speak it."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ctxsnip.core.codec import Json
-from ctxsnip.core.facts import Call, Facts, Head, Lifetime, Part, Reply
+from ctxsnip.core.facts import Call, Head, Lifetime, Part
 from ctxsnip.dialects import breakpoints, instructions, openai
-from ctxsnip.dialects.base import StreamReader
 from ctxsnip.dialects.chat import messages, replies
-from ctxsnip.dialects.chat.merging import ChatMerger
 
 
 class Chat(openai.OpenAIFormat):
@@ -17,15 +15,11 @@ class Chat(openai.OpenAIFormat):
     head_fields = ("model", "tools", "max_tokens", "max_completion_tokens", "cache_control")
     # For Claude behind a gateway such as OpenRouter.
     breakpoint_slots = 4
+    describe, parts = staticmethod(messages.describe), staticmethod(messages.parts)
+    read_reply, stream, merger = staticmethod(replies.read_reply), replies.Stream, replies.ChatMerger
 
     def read_head(self, fields: Json) -> Head:
         return openai.read_head(fields, fields.get("max_completion_tokens") or fields.get("max_tokens"))
-
-    def describe(self, message: Json) -> Facts:
-        return messages.describe(message)
-
-    def parts(self, message: Json) -> list[Part]:
-        return messages.parts(message)
 
     def read_call(self, call: Json) -> Part:
         return messages.call_part(call)
@@ -76,15 +70,6 @@ class Chat(openai.OpenAIFormat):
 
     def with_head_breakpoints(self, fields: Json, head: Lifetime, tail: Lifetime) -> Json:
         return breakpoints.with_head_breakpoints(fields, ("tools",), head, tail)
-
-    def read_reply(self, body: Json) -> Reply:
-        return replies.read_reply(body)
-
-    def stream(self) -> StreamReader:
-        return replies.Stream()
-
-    def merger(self, hidden: Container[str]) -> ChatMerger:
-        return ChatMerger(hidden)
 
 
 def _each_holder(message: Json, change: Callable[[Json], Json]) -> Json:

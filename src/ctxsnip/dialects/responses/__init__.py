@@ -1,15 +1,13 @@
 """OpenAI Responses."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ctxsnip.core.codec import Json
-from ctxsnip.core.facts import Call, Facts, Head, Part, Reply
+from ctxsnip.core.facts import Call, Head, Part
 from ctxsnip.dialects import instructions, openai
-from ctxsnip.dialects.base import StreamReader
 from ctxsnip.dialects.breakpoints import blocks
 from ctxsnip.dialects.responses import items, replies
-from ctxsnip.dialects.responses.merging import ResponsesMerger
 
 _SERVER_STATE = ("previous_response_id", "conversation")
 
@@ -22,16 +20,12 @@ class Responses(openai.OpenAIFormat):
     aside_paths = ("/v1/responses/input_tokens", "/v1/responses/compact")
     history_field = "input"
     head_fields = ("model", "instructions", "tools", "max_output_tokens", "cache_control", *_SERVER_STATE)
+    describe, parts = staticmethod(items.describe), staticmethod(items.parts)
+    read_reply, stream, merger = staticmethod(replies.read_reply), replies.Stream, replies.ResponsesMerger
 
     def read_head(self, fields: Json) -> Head:
         leans_on = next((name for name in _SERVER_STATE if fields.get(name)), "")
         return openai.read_head(fields, fields.get("max_output_tokens"), leans_on)
-
-    def describe(self, message: Json) -> Facts:
-        return items.describe(message)
-
-    def parts(self, message: Json) -> list[Part]:
-        return items.parts(message)
 
     def is_aside(self, message: Json) -> bool:
         return message.get("type") == "compaction_trigger" or super().is_aside(message)
@@ -89,15 +83,6 @@ class Responses(openai.OpenAIFormat):
         # Left to itself, this API makes a schema strict, and the model must then fill in every argument.
         ours = [{"type": "function", **openai.as_function(tool), "strict": False} for tool in tools]
         return {"tools": [*(fields.get("tools") or ()), *ours]}
-
-    def read_reply(self, body: Json) -> Reply:
-        return replies.read_reply(body)
-
-    def stream(self) -> StreamReader:
-        return replies.Stream()
-
-    def merger(self, hidden: Container[str]) -> ResponsesMerger:
-        return ResponsesMerger(hidden)
 
 
 def _with_parts(message: Json, content: list[Json], origins: list[int]) -> Json:

@@ -6,11 +6,10 @@ Each item is one message to the core. A run of the model's items is one round, s
 from typing import Any
 
 from ctxsnip.core.codec import Json
-from ctxsnip.core.facts import FRAME_TOKENS, Call, Facts, Part, Result, Side, estimate_tokens
+from ctxsnip.core.facts import FRAME_TOKENS, IMAGE_TOKENS, Call, Facts, Part, Result, Side, estimate_tokens
 from ctxsnip.core.ids import digest
 from ctxsnip.dialects import instructions, openai
 from ctxsnip.dialects.breakpoints import blocks
-from ctxsnip.dialects.media import IMAGE_TOKENS
 
 # The outputs that hold text or content parts, and so can take a tag or a placeholder.
 PLAIN_OUTPUTS = (

@@ -14,11 +14,47 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import psycopg
+from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
 from ctxsnip.core.errors import CtxsnipError, StoreUnavailable
-from ctxsnip.store.postgres import schema
 
+# The tables are made on first use, in the first schema of the connection's search path.
+# Their version is the number of these that have been applied. Add to the list; never edit one.
+_MIGRATIONS = (
+    # Lines are bytes: jsonb would reorder keys, and text depends on the database's encoding.
+    """
+    CREATE TABLE ctxsnip_logs (
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+        tenant text NOT NULL,
+        key text NOT NULL,
+        size bigint NOT NULL,
+        modified timestamptz NOT NULL DEFAULT clock_timestamp(),
+        UNIQUE (tenant, key)
+    ) WITH (fillfactor = 70);
+    CREATE TABLE ctxsnip_lines (
+        log bigint REFERENCES ctxsnip_logs ON DELETE CASCADE,
+        start bigint,
+        line bytea NOT NULL,
+        PRIMARY KEY (log, start)
+    );
+    CREATE TABLE ctxsnip_labels (
+        tenant text,
+        label text,
+        key text,
+        labelled timestamptz NOT NULL DEFAULT clock_timestamp(),
+        PRIMARY KEY (tenant, label, key)
+    );
+    CREATE INDEX ON ctxsnip_labels (key);
+    DO $$ BEGIN
+        EXECUTE 'ALTER TABLE ctxsnip_lines ALTER line SET COMPRESSION lz4';
+    EXCEPTION WHEN feature_not_supported OR syntax_error THEN
+        NULL;  -- this server has only its slower default
+    END $$;
+    """,
+)
+_VERSION = "SELECT coalesce(max(version), 0) FROM ctxsnip_schema"
+_LOCK = int.from_bytes(b"ctxsnip")
 T = TypeVar("T")
 
 MOST_CONNECTIONS = 10
@@ -29,6 +65,26 @@ _TIMEOUT_SECONDS, _BYTES_A_SECOND = 3.0, 2 << 20
 _SLOW_SECONDS, _REST_SECONDS = 1.0, 1.0
 # How long after an outage other replicas are given to store what they hold.
 _SETTLING_SECONDS = 2.0
+
+
+def _migrate(connection: psycopg.Connection[Any]) -> None:
+    """Bring the tables up to date. Where they already are, no right to create anything is needed."""
+    try:
+        [(version,)] = connection.execute(_VERSION)
+    except errors.UndefinedTable:
+        version = 0
+    if version < len(_MIGRATIONS):
+        with connection.transaction():
+            # Replicas start together. Whoever comes second must see what the first has made.
+            connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            connection.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
+            connection.execute("CREATE TABLE IF NOT EXISTS ctxsnip_schema (version integer PRIMARY KEY)")
+            [(version,)] = connection.execute(_VERSION)
+            for number, migration in enumerate(_MIGRATIONS[version:], version + 1):
+                connection.execute(migration)
+                connection.execute("INSERT INTO ctxsnip_schema VALUES (%s)", [number])
+    if version > len(_MIGRATIONS):
+        raise StoreUnavailable(f"its tables are at version {version}, which needs a newer ctxsnip")
 
 
 class Connection(psycopg.Connection[tuple[Any, ...]]):
@@ -122,7 +178,7 @@ class Database:
         try:
             connection.timeout = _TIMEOUT_SECONDS + size / _BYTES_A_SECOND
             if fresh:
-                schema.prepare(connection)
+                _migrate(connection)
             result = work(connection, again)
         except BaseException:
             connection.close()

@@ -1,1 +1,0 @@
-"""A walk through one snip, with no key and no network."""
