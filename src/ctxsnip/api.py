@@ -21,7 +21,12 @@ from ctxsnip.store.base import Conflict as Conflict, Listing as Listing, LogGone
 from ctxsnip.store.files import FileStore as FileStore
 from ctxsnip.store.memory import MemoryStore as MemoryStore
 from ctxsnip.store.opening import StoreSpec as StoreSpec
-from ctxsnip.transcripts.model import Transcript as Transcript
+from ctxsnip.transcripts.model import (
+    SavedMessage as SavedMessage,
+    SavedResponse as SavedResponse,
+    Stretch as Stretch,
+    Transcript as Transcript,
+)
 from ctxsnip.transcripts.opening import Opened as Opened, open_transcript as open_transcript
 from ctxsnip.transcripts.snipping import (
     Written as Written,

@@ -47,7 +47,7 @@ def pair(postgres, postgres_store):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("ctxsnip.proxy.outage._WAIT_SECONDS", 0)
+    monkeypatch.setattr("ctxsnip.proxy.relay._WAIT_SECONDS", 0)
 
 
 def with_a_cut(pair):

@@ -9,7 +9,7 @@ from ctxsnip.core.codec import dumps, loads
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.dialects.registry import dialect_named
 from ctxsnip.wire.callers import NAME_HEADER
-from ctxsnip.wire.roundtrip import Wire
+from ctxsnip.wire.intake import Wire
 from ctxsnip.wire.sdk import now
 
 with needing("anthropic"):

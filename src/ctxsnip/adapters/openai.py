@@ -5,7 +5,7 @@ from typing import Any, TypeVar, Unpack, cast
 
 from ctxsnip.adapters.conversations import Conversations, Settings, needing
 from ctxsnip.wire.callers import NAME_HEADER, dialect_at
-from ctxsnip.wire.roundtrip import Wire
+from ctxsnip.wire.intake import Wire
 from ctxsnip.wire.sdk import now
 
 with needing("openai"):

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any, Unpack, cast
 
 from ctxsnip.adapters.conversations import Conversations, Settings, needing
-from ctxsnip.adapters.model_call import Translator
 from ctxsnip.conversation.pool import Origin
 from ctxsnip.core.codec import Json, plain, snapshot
 from ctxsnip.core.facts import Usage
@@ -40,7 +39,7 @@ with needing("openai-agents"):
     from agents.tool_context import ToolContext
     from anyio.to_thread import run_sync
 
-    from ctxsnip.adapters.model_call import ModelCall
+    from ctxsnip.adapters.model_call import ModelCall, Translator
 
 
 @dataclass

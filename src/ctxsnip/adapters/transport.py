@@ -11,7 +11,7 @@ from anyio.to_thread import run_sync
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.wire.bodies import Joined
 from ctxsnip.wire.callers import Caller
-from ctxsnip.wire.roundtrip import Wire
+from ctxsnip.wire.intake import Wire
 from ctxsnip.wire.sdk import now
 
 T = TypeVar("T")

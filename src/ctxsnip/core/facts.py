@@ -38,8 +38,8 @@ def token_scale(reported: float, estimated: float) -> float:
 class Call(Struct, frozen=True, gc=False):
     id: str
     name: str
-    # "next": the very next turn must answer. "late": a later one may. "server": the provider answers, and until
-    # it has, user turns hold results only.
+    # "next": the very next message must answer. "late": a later one may. "server": the provider answers, and until
+    # it has, user messages hold results only.
     answered: Literal["next", "late", "server"] = "next"
     # The dialect's own word for it, where the form of its result depends on that.
     kind: str = ""

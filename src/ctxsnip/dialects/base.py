@@ -127,7 +127,7 @@ class Dialect(ABC):
     # The field that holds the history, and those that `read_head` reads.
     history_field: str
     head_fields: tuple[str, ...]
-    # A system message must come after the user content of its turn.
+    # A system message must come after the user content beside it.
     system_follows_user = False
     # Servers may insist that user and assistant take turns. Added text then joins the message before it, and a
     # reply in words goes only with its prompt.

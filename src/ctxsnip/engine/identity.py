@@ -74,7 +74,7 @@ def extend(tree: Tree, branch: Branch, described: Sequence[tuple[Payload, Facts]
         while uuid in branch.by_uuid:  # a moved message took this uuid along
             uuid = derive_uuid(uuid, facts.digest)
         # Results that no reply follows yet are new: someone else may have made the very same call, under the same id.
-        # An aside is never logged, though, and its last result is an old one with the errand's words added.
+        # An aside is never logged, though, and its last result is an old one with the aside's words added.
         new = whose == "model" or (at > replied and whose != "aside")
         node = tree.nodes.get(uuid) or (None if new else _rewritten(tree, branch, facts, whose == "stranger"))
         if node:

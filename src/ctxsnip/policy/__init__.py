@@ -1,1 +1,1 @@
-"""What is needed, when a cut pays, and where the cache is marked. docs/policy.md explains the default."""
+"""What is needed, when a cut pays, and where the breakpoints go. docs/policy.md explains the default."""

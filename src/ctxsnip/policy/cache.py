@@ -1,4 +1,4 @@
-"""What the provider's cache holds of this conversation, and where and for how long to mark it.
+"""What the provider's cache holds of this conversation, and where breakpoints go, and for how long.
 
 Each request leaves an entry at its end, which lives for minutes. A cut can read from any such entry before it, if a
 breakpoint points there. One entry is kept alive for good: the anchor, where the history was last written whole.

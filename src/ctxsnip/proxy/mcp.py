@@ -11,8 +11,7 @@ from ctxsnip.core.codec import Json, loads
 from ctxsnip.core.errors import PastLimit
 from ctxsnip.core.facts import Part
 from ctxsnip.core.tools import TOOLS
-from ctxsnip.proxy.outage import waiting_for_store
-from ctxsnip.proxy.relay import json_response, read_body
+from ctxsnip.proxy.relay import json_response, read_body, waiting_for_store
 
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _MOST_BYTES = 4 << 20

@@ -1,11 +1,9 @@
-"""While a shared store is away: wait a little for it, and afterwards hand over what was recorded meanwhile."""
+"""After a shared store has been away, hand over what was recorded meanwhile."""
 
-import asyncio
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from ctxsnip.conversation.conversation import Conversation
 from ctxsnip.conversation.pool import Memory
@@ -13,24 +11,9 @@ from ctxsnip.core.errors import StoreUnavailable
 from ctxsnip.proxy.telemetry import Logger
 from ctxsnip.store.base import Store
 
-T = TypeVar("T")
-
-# How long a request waits for the database before its client is asked to try again.
-_WAIT_SECONDS, _RETRY_SECONDS = 3.0, 0.25
 _PAUSE_SECONDS, _PROBE_SECONDS = 0.1, 5.0
 # How long a replica that is stopping waits for the database, if it holds something that the database lacks.
 _LAST_CHANCE_SECONDS = 10.0
-
-
-async def waiting_for_store(work: Callable[[], Awaitable[T]]) -> T:
-    deadline = time.monotonic() + _WAIT_SECONDS
-    while True:
-        try:
-            return await work()
-        except StoreUnavailable:
-            if time.monotonic() > deadline:
-                raise
-            await asyncio.sleep(_RETRY_SECONDS)
 
 
 class CatchingUp:

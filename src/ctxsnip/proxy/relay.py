@@ -2,8 +2,10 @@
 
 import asyncio
 import sys
+import time
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar
 
 import aiohttp
 from aiohttp import web
@@ -12,12 +14,16 @@ from ctxsnip.core.codec import dumps
 from ctxsnip.core.errors import NotUnderstood, PastLimit, StoreUnavailable, TooDeep, Unreachable
 from ctxsnip.dialects.registry import DIALECTS
 from ctxsnip.proxy.config import ProxyConfig, UnknownRoute, dialect_for
-from ctxsnip.proxy.outage import waiting_for_store
 from ctxsnip.proxy.telemetry import Access
 from ctxsnip.proxy.upstream import ProxyTransport, Upstream, end_to_end
 from ctxsnip.wire.callers import identify
-from ctxsnip.wire.roundtrip import RoundTrip, Wire
+from ctxsnip.wire.intake import Wire
+from ctxsnip.wire.roundtrip import RoundTrip
 
+T = TypeVar("T")
+
+# How long a request waits for the database before its client is asked to try again.
+_WAIT_SECONDS, _RETRY_SECONDS = 3.0, 0.25
 # Four times what Anthropic takes, since a client's own history keeps growing behind our cuts.
 MOST_BYTES = 512 << 20
 _LARGE = 16 << 20
@@ -58,6 +64,17 @@ async def relay(
         return busy
     except Unreachable as error:
         return error_response(request, 502, str(error))
+
+
+async def waiting_for_store(work: Callable[[], Awaitable[T]]) -> T:
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while True:
+        try:
+            return await work()
+        except StoreUnavailable:
+            if time.monotonic() > deadline:
+                raise
+            await asyncio.sleep(_RETRY_SECONDS)
 
 
 async def _take(

@@ -1,28 +1,33 @@
-"""Admit each request, and hand it to whoever answers it."""
+"""Admit each request (from a local program, or on a shared proxy with a token), and hand it to whoever answers it."""
 
 import asyncio
 import os
+import re
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
+from urllib.parse import unquote, urlsplit
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from yarl import URL
 
 from ctxsnip.conversation.conversation import Setup
 from ctxsnip.conversation.pool import Memory, Pool
-from ctxsnip.proxy import auth, mcp
+from ctxsnip.proxy import mcp
 from ctxsnip.proxy.auth import Tokens
-from ctxsnip.proxy.config import ProxyConfig, dialect_for
+from ctxsnip.proxy.config import ProxyConfig, dialect_for, is_loopback
 from ctxsnip.proxy.outage import CatchingUp
 from ctxsnip.proxy.relay import error_response, json_response, relay
 from ctxsnip.proxy.telemetry import CONTENT_TYPE, HUNG_UP, Access, Logger, Metrics
 from ctxsnip.proxy.upstream import Upstream
 from ctxsnip.store.base import Store
-from ctxsnip.wire.roundtrip import Wire
+from ctxsnip.wire.intake import Wire
 
 _OURS = {"/mcp": "mcp", "/mcp/": "mcp", "/ctxsnip/health": "health", "/ctxsnip/metrics": "metrics"}
 _MOST_SERVED = 1000
+# For clients that can set nothing but a base URL.
+_IN_PATH = re.compile(r"/t/([^/?]*)/?")
 _NO_TOKEN = (
     "This ctxsnip proxy needs its own access token, besides the provider's key. Send it in the header "
     "x-ctxsnip-token, or add /t/TOKEN to the proxy's address."
@@ -60,7 +65,7 @@ class Routes:
     def application(self, upstream: Upstream) -> web.Application:
         @web.middleware
         async def local_only(request: web.Request, handler: Handler) -> web.StreamResponse:
-            if auth.is_from_local_program(request):
+            if _is_from_local_program(request):
                 return await handler(request)
             return error_response(request, 403, "ctxsnip answers only local programs: this Host or Origin is foreign.")
 
@@ -77,7 +82,7 @@ class Routes:
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         started = time.perf_counter()
-        request, token = auth.take_token(request)
+        request, token = _take_token(request)
         name = self._tokens.owner(token) if self._tokens else ""
         route = _OURS.get(request.path) or getattr(dialect_for(request.path)[0], "name", "other")
         access = Access(route, 500, tenant=name or "")
@@ -114,7 +119,7 @@ class Routes:
         if access.route == "metrics":
             return web.Response(body=self._metrics_text(), headers={"content-type": CONTENT_TYPE})
         # Joined to the upstream's address, a target that is no path could name another host.
-        if auth.is_for_us(request.path) or not request.raw_path.startswith("/"):
+        if _is_for_us(request.path) or not request.raw_path.startswith("/"):
             return error_response(request, 404, "ctxsnip has nothing at this address.")
         return await relay(request, self._config, self._upstream, tenant, access)
 
@@ -130,3 +135,36 @@ class Routes:
             store_up=("Whether the database answers.", self.catching_up.store_is_up),
             unstored_conversations=("Conversations that wait for the database.", len(self.catching_up.owing)),
         )
+
+
+@lru_cache(maxsize=64)
+def _is_local(url: str) -> bool:
+    try:
+        return is_loopback(urlsplit(url).hostname or "")
+    except ValueError:
+        return False
+
+
+def _is_from_local_program(request: web.Request) -> bool:
+    """A web page can aim a browser at loopback, but its Host or Origin gives it away."""
+    host, origin = request.headers.get("host", "localhost"), request.headers.get("origin")
+    return _is_local(f"//{host}") and (origin is None or _is_local(origin))
+
+
+def _is_for_us(path: str) -> bool:
+    """Whether a request to this path ends here, and so is never sent upstream."""
+    return path in ("/mcp", "/mcp/") or path.startswith("/ctxsnip/")
+
+
+def _take_token(request: web.Request) -> tuple[web.Request, str]:
+    """Return the request without a token in its path, and the token that it came with."""
+    token = request.headers.get("x-ctxsnip-token", "")
+    if in_path := _IN_PATH.match(request.raw_path):
+        path, _, query = request.raw_path[in_path.end() :].partition("?")
+        request = request.clone(rel_url=URL.build(path=f"/{path}", query_string=query, encoded=True))
+        token = token or unquote(in_path[1])
+    # Elsewhere this header is the provider's.
+    if not token and _is_for_us(request.path):
+        scheme, _, credential = request.headers.get("authorization", "").partition(" ")
+        token = credential if scheme.lower() == "bearer" else ""
+    return request, token.strip()

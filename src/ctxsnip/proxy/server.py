@@ -18,8 +18,8 @@ from ctxsnip import prices
 from ctxsnip.conversation.pool import Memory
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.options import Options
-from ctxsnip.proxy.auth import Tokens, is_loopback
-from ctxsnip.proxy.config import ProxyConfig
+from ctxsnip.proxy.auth import Tokens
+from ctxsnip.proxy.config import ProxyConfig, is_loopback
 from ctxsnip.proxy.routes import Routes
 from ctxsnip.proxy.telemetry import Logger
 from ctxsnip.proxy.upstream import Upstream

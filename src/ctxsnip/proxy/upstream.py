@@ -15,7 +15,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from ctxsnip.core.errors import CtxsnipError, Unreachable
-from ctxsnip.proxy.auth import is_loopback
+from ctxsnip.proxy.config import is_loopback
 from ctxsnip.wire.bodies import Joined
 
 T = TypeVar("T")

@@ -39,7 +39,7 @@ class Item(NamedTuple):
     # A response, or a part of a request.
     value: Any
     request: ModelRequest | None = None
-    # A cache marker to follow it, where the part cannot hold one.
+    # A breakpoint to follow it, where the part cannot hold one.
     cache_point: CachePoint | None = None
 
 
