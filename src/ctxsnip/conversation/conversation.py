@@ -83,18 +83,22 @@ class Conversation(Reader):
         aside: bool = False,
         tools: Tools = "client",
         long_window: bool = False,
+        windows: Mapping[str, int] | None = None,
         log_later: bool = False,
     ) -> Request | None:
         """Return the request to send, or None if it should go as it came. Raises StoreUnavailable and PastLimit.
 
         `fields` are the dialect's `head_fields`, each a value or its JSON. A headless conversation takes no
-        `messages`. With `log_later`, the caller calls `flush` once the request has left.
+        `messages`. `windows` are those that the server states, by model, with "" for any other. With `log_later`, the
+        caller calls `flush` once the request has left.
         """
         state = self._state
 
         def attempt() -> Request | None:
             with state as history:
-                declared = state.declared(fields, messages or (), add=tools != "client", long_window=long_window)
+                declared = state.declared(
+                    fields, messages or (), add=tools != "client", long_window=long_window, windows=windows or {}
+                )
                 given, hiding = messages, None
                 if given is not None and declared.added and tools.startswith("hide"):
                     given, place = state.splicer.splice(history, given)

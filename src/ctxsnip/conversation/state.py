@@ -165,10 +165,16 @@ class State:
     # The head
 
     def declared(
-        self, given: Mapping[str, Any], messages: Sequence[Payload], *, add: bool, long_window: bool
+        self,
+        given: Mapping[str, Any],
+        messages: Sequence[Payload],
+        *,
+        add: bool,
+        long_window: bool,
+        windows: Mapping[str, int],
     ) -> Declared:
         """Read a request's fields, each a value or its JSON. With `add`, declare our tools where they are missing."""
-        if self._declared is None or self._declared[0] != [given, add, long_window]:
+        if self._declared is None or self._declared[0] != [given, add, long_window, windows]:
             try:
                 fields = {name: loads(each) if isinstance(each, bytes) else plain(each) for name, each in given.items()}
                 head, added = self.dialect.read_head(fields), {}
@@ -177,10 +183,12 @@ class State:
                     head = replace(self.dialect.read_head(fields | added), added_tools=True)
             except MALFORMED as error:
                 raise NotUnderstood(f"it is not in the {self.dialect.name} format") from error
-            declared = Declared(replace(head, long_window=True) if long_window else head, fields | added, added)
+            window = windows.get(head.model) or windows.get("", 0)
+            head = replace(head, long_window=head.long_window or long_window, window=window)
+            declared = Declared(head, fields | added, added)
             if add and head.manual_thinking and not head.tools:  # they may be added once the turn has ended
                 return declared
-            self._declared = [snapshot(given), add, long_window], declared
+            self._declared = [snapshot(given), add, long_window, windows], declared
         return self._declared[1]
 
     def _may_add_tools(self, head: Head, messages: Sequence[Payload]) -> bool:

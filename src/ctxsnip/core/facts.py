@@ -104,6 +104,8 @@ class Head(Struct, frozen=True, omit_defaults=True, rename="camel"):
     max_output: int = 0
     # The client asked for the window of a million tokens.
     long_window: bool = False
+    # The window that the server says it has, if it was asked.
+    window: int = 0
     # The open tool loop must keep its thinking, so cuts wait for the turn's end.
     manual_thinking: bool = False
     # The lifetimes of the client's breakpoints on tools and system prompt, and of its automatic one at the end.

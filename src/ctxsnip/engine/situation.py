@@ -109,8 +109,11 @@ class Situation(Struct, frozen=True, kw_only=True):
 
     @property
     def window(self) -> int:
-        window = self.options.window or self.model.window
-        if not self.options.window and (proven := self.tree.largest_prompts.get(self.head.model, 0)) > window:
+        window = self.options.window or self.head.window or self.model.window
+        if (
+            not (self.options.window or self.head.window)
+            and (proven := self.tree.largest_prompts.get(self.head.model, 0)) > window
+        ):
             # The provider took more than the list allows, so this is the long window.
             window = max(LONG_WINDOW, proven)
         return min(window, self.view.windows.get(self.head.model, window), self.room or window)

@@ -1,5 +1,6 @@
 """From a request's bytes to its conversation, parsing only what is new."""
 
+from collections.abc import Mapping
 from typing import NamedTuple, TypeVar, cast
 from weakref import WeakKeyDictionary
 
@@ -41,6 +42,7 @@ class Wire:
         *,
         aside: bool,
         flushes: bool = False,
+        windows: Mapping[str, int] | None = None,
     ) -> RoundTrip[R] | None:
         """Return None for a request that goes as it came. A caller that `flushes` does so once the request has left."""
         held, last = self._find(dialect, caller, data)
@@ -64,6 +66,7 @@ class Wire:
                 aside=aside or caller.aside,
                 tools=_hiding(body) if self._own_tools else "client",
                 long_window=caller.long_window,
+                windows=windows,
                 log_later=flushes and quick,
             )
             self.pool.touch(conversation)
