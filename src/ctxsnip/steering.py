@@ -37,7 +37,7 @@ def undo(conversation: Conversation, name: str | None) -> tuple[Cut, str]:
     freed = count(max(0, cut.boundary.snip_metadata.tokens_freed), "token")
     return cut, (
         f"Undid cut {cut.id} ({cut.extent}, {freed}). From the next request on that is back in view, "
-        "and it will not be cut again automatically."
+        "and it is not cut again automatically unless the window fills up."
     )
 
 

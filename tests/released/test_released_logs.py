@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from ctxsnip import Session
+from ctxsnip import CtxsnipError, Session
 from tests.released import ways
 
 FOLDER = Path(__file__).with_name("0.1.0")
@@ -111,8 +111,13 @@ def test_a_further_cut_joins_the_old_ones(case, session, old_store):
 )
 def test_each_old_cut_can_be_undone(case, position, session, old_store):
     uuid = case["boundaries"][position]["uuid"]
-    assert ways.pages_sent_next(case, old_store, lambda own: own.undo(uuid)) == case["pages_after_undo"][uuid]
-    assert uuid not in [each.uuid for each in session.boundaries()]
+    fits = case["boundaries"][position]["trigger"] != "autocompact" or position < len(case["boundaries"]) - 1
+    if fits:
+        assert ways.pages_sent_next(case, old_store, lambda own: own.undo(uuid)) == case["pages_after_undo"][uuid]
+    else:
+        with pytest.raises(CtxsnipError, match="too many for a window"):
+            ways.pages_sent_next(case, old_store, lambda own: own.undo(uuid))
+    assert (uuid in [each.uuid for each in session.boundaries()]) != fits
 
 
 def test_the_commands_report_what_the_release_reported(case, old_store):

@@ -129,7 +129,9 @@ class ModelCall(Generic[Item]):
             if self._name:
                 conversation = pool.open(self._name, translator.dialect)
             else:
-                conversation, _ = pool.by_opening(translator.dialect, map(translator.read, self._items), self._scope)
+                conversation, _ = pool.by_opening(
+                    translator.dialect, lambda: map(translator.read, self._items), self._scope
+                )
             self._conversation = conversation
             messages = _mirrors.setdefault(conversation, Mirror(translator)).read(self._items)
             request = conversation.begin(self._fields, messages, aside=self._aside)

@@ -1,18 +1,23 @@
 """The model's calls to `snip` and `recall`: stored when they are seen, answered from their own ancestors."""
 
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
 from ctxsnip.conversation.state import State
 from ctxsnip.core.codec import Json
-from ctxsnip.core.entries import OwnCall, PendingSnip, Recalled
+from ctxsnip.core.entries import OwnCall, PendingSnip, Recalled, seconds
+from ctxsnip.core.errors import StoreUnavailable
 from ctxsnip.core.facts import Answer
-from ctxsnip.core.ids import chain, derive_uuid, digest
+from ctxsnip.core.ids import chain, derive_uuid, digest, is_unguessable
 from ctxsnip.core.tools import as_object, read_recall, read_snip
 from ctxsnip.engine import snip
 from ctxsnip.engine.recall import recall
 from ctxsnip.policy.planner import is_due
+
+# A client runs a call within moments. One that has waited longer was abandoned, unless its id says otherwise.
+_RECENT_SECONDS = 600
 
 
 def label_by_id(call_id: str) -> str:
@@ -28,7 +33,7 @@ def store(state: State, tool: str, arguments: Any, call_id: str, tip: str | None
     envelope = state.envelope("call", tip) | {"uuid": derive_uuid(tip, f"{view} {call_id} {label}")}
     state.history.record([call := OwnCall(**envelope, call_id=call_id, tool=tool, arguments=arguments, view=view)])
     if state.setup.replicated:
-        state.history.journal.label(label_by_id(call_id), label)
+        state.history.journal.label(label, *([label_by_id(call_id)] if is_unguessable(call_id) else []))
     return call
 
 
@@ -38,6 +43,20 @@ def latest(state: State, tool: str, arguments: Any, call_id: str) -> OwnCall:
     if made := tree.calls.get(call_id):
         return next(reversed(made.values()))
     return store(state, tool, as_object(arguments), call_id, tree.tip, tree.view_at_tip().id)
+
+
+def waiting(state: State, label: str) -> list[OwnCall]:
+    """Return the recent calls with this name and these arguments that have no answer.
+
+    Where there is none, the log is no longer looked in for such a call.
+    """
+    since = state.setup.clock() - _RECENT_SECONDS
+    recent = (call for call in state.history.tree.waiting.values() if seconds(call.timestamp) > since)
+    found = [call for call in recent if label_by_arguments(call.tool, call.arguments) == label]
+    if not found and state.setup.replicated:
+        with suppress(StoreUnavailable):  # the label only costs a look
+            state.history.journal.store.unlabel(label, state.key)
+    return found
 
 
 def answer(state: State, call: OwnCall) -> Answer:
@@ -52,6 +71,8 @@ def answer(state: State, call: OwnCall) -> Answer:
         return Answer(pending.answer)
     whole = history.whole()
     before, path = whole.tree.ancestors(call.parent_uuid)
+    if history.is_shared:  # those who open alike share their first message, but not the system prompt before it
+        before, path = ([node for node in nodes if node.side != "system"] for nodes in (before, path))
     found = recall(before, path, whole.tree.view(call.view), whole.read_forms, *read_recall(call.arguments))
     if earlier is None:
         history.record([Recalled(**envelope, recalled_uuids=found.uuids)])

@@ -30,7 +30,7 @@ from ctxsnip.core.ids import short_id
 from ctxsnip.core.tools import by_hand, own_tools, read_ids
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import dialect_named
-from ctxsnip.engine import snip
+from ctxsnip.engine import ladder, snip
 from ctxsnip.engine.edits import NOTHING
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import planner
@@ -99,14 +99,18 @@ class Conversation(Reader):
                 declared = state.declared(
                     fields, messages or (), add=tools != "client", long_window=long_window, windows=windows or {}
                 )
-                given, hiding = messages, None
-                if given is not None and declared.added and tools.startswith("hide"):
-                    given, place = state.splicer.splice(history, given)
-                    hiding = Hiding(place, len(given), last_only=tools != "hide")
-                if (sent := sending.start(state, Asked(declared, given, aside), log_later=log_later)) is None:
+                asked, hiding = Asked(declared, messages, aside), None
+                if declared.added:
+                    bare = Asked(declared.bare, None if messages is None else list(messages), aside)
+                    asked = bare if sending.goes_bare(state, bare) else replace(asked, bare=bare)
+                if messages is not None and asked.bare and tools.startswith("hide"):
+                    spliced, place = state.splicer.splice(history, messages, declared.head)
+                    asked = replace(asked, messages=spliced)
+                    hiding = Hiding(place, len(spliced), last_only=tools != "hide")
+                if (sent := sending.start(state, asked, log_later=log_later)) is None:
                     return None
-                held = None if given is None else list(state.history.branch.sources)
-                return Request(state, Asked(declared, held, aside), Attempt(sent), hiding)
+                held = None if messages is None else list(state.history.branch.sources)
+                return Request(state, Attempt.first(replace(asked, messages=held), sent), hiding)
 
         def afresh_if_it_fails() -> Request | None:
             try:
@@ -166,14 +170,16 @@ class Conversation(Reader):
         """Our tools, as the last logged request declared them."""
         return own_tools(self._state.history.tree.head.tools)
 
-    def calls(self, matches: Callable[[OwnCall], bool]) -> list[tuple[OwnCall, bool]]:
-        """Return calls to our tools, each with whether it is awaited: unanswered, on a branch that has not gone on."""
+    def calls_with_id(self, call_id: str) -> list[OwnCall]:
         with self._state as history:
-            tree = history.tree
-            made = (call for each in tree.calls.values() for call in each.values() if matches(call))
-            return [
-                (call, call.answer_uuid not in tree.answers and call.parent_uuid not in tree.overtaken) for call in made
-            ]
+            return list(history.tree.calls.get(call_id, {}).values())
+
+    def waiting_calls(self, label: str) -> list[OwnCall]:
+        with self._state:
+            return calls.waiting(self._state, label)
+
+    def is_answered(self, call: OwnCall) -> bool:
+        return call.answer_uuid not in self._state.history.tree.waiting
 
     def answer(self, call: OwnCall) -> Answer:
         with self._state:
@@ -190,6 +196,10 @@ class Conversation(Reader):
         """About how many bytes it holds."""
         history = self._state.history
         return _BYTES_EACH + history.branch.tokens * _BYTES_A_TOKEN + len(history.tree.nodes) * _BYTES_A_MESSAGE
+
+    @property
+    def responses(self) -> int:
+        return self._state.history.tree.answered
 
     @property
     def owes(self) -> bool:
@@ -235,7 +245,7 @@ class Conversation(Reader):
             if len(named) != 1:
                 problem = "names more than one cut" if named else "names no cut that is in force"
                 raise CtxsnipError(f"{name!r} {problem}." if name else "There is no cut to undo.")
-            return made.then(replace(_by_user("the user undid a cut"), undoes=(named[0].uuid,)))
+            return _if_it_fits(made, replace(_by_user("the user undid a cut"), undoes=(named[0].uuid,)))
 
         self._by_hand(restore, unfree=True)
         return named[0]
@@ -246,7 +256,7 @@ class Conversation(Reader):
         def change(made: Decision) -> Decision:
             uuids = _whole_rounds(made.situation, read_ids(list(ids)))
             if pinned:
-                return made.then(replace(_by_user("the user pinned it"), pinned_uuids=uuids))
+                return _if_it_fits(made, replace(_by_user("the user pinned it"), pinned_uuids=uuids))
             return made.then(replace(_by_user("the user unpinned it"), unpinned_uuids=uuids))
 
         done = self._by_hand(change, unfree=True).edits[0].snip_metadata
@@ -258,6 +268,20 @@ class Conversation(Reader):
             if unfree:
                 state.unfree()
             return state.decide(lambda: state.current(waiting=True), lambda made, _: plan(made))
+
+
+def _if_it_fits(before: Decision, change: Change) -> Decision:
+    """Raises where what comes back would leave no room for a reply, even with all else that may go gone."""
+    made = before.then(change)
+    now = made.situation
+    if now.size > before.situation.size and now.is_full():
+        spare = ladder.microcompact(now, ladder.expendable(now)) if now.is_automatic else None
+        if made.then(spare).situation.is_full():
+            raise CtxsnipError(
+                f"Nothing was changed: with that back in view, the prompt would be about {now.size:,} tokens, too many "
+                f"for a window of {now.window:,}. The text is still in the log, to show and to recall."
+            )
+    return made
 
 
 def _boundary(edits: Sequence[Edit]) -> Boundary | None:

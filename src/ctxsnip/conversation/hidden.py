@@ -1,66 +1,87 @@
 """Rounds that ctxsnip answered itself. The client never saw them, so they are put back into its history.
 
-The client holds one merged reply where the model made several. That reply is known by the ids of its calls or, if it
-has none, by its text and its place. The model's real messages then stand in for it.
+The client holds one merged reply where the model made several. That reply is known by the random ids of its calls, or
+else by what it says and its place. The model's real messages then stand in for it.
 """
 
-from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from ctxsnip.conversation.history import History
+from ctxsnip.conversation.history import History, spoken
 from ctxsnip.core.codec import Json, Payload, as_value, dumps, shared_length
 from ctxsnip.core.entries import HiddenRound, envelope
-from ctxsnip.core.facts import Facts
-from ctxsnip.core.ids import chain
-from ctxsnip.engine.identity import UNIQUE_ID
+from ctxsnip.core.facts import Facts, Head, Part
+from ctxsnip.core.ids import chain, is_unguessable
+from ctxsnip.engine import identity
+
+# In a conversation with a name, a message with an id this long is placed by its ids, whatever else the client edits.
+_LONG_ID = 16
+_ID_FIELDS = ("id", "call_id")
 
 
-@dataclass(frozen=True, slots=True)
-class _Run:
+class _Run(NamedTuple):
     """One reply, or one message that is no part of a reply."""
 
     end: int
     spliced_end: int
-    # A hash of the history up to here, less what clients rewrite: system messages and results.
+    # A hash of the history up to here. Once it is `proven` whose that is, it leaves out what clients rewrite.
     place: str
+    proven: bool
+
+    def under(self, head: Head) -> str:
+        return self.place if self.proven else chain(self.place, head.digest)
 
 
 class Splicer:
     """Remembers the last history that it spliced, and does only what is new."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, named: bool) -> None:
+        self._named = named
         self._given: list[Payload] = []
         self._spliced: list[Payload] = []
-        self._runs = [_Run(0, 0, "")]
+        self._runs = [_Run(0, 0, "", named)]
+        self._head = Head()
 
-    def splice(self, history: History, messages: Sequence[Payload]) -> tuple[list[Payload], str]:
+    def splice(self, history: History, messages: Sequence[Payload], head: Head) -> tuple[list[Payload], str]:
         """Return the history as the model had it, and the place of the next reply."""
-        known = shared_length(messages, self._given)
+        known = shared_length(messages, self._given) if self._named or head.digest == self._head.digest else 0
         # The last known run too, since a reply may go on in the new messages.
         while len(self._runs) > 1 and self._runs[-1].end >= known:
             self._runs.pop()
         last = self._runs[-1]
         described = history.describe(messages[last.end :])
         del self._spliced[last.spliced_end :]
-        self._given = list(messages)
+        self._given, self._head = list(messages), head
         start = 0
         for end, (_, facts) in enumerate(described, 1):
             if facts.side != "assistant" or end == len(described) or described[end][1].side != "assistant":
                 self._add(history, messages[last.end + start : last.end + end], facts)
                 start = end
-        return list(self._spliced), self._runs[-1].place
+        return list(self._spliced), self._runs[-1].under(head)
 
     def _add(self, history: History, messages: Sequence[Payload], facts: Facts) -> None:
-        before, rounds = self._runs[-1], history.tree.hidden_rounds
-        if facts.side == "assistant" and rounds and (hidden := rounds.get(_key(history, before.place, messages, ()))):
-            said = history.read([history.tree.nodes[uuid] for uuid in hidden.message_uuids])
-            self._spliced += map(dumps, (*said, *hidden.results))
-        else:
-            self._spliced += messages
+        before, hidden = self._runs[-1], None
+        if facts.side == "assistant" and history.tree.hidden_rounds:
+            parts = _parts(history, messages, ())
+            keys = [*_keys(before.under(self._head), parts)]
+            if self._named:  # format 1 began by naming a reply with counted ids by these and its place
+                keys.append(chain(before.place, " ".join(part.call_id for part in parts if part.kind == "call")))
+            hidden = next(filter(None, map(history.tree.hidden_rounds.get, keys)), None)
+        self._spliced += _real_messages(history, hidden, parts) if hidden else messages
+        self._runs.append(_Run(before.end + len(messages), len(self._spliced), *self._place(history, facts)))
+
+    def _place(self, history: History, facts: Facts) -> tuple[str, bool]:
+        before, tree = self._runs[-1], history.tree
         ids = [each.id for each in facts.calls] or [each.call_id for each in facts.results]
-        known_by = " ".join(ids) if ids and len(ids[0]) >= UNIQUE_ID else facts.digest
-        place = before.place if facts.side == "system" else chain(before.place, known_by)
-        self._runs.append(_Run(before.end + len(messages), len(self._spliced), place))
+        if before.proven:
+            known_by = " ".join(ids) if ids and len(ids[0]) >= _LONG_ID else facts.digest
+            return before.place if facts.side == "system" else chain(before.place, known_by), True
+        if identity.is_telling(facts):
+            node = tree.nodes.get(tree.aliases.get(identity.reply_alias(facts), ""))
+            # Only as it was relayed: ids that the client made up prove nothing.
+            if node and identity.proves(tree, node, facts) and facts.digest == next(iter(node.versions), ""):
+                return chain("", " ".join(ids) or facts.digest), True
+        return chain(before.place, facts.digest), False
 
 
 def hide(
@@ -71,14 +92,50 @@ def hide(
     That reply is made of the model's messages from `shown` on.
     """
     messages = history.branch.messages
-    key = _key(history, place, (each.source for each in messages[shown:] if each.facts.side == "assistant"), hidden)
+    reply = (each.source for each in messages[shown:] if each.facts.side == "assistant")
+    key, *others = _keys(place, _parts(history, reply, hidden))
     uuids = tuple(message.uuid for message in messages[start:])
-    history.record([HiddenRound(**envelope(key, history.branch.tip, now), key=key, message_uuids=uuids, results=held)])
+    made = envelope(key, history.branch.tip, now)
+    history.record([HiddenRound(**made, key=key, other_key="".join(others), message_uuids=uuids, results=held)])
 
 
-def _key(history: History, place: str, reply: Iterable[Payload], hidden: Container[str]) -> str:
-    parts = [part for message in reply for part in history.dialect.any_parts(as_value(message))]
-    if calls := [part.call_id for part in parts if part.kind == "call" and part.name not in hidden]:
-        # Some servers number calls afresh in each reply, so short ids need the place too.
-        return chain(place if len(calls[0]) < UNIQUE_ID else "", " ".join(calls))
-    return chain(place, "".join(word for part in parts if part.kind == "text" for word in part.text.split()))
+def _parts(history: History, reply: Iterable[Payload], hidden: Container[str]) -> list[Part]:
+    parts = (part for message in reply for part in history.dialect.any_parts(as_value(message)))
+    return [part for part in parts if part.kind != "call" or part.name not in hidden]
+
+
+def _keys(place: str, reply: list[Part]) -> list[str]:
+    calls = [part for part in reply if part.kind == "call"]
+    by_place = chain(place, spoken(reply))
+    if calls and all(is_unguessable(part.call_id, part.name) for part in calls):
+        return [chain("", " ".join(part.call_id for part in calls)), by_place]
+    return [by_place]
+
+
+def _real_messages(history: History, hidden: HiddenRound, reply: list[Part]) -> list[Payload]:
+    """The client's results answer the ids that its own copy of the reply has, so the calls take those."""
+    said = list(history.read([history.tree.nodes[uuid] for uuid in hidden.message_uuids]))
+    theirs = [part for part in reply if part.kind == "call"]
+    # Its calls all stand in the last leg.
+    last_leg = max(
+        (at + 1 for at, uuid in enumerate(hidden.message_uuids) if history.tree.nodes[uuid].side == "user"), default=0
+    )
+    names = {part.name for part in theirs}
+    made = [part for part in _parts(history, said[last_leg:], ()) if part.kind == "call" and part.name in names]
+    renamed = {
+        old.call_id: new.call_id
+        for old, new in zip(made[::-1], theirs[::-1], strict=False)
+        if old.call_id != new.call_id
+    }
+    if renamed:
+        said[last_leg:] = _renamed(said[last_leg:], renamed)
+    return [dumps(message) for message in (*said, *hidden.results)]
+
+
+def _renamed(value: Any, ids: Mapping[str, str]) -> Any:
+    if isinstance(value, list):
+        return [_renamed(each, ids) for each in value]
+    if not isinstance(value, dict):
+        return value
+    own = {name: ids[value[name]] for name in _ID_FIELDS if isinstance(value.get(name), str) and value[name] in ids}
+    return value | own if own else {name: _renamed(each, ids) for name, each in value.items()}

@@ -1,7 +1,7 @@
 """A conversation's log, and the one branch of it that is held in memory."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby, zip_longest
 
@@ -19,11 +19,10 @@ from ctxsnip.core.tree import Node, Tree
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.breakpoints import taken_off
 from ctxsnip.engine import identity
+from ctxsnip.engine.lookalikes import UNNAMED
 from ctxsnip.engine.situation import inherited_view
 
 Described = list[tuple[Payload, Facts]]
-# How many messages from the first changed one may have had a breakpoint.
-_MOVING = 4
 _BREATHE_EVERY = 64
 _MOST_RELATED = 12
 
@@ -31,7 +30,8 @@ _MOST_RELATED = 12
 class History:
     def __init__(self, journal: Journal, dialect: Dialect, header: Callable[[], Header]) -> None:
         self.journal, self.tree, self.dialect, self._header = journal, journal.tree, dialect, header
-        self._unnamed = identity.UNNAMED in journal.key
+        # Strangers may be in it too.
+        self.is_shared = UNNAMED in journal.key
         self.branch = Branch()
         # How much of the branch the log holds. What follows came from an aside.
         self._logged = 0
@@ -50,11 +50,13 @@ class History:
             raise NotUnderstood(f"a message is not in the {self.dialect.name} format") from error
 
     def describe_from(self, start: int, payloads: Sequence[Payload]) -> Described:
-        """Describe messages that follow the branch's first `start`. One that only lost its breakpoint is known."""
+        """Describe messages that follow the branch's first `start`. One that at most lost a breakpoint is known."""
         described: Described = []
-        for payload, held in zip_longest(payloads, self.branch.messages[start : start + min(len(payloads), _MOVING)]):
+        for payload, held in zip_longest(payloads, self.branch.messages[start : start + len(payloads)]):
             count = len(held.facts.breakpoints) if held else 0
-            if count and isinstance(held.source, bytes) and taken_off(held.source, count) == payload:
+            if held and held.source == payload:
+                described.append((payload, held.facts))
+            elif count and isinstance(held.source, bytes) and taken_off(held.source, count) == payload:
                 described.append((payload, replace(held.facts, breakpoints=())))
             else:
                 described += self.describe([payload])
@@ -86,7 +88,17 @@ class History:
         """Make the branch its first `start` messages and these, without logging anything."""
         self.branch.truncate(start)
         self._logged = min(self._logged, start)
-        identity.extend(self.tree, self.branch, described, "stranger" if self._unnamed and whose != "model" else whose)
+        identity.extend(
+            self.tree,
+            self.branch,
+            described,
+            "stranger" if self.is_shared and whose != "model" else whose,
+            self._echoes,
+        )
+
+    def _echoes(self, node: Node, message: Payload) -> bool:
+        first = next(self.journal.messages([next(iter(node.versions.values()))]))
+        return spoken(self.dialect.any_parts(first)) == spoken(self.dialect.any_parts(as_value(message)))
 
     def inherit(self, described: Described, parent: str, now: float) -> None:
         self.record(_inheritance(self.journal, described, parent, timestamp(now)))
@@ -109,7 +121,12 @@ class History:
     def log(self, now: float, also: Sequence[Entry] = ()) -> None:
         """Record what is new on the branch."""
         start = self._logged
-        self.record([*identity.entries_for(self.tree, self.branch, start, timestamp(now)), *also])
+        self.record(
+            [
+                *identity.entries_for(self.tree, self.branch, start, timestamp(now), among_strangers=self.is_shared),
+                *also,
+            ]
+        )
         self._logged, self.tree.tip = len(self.branch.messages), self.branch.tip
         position, label = identity.lineage(self.branch)
         if position >= start:
@@ -179,6 +196,9 @@ class History:
         response = next((message.response for message in reversed(messages) if message.response), None)
         if response is None or response.view == self._freed_under or not self.journal.allows("cut"):
             return
+        since = self.tree.chain(inherited_view(self.tree, self.branch).id, since=response.view)
+        if any(edit.snip_metadata.undoes or edit.snip_metadata.pinned_uuids for edit in since):
+            return  # the user has brought some of it back
         view, self._freed_under = self.tree.view(response.view), response.view
         kept, gap = Branch(), False
         for message in [message for message in messages if is_hidden(message, view)]:
@@ -197,6 +217,16 @@ class History:
         kept.tokens = self.branch.tokens
         self.tree.keep_only(list(kept.by_uuid), live, view)
         self.branch, self._logged = kept, len(kept.messages)
+
+
+def spoken(parts: Iterable[Part]) -> str:
+    """Write out a reply's words and calls in a form that outlasts a client's tidying: no ids, and no white space."""
+    parts = list(parts)
+    words = "".join(word for part in parts if part.kind == "text" for word in part.text.split())
+    calls = (
+        f" {part.name} {digest(part.arguments or part.text.strip(' {}'))}" for part in parts if part.kind == "call"
+    )
+    return words + "".join(calls)
 
 
 def _inheritance(journal: Journal, described: Sequence[tuple[Payload, Facts]], parent: str, stamp: str) -> list[Entry]:
@@ -226,7 +256,7 @@ def _inheritance(journal: Journal, described: Sequence[tuple[Payload, Facts]], p
                 break
         # Another replica may have begun this very log in the meantime.
         if best and not journal.refresh():
-            return _copied(best[1], best[2], stamp)
+            return _copied(best[1], best[2], parent, stamp)
     except StoreUnavailable:
         # Going on would log the fork for good without its cuts.
         if journal.store.shared and own.rounds:
@@ -234,11 +264,16 @@ def _inheritance(journal: Journal, described: Sequence[tuple[Payload, Facts]], p
     return []
 
 
-def _copied(source: Journal, branch: Branch, stamp: str) -> list[Entry]:
+def _copied(source: Journal, branch: Branch, parent: str, stamp: str) -> list[Entry]:
     tree = source.tree
     branch.truncate(max(message.index + 1 for message in branch.messages if message.uuid in tree.nodes))
+    # Others may have had the same summary and the same reply to it.
+    proven = source.key == parent or any(
+        identity.proves(tree, tree.nodes.get(each.uuid), each.facts) or tree.signed.get(each.facts.thinking)
+        for each in branch.messages
+    )
     messages = [
-        replace(entry, timestamp=node.timestamp, continues=node.continues)
+        replace(entry, timestamp=node.timestamp, continues=node.continues if proven else ())
         if (node := tree.nodes.get(entry.uuid))
         else entry
         for entry in identity.entries_for(Tree(), branch, 0, stamp)

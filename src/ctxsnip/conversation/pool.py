@@ -1,25 +1,30 @@
 """Finds conversations by name or by a call in them, and keeps the recent ones in memory."""
 
+import secrets
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ctxsnip.conversation import calls
 from ctxsnip.conversation.conversation import Conversation, Setup
 from ctxsnip.conversation.failures import UnknownCall, Warnings
-from ctxsnip.core.codec import Payload
+from ctxsnip.core.codec import Payload, as_value
 from ctxsnip.core.entries import OwnCall
 from ctxsnip.core.errors import CtxsnipError, NotUnderstood, StoreUnavailable
-from ctxsnip.core.facts import MALFORMED, Answer
+from ctxsnip.core.facts import MALFORMED, Answer, Facts
+from ctxsnip.core.ids import chain, is_unguessable
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import DIALECTS
-from ctxsnip.engine.identity import UNIQUE_ID, name_by_opening
+from ctxsnip.engine import lookalikes
 from ctxsnip.store.base import Store, key_for
 
-_MOST_CANDIDATES = 32
+# Those who open alike share a log until it has this many responses, so that none grows with their number.
+_CROWDED = 64
+_MOST_CANDIDATES, _MOST_LABELS = 32, 20_000
 # This many conversations stay while they are in use, up to the hard limit. Others stay within the budget.
 _ACTIVE, _BUDGET, _HARD_LIMIT, _IDLE_SECONDS = 40, 64 << 20, 2 << 30, 3600
 
@@ -72,7 +77,6 @@ class Origin(NamedTuple):
 class _Found(NamedTuple):
     conversation: Conversation
     call: OwnCall
-    awaited: bool
 
 
 class Pool:
@@ -81,6 +85,8 @@ class Pool:
         self._warnings = Warnings(setup.warn)
         self.warn = self._warnings.warn
         self.setup = replace(setup, warn=self.warn, replicated=True)
+        # Spares asking the store where a conversation with no name is.
+        self._labels: dict[str, str] = {}
 
     @property
     def warnings(self) -> list[str]:
@@ -106,13 +112,56 @@ class Pool:
             conversation = self._load(key_for(f"{name}.{dialect.name}"), dialect, setup)
         return conversation
 
-    def by_opening(self, dialect: Dialect, messages: Iterable[Payload], scope: str = "") -> tuple[Conversation, int]:
-        """Open a conversation that has no name. Also return how many of its first messages it is known by."""
+    def by_opening(
+        self, dialect: Dialect, messages: Callable[[], Iterable[Payload]], scope: str = ""
+    ) -> tuple[Conversation, int]:
+        """Open a conversation that has no name.
+
+        Also return how many of its first messages it is known by, or zero while that may yet change.
+        """
+
+        def described() -> Iterator[Facts]:
+            return (dialect.describe(as_value(message)) for message in messages())
+
         try:
-            name, count = name_by_opening(dialect, messages)
+            opening = lookalikes.opening_of(described(), scope)
+            labels = [chain(dialect.name, label) for label in opening.labels]
+            key = self._labelled(labels[-1]) if len(labels) > 1 else None
+            told = None if key or len(labels) == 1 else self._told(described())
         except MALFORMED as error:
             raise NotUnderstood(f"it is not in the {dialect.name} format") from error
-        return self.open(scope + name, dialect), count
+        # Who has only begun may have joined the newest log with its opening. Who is further on has labels, or none.
+        earlier = labels[-2:0:-1] if len(labels) > 2 else labels[:1]
+        key = key or told or next(filter(None, map(self._labelled, earlier)), None)
+        conversation = self.open(key or opening.name, dialect)
+        if len(labels) == 1 and conversation.responses >= _CROWDED:
+            conversation = self.open(secrets.token_hex(16) + lookalikes.UNNAMED, dialect)
+        # Where the client rewrites its first message, say with the time, no label of it would be met again.
+        if not told or any(map(self._labelled, labels[:-1])):
+            self._label(labels[-1], conversation.key)
+        return conversation, opening.length
+
+    def _labelled(self, label: str) -> str | None:
+        if key := self._labels.get(label):
+            return key
+        with suppress(StoreUnavailable):  # opening the log will say so
+            return next(iter(self.store.labelled(label)), None)
+        return None
+
+    def _told(self, messages: Iterable[Facts]) -> str | None:
+        """An id that several logs have is not as random as it looks."""
+        with suppress(StoreUnavailable):
+            found = map(self.store.labelled, lookalikes.telling_labels(messages))
+            return next((keys[0] for keys in found if len(keys) == 1), None)
+        return None
+
+    def _label(self, label: str, key: str) -> None:
+        if self._labels.get(label) != key:
+            with suppress(StoreUnavailable):
+                self.store.label(label, key)
+            if len(self._labels) > _MOST_LABELS:
+                self._labels = {}
+            self._labels[label] = key
 
     def _load(self, key: str, dialect: Dialect, setup: Setup) -> Conversation:
         return self._memory.get(self, key) or self.touch(Conversation.open(self.store, key, dialect, setup))
@@ -125,12 +174,10 @@ class Pool:
         """Answer a call that a framework runs, which may know where it was made."""
         if origin:
             conversation = self.open(origin.name, dialect)
-            if made := conversation.calls(
-                lambda call: call.call_id == call_id and origin.tip in (None, call.parent_uuid)
-            ):
-                return conversation.answer(made[-1][0])
-        # Servers that number their calls give strangers the same short ids.
-        if len(call_id) < UNIQUE_ID:
+            if made := [each for each in conversation.calls_with_id(call_id) if origin.tip in (None, each.parent_uuid)]:
+                return conversation.answer(made[-1])
+        # Servers that number their calls give strangers the same ids.
+        if not is_unguessable(call_id):
             raise UnknownCall("ctxsnip cannot tell which conversation this call belongs to, so nothing was done.")
         return self.answer(tool, arguments, call_id)
 
@@ -152,19 +199,16 @@ class Pool:
 
     def _candidates(self, tool: str, arguments: Any, call_id: str | None) -> list[_Found]:
         asked = calls.label_by_arguments(tool, arguments)
+        if not call_id or not is_unguessable(call_id):
+            found = self._calls(asked, lambda conversation: conversation.waiting_calls(asked))
+            return [each for each in found if each.call.call_id == call_id or not call_id]
+        by_id = self._calls(calls.label_by_id(call_id), lambda conversation: conversation.calls_with_id(call_id))
+        waiting = [each for each in by_id if not each.conversation.is_answered(each.call) and each.call.tool == tool]
+        alike = [each for each in by_id if calls.label_by_arguments(each.call.tool, each.call.arguments) == asked]
+        # A client may tidy the arguments, and a random id is proof enough while the call is waiting.
+        return [each for each in alike if each in waiting] or alike or waiting
 
-        def is_alike(call: OwnCall) -> bool:
-            return calls.label_by_arguments(call.tool, call.arguments) == asked
-
-        if not call_id:
-            return [each for each in self._calls(asked, is_alike) if each.awaited]
-        by_id = self._calls(calls.label_by_id(call_id), lambda call: call.call_id == call_id)
-        alike = [each for each in by_id if is_alike(each.call)]
-        # A client may tidy the arguments, and a long id is proof enough while the call is waiting.
-        sure = [each for each in by_id if each.awaited and each.call.tool == tool and len(call_id) >= UNIQUE_ID]
-        return [each for each in alike if each.awaited] or alike or sure
-
-    def _calls(self, label: str, matches: Callable[[OwnCall], bool]) -> list[_Found]:
+    def _calls(self, label: str, find: Callable[[Conversation], list[OwnCall]]) -> list[_Found]:
         unstored = [each.key for each in self.recent() if each.owes]
         try:
             keys = self.store.labelled(label)[:_MOST_CANDIDATES]
@@ -180,5 +224,5 @@ class Pool:
             )
             if conversation.header:
                 conversation = self.touch(conversation)
-                found += [_Found(conversation, call, awaited) for call, awaited in conversation.calls(matches)]
+                found += [_Found(conversation, call) for call in find(conversation)]
         return found

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from ctxsnip.conversation import calls, hidden, retries, sending
 from ctxsnip.conversation.failures import failed_call, or_lost_track
 from ctxsnip.conversation.retries import Attempt
-from ctxsnip.conversation.sending import Asked
 from ctxsnip.conversation.state import State
 from ctxsnip.core.codec import as_value, dumps
 from ctxsnip.core.entries import Boundary, OwnCall, Response
 from ctxsnip.core.facts import Answer, Call, Part, Reply
 from ctxsnip.core.tools import as_object, own_tool
 from ctxsnip.engine.outgoing import Outgoing as Outgoing
+from ctxsnip.engine.situation import inherited_view
 
 # A model that only ever calls our tools, say under a forced tool choice, must not run up a bill unseen.
 _MOST_LEGS = 12
@@ -45,15 +45,19 @@ class Hiding(Struct, frozen=True):
 
 class Request:
     def __init__(
-        self, state: State, asked: Asked, attempt: Attempt, hiding: Hiding | None = None, refusal: Refusal | None = None
+        self, state: State, attempt: Attempt, hiding: Hiding | None = None, refusal: Refusal | None = None
     ) -> None:
-        self._state, self._asked, self._attempt, self._hiding, self._refusal = state, asked, attempt, hiding, refusal
+        self._state, self._attempt, self._refusal = state, attempt, refusal
+        self._asked = asked = attempt.asked
+        self._hiding = hiding = hiding if asked.declared.added else None
         self.sent = sent = attempt.sent
         # The fields that differ from those that were given, and whether anything at all does.
         self.fields = asked.declared.added | sent.fields
         self.changed = sent.changed or bool(self.fields)
         # The provider's accepting it teaches us something, so `saw` should be told at once.
-        self.is_trial = attempt.trial is not None
+        self.is_trial = bool(attempt.trial) and not sent.aside
+        # An aside's reply is of no interest, unless it may be what the conversation is known by from now on.
+        self.wants_reply = not sent.aside or state.history.is_shared
         self.hides_calls = hiding is not None and not sent.aside
         # The messages that were given, as the conversation holds them. Giving these back makes comparing quick.
         self.history = asked.messages
@@ -71,10 +75,8 @@ class Request:
         """
         state, first = self._state, self._refusal
         refusal = first if first and first.status == status else Refusal(status, text, error)
-        attempt = or_lost_track(
-            lambda: retries.next_attempt(state, self._asked, self._attempt, status, text), state.warn
-        )
-        return Request(state, self._asked, attempt, self._hiding, refusal) if attempt else refusal
+        attempt = or_lost_track(lambda: retries.next_attempt(state, self._attempt, status, text), state.warn)
+        return Request(state, attempt, self._hiding, refusal) if attempt else refusal
 
     def saw(self, parts: Iterable[Part] = ()) -> None:
         """The provider has accepted the request. Store the calls to our tools among these, before the client hears."""
@@ -89,7 +91,7 @@ class Request:
         sent = self.sent
         if self.is_trial and not self._accepted:
             self._accepted = True
-            retries.learn(self._state, self._attempt)
+            sending.learn(self._state, self._attempt.trial)
         for part in parts:
             if part.kind == "call" and part.name in sent.tools and part.call_id not in self._calls and not sent.aside:
                 arguments = as_object(part.text) if part.arguments is None else part.arguments
@@ -112,7 +114,24 @@ class Request:
 
     def finish(self, reply: Reply) -> "Request | None":
         """Log the response. Where it only calls tools that we hide, return the request that goes on with it."""
-        return None if self.sent.aside else or_lost_track(lambda: self._finish(reply), self._state.warn)
+        return or_lost_track(
+            lambda: self._finish_aside(reply) if self.sent.aside else self._finish(reply), self._state.warn
+        )
+
+    def _finish_aside(self, reply: Reply) -> None:
+        """With no name, the provider's own compaction is all that ties the next request to this history."""
+        state, messages = self._state, self._asked.messages
+        with state as history:
+            summaries = [as_value(message) for message, facts in history.describe(reply.messages) if facts.summary]
+            if summaries and messages and history.is_shared and history.tree.header:
+                known = history.known(messages)
+                sending.take(state, known, history.describe(messages[known:]), history.tree.head)
+                entry = replace(
+                    self.sent.entry,
+                    parent_uuid=history.branch.tip,
+                    view=inherited_view(history.tree, history.branch).id,
+                )
+                sending.log_response(state, replace(self.sent, entry=entry), Reply(summaries, reply.usage))
 
     def _finish(self, reply: Reply) -> "Request | None":
         state, sent = self._state, self.sent
@@ -133,7 +152,10 @@ class Request:
                 parts = [part for message in said for part in state.dialect.any_parts(as_value(message.source))]
                 self._saw(parts)
                 if self._hiding:
-                    return self._answer_hidden(self._hiding, reply, [part for part in parts if part.kind == "call"])
+                    # A call that the provider answers itself is no business of the client's.
+                    ids = {call.id for message in said for call in message.facts.calls if call.answered != "server"}
+                    made = [part for part in parts if part.kind == "call" and part.call_id in ids]
+                    return self._answer_hidden(self._hiding, reply, made)
             state.free()
             return None
 
@@ -146,9 +168,11 @@ class Request:
         ]
         results = state.dialect.results(answers) if answers else []
         if ours and len(ours) == len(made) and hiding.legs < _MOST_LEGS:
-            following = replace(self._asked, messages=[*asked, *map(dumps, (*reply.messages, *results))])
+            following = replace(self._asked, messages=[*asked, *map(dumps, (*reply.messages, *results))], bare=None)
             sent = sending.start(state, following)
-            return Request(state, following, Attempt(sent), replace(hiding, legs=hiding.legs + 1)) if sent else None
+            return (
+                Request(state, Attempt.first(following, sent), replace(hiding, legs=hiding.legs + 1)) if sent else None
+            )
         state.history.go_to(end)
         shown = len(asked) if hiding.last_only else hiding.start
         hidden.hide(state.history, hiding.place, hiding.start, shown, results, tools, state.setup.clock())

@@ -1,6 +1,4 @@
-"""When the provider refuses a request: find one that it accepts, and remember what it took."""
-
-import re
+"""When the provider refuses a request: find one that it accepts. Nothing is learned, or logged, until it has."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,115 +6,158 @@ from msgspec.structs import replace
 from ctxsnip.conversation import sending
 from ctxsnip.conversation.sending import Asked
 from ctxsnip.conversation.state import State
-from ctxsnip.core.entries import Edit
-from ctxsnip.core.errors import CtxsnipError
-from ctxsnip.dialects.base import cause_of
-from ctxsnip.engine.edits import NOTHING, seal, with_snips
+from ctxsnip.core.entries import Change, Edit
+from ctxsnip.dialects.refusals import Hint, hint_in, limits_in
+from ctxsnip.engine import recovery
+from ctxsnip.engine.edits import NOTHING, with_snips
 from ctxsnip.engine.outgoing import Outgoing
-from ctxsnip.engine.recovery import remedy
+from ctxsnip.engine.recovery import Remedy
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import planner
 from ctxsnip.policy.planner import Decision, Summaries
 
-_LIMIT = re.compile(r"(?:> ?|context length is |context size \()(\d{4,})")
-_SIZE = re.compile(r"(\d{4,})(?: tokens)?(?: \+ \d+)? >|(?:resulted in|requested) (\d{4,})")
-_MOST_QUOTED = 500
-# A retry is at most this share of a prompt that was too long.
-_SHORTER = 0.95
+# No server's window is smaller, so a prompt below this was refused for another reason.
+_SMALLEST_WINDOW = 1800
+# A smaller prompt is at most this share of the one before, and is tried this often.
+_SHORTER, _MOST_SMALLER = 0.95, 4
+# Estimates are rough, so a prompt this near the largest that was accepted may be larger.
+_NEAR = 0.9
 
 
 class Attempt(Struct, frozen=True):
     """One try at a request, and what has been tried before it."""
 
+    asked: Asked
     sent: Outgoing
-    # What is being tried after a refusal. It is logged once the provider accepts it.
-    trial: Edit | None = None
-    refusal: str = ""
-    repeated: bool = False
-    overflowed: bool = False
+    # The view of the first try, and the edits that are being tried on top of it.
+    view: str | None
+    trial: tuple[Edit, ...] = ()
+    tried: tuple[Remedy, ...] = ()
+    # The first try differed from the client's own request.
+    changed: bool = False
+
+    @classmethod
+    def first(cls, asked: Asked, sent: Outgoing) -> "Attempt":
+        return cls(asked, sent, sent.entry.view, changed=sent.changed or bool(asked.declared.added))
 
 
-def next_attempt(state: State, asked: Asked, last: Attempt, status: int, text: str) -> Attempt | None:
+def next_attempt(state: State, last: Attempt, status: int, text: str) -> Attempt | None:
     """Return None where the refusal is not ours to mend."""
-    cause, sent = cause_of(status, text), last.sent
-    if cause is None or (cause == "too_long" and (last.overflowed or last.trial)):
+    if (hint := hint_in(status, text)) is None or state.setup.options.shadow:
         return None
-    if cause != "too_long" and not sent.changed and not (cause == "thinking" and sent.tools):
+    with state:
+        for remedy in recovery.REMEDIES[hint]:
+            allowed = _MOST_SMALLER if remedy == "smaller" else 1
+            if last.tried.count(remedy) < allowed and (attempt := _try(state, last, remedy, hint, text)):
+                state.trial = attempt.trial
+                return replace(attempt, tried=(*last.tried, remedy))
+    return None
+
+
+def _try(state: State, last: Attempt, remedy: Remedy, hint: Hint, text: str) -> Attempt | None:
+    sent = last.sent
+    if remedy == "smaller":
+        return _smaller(state, last, hint, text)
+    if remedy == "repeat":
+        # The client's own request is its own to repeat, unless we could go on to make it smaller.
+        worth_it = last.changed or (hint == "unknown" and _smaller(state, last, hint, text, looking=True))
+        return last if worth_it and not last.tried else None
+    # Thinking may be bound to changes of ours that no log tells of any more.
+    if not last.changed and not (remedy == "strip" and sent.tools):
         return None
-    with state as history:
-        situation = _situation(state, asked, last)
-        if cause == "too_long":
-            return _shortened(state, asked, last, situation, text)
-        change = remedy(situation, cause, set_breakpoints=bool(sent.fields or sent.patched))
-        if change is None:
-            return None
-        if cause == "other" and not (last.repeated or last.trial or change.undoes) and situation.last_response:
-            # It has taken our changes before. A passing fault must not cost the conversation its cuts for good.
-            return replace(last, repeated=True)
-        # An undo is folded from the logged edits, so what else is being tried goes into the same one.
-        if last.trial:
-            earlier = last.trial.snip_metadata
-            change = replace(
-                change,
-                undoes=change.undoes or earlier.undoes,
-                refused=(*earlier.refused, *change.refused),
-                stripped_thinking=(*earlier.stripped_thinking, *change.stripped_thinking),
-            )
-        trial, situation = seal(situation.under(history.tree.view(_logged_view(last))), change)
-        refusal = last.refusal or text[:_MOST_QUOTED]
-        return Attempt(sending.send(state, asked, situation), trial, refusal, overflowed=last.overflowed)
+    if remedy == "breakpoints" and not (sent.fields or sent.patched):
+        return None
+    if remedy in ("plain", "own") and not (sent.changed or last.asked.declared.added):
+        return None
+    # Too long, and nothing can go: it may still fit without our tags and tools.
+    if hint == "tokens" and not any(sent.entry.whole_estimate < each < sent.entry.estimate for each in limits_in(text)):
+        return None
+    # A guess that did not help is dropped. What the wording asked for stays, since a request can have two faults.
+    kept = last.trial if hint != "unknown" and remedy in ("strip", "keep", "breakpoints", "tools") else ()
+    asked = last.asked.bare if remedy in ("tools", "plain", "own") and last.asked.bare else last.asked
+    situation = _situation(state, last.asked, last, kept)
+    if (change := recovery.change_for(remedy, situation, last.tried)) is None:
+        return None
+    if asked is not last.asked:
+        situation = _situation(state, asked, last, kept)
+    made = Decision(situation, state.planning).then(change)
+    return replace(last, asked=asked, sent=sending.send(state, asked, made.situation), trial=(*kept, *made.edits))
 
 
-def learn(state: State, accepted: Attempt) -> None:
-    """The provider took a retried request. Later ones must not repeat the mistake."""
-    if accepted.trial and not accepted.sent.aside:
-        state.history.record([accepted.trial])
-        reason = accepted.trial.snip_metadata.reason
-        state.fault(f"{reason[0].upper()}{reason[1:]}.", accepted.refusal)
-
-
-def _logged_view(attempt: Attempt) -> str | None:
-    return attempt.trial.previous if attempt.trial else attempt.sent.entry.view
-
-
-def _situation(state: State, asked: Asked, last: Attempt) -> Situation:
+def _situation(state: State, asked: Asked, last: Attempt, trial: tuple[Edit, ...]) -> Situation:
     """Another request may have used the branch in the meantime, so lay this one out again."""
-    history, head, aside = state.history, last.sent.head, last.sent.aside
+    history, head, aside = state.history, asked.declared.head, last.sent.aside
     if asked.messages is None:
         history.go_to(last.sent.entry.parent_uuid)
     else:
         known = history.known(asked.messages)
         sending.take(state, known, history.describe(asked.messages[known:]), head, aside=aside)
-    logged, view = _logged_view(last), None
-    # An aside's view may have been fitted for it alone, and is then in no log.
-    if last.trial or logged in history.tree.edits:
-        view = history.tree.rebuilt(logged, *filter(None, [last.trial]))
-    return state.situation(head, view, aside=aside)
+    if last.view is None or last.view in history.tree.edits:
+        return state.situation(
+            head, history.tree.rebuilt(last.view, *trial) if trial or last.view else None, aside=aside
+        )
+    # Its view was fitted for an aside alone, or is one whose edits a headless session has let go of.
+    situation = sending.fitted(state, head) if aside else state.situation(head)
+    return situation.under(situation.view.after(trial))
 
 
-def _shortened(state: State, asked: Asked, last: Attempt, situation: Situation, text: str) -> Attempt | None:
-    if not situation.is_automatic:
+def _smaller(state: State, last: Attempt, hint: Hint, text: str, *, looking: bool = False) -> Attempt | None:
+    sent, tree = last.sent, state.history.tree
+    if hint == "unknown" and (
+        sent.entry.estimate < max(_SMALLEST_WINDOW * 2, _NEAR * tree.largest_estimates.get(sent.head.model, 0))
+        or last.tried[-1:] not in ((), ("repeat",), ("smaller",))
+    ):
         return None
-    limit, size = _LIMIT.search(text), _SIZE.search(text)
-    window = int(limit[1]) if limit else situation.size
-    # Our own estimate was evidently too low, so make room by the provider's proportions.
-    share = min(_SHORTER, window / int(size[1] or size[2])) if limit and size else _SHORTER
+    if not sent.aside and not state.history.journal.allows("cut"):
+        return None
+    # What is learned of the size is said once, by the last and smallest try.
+    kept = tuple(edit for edit in last.trial if not _is_about_size(edit))
 
     def shorten(made: Decision, offered: Summaries | None) -> Decision:
-        if window < made.situation.window:
-            learned = {last.sent.head.model: window}
-            made = made.then(replace(NOTHING, reason="the window is smaller than listed", windows=learned))
-        now = replace(made.situation, room=max(1, round(made.situation.size * share)))
-        made = replace(made, situation=now)
-        if (pending := now.pending) and now.open_thinking is None:
-            made = made.then(with_snips(now, None, pending))
-        return planner.climb(made, offered)
+        now = made.situation
+        if hint != "unknown" and (lifted := tuple(now.view.refused.keys() & {"auto", "everything"})):
+            made = made.then(replace(NOTHING, reason="the prompt no longer fits without cuts", lifted=lifted))
+        if not made.situation.may_edit:
+            return made
+        limit = _limit(now, text) if hint != "bytes" else None
+        lighter = recovery.lighter(made.situation) if hint != "tokens" and not limit and now.options.auto else None
+        if lighter:
+            return made.then(lighter)
+        room = max(1, min(round(now.size * _SHORTER), limit or now.size))
+        made = replace(made, situation=replace(made.situation, room=room))
+        if (pending := made.situation.pending) and now.open_thinking is None:
+            made = made.then(with_snips(made.situation, None, pending))
+        made = planner.climb(made, offered)
+        return made.then(None if hint == "bytes" or now.options.window else _about_size(now, limit))
 
-    try:
-        shorter = state.decide(lambda: _situation(state, asked, last), shorten).situation
-    except CtxsnipError as error:
-        state.history.journal.complain(error)
+    made = state.weigh(lambda: _situation(state, last.asked, last, kept), shorten, summarising=not looking)
+    if made.situation.estimate >= sent.entry.estimate:
         return None
-    if shorter.estimate >= last.sent.entry.estimate:
-        return None
-    return Attempt(sending.send(state, asked, replace(shorter, room=None)), overflowed=True)
+    if looking:
+        return last
+    smaller = sending.send(state, last.asked, replace(made.situation, room=None))
+    return replace(last, sent=smaller, trial=(*kept, *made.edits))
+
+
+def _limit(refused: Situation, text: str) -> int | None:
+    """Return the window that a refusal states, if that agrees with what has been accepted and refused."""
+    head = refused.head
+    least = max(_SMALLEST_WINDOW, _NEAR * refused.tree.largest_prompts.get(head.model, 0))
+    most = (refused.size + head.max_output) * (1 / _NEAR if refused.last_report else 2)
+    return next((each for each in limits_in(text) if least <= each <= most and each != head.max_output), None)
+
+
+def _about_size(refused: Situation, limit: int | None) -> Change | None:
+    """A refusal with no number may have been for another reason, so it takes two to make the window smaller."""
+    change = recovery.giving_up(refused, "the provider refused a prompt, and took a smaller one", "size")
+    window = limit or (round(refused.size * _SHORTER) if "size" in refused.view.refusals else None)
+    if window is None or window >= refused.window:
+        return change
+    # A stated limit is as good as tested once already.
+    until = change.until + (change.until - refused.tree.answered) * 3 * bool(limit)
+    reason = f"the provider takes about {window:,} tokens, which is less than listed"
+    return replace(change, reason=reason, refused=(), until=until, windows={refused.head.model: window})
+
+
+def _is_about_size(edit: Edit) -> bool:
+    return bool(edit.snip_metadata.windows) or "size" in edit.snip_metadata.refused

@@ -14,13 +14,13 @@ from ctxsnip.conversation.state import Declared, State
 from ctxsnip.core.branch import Branch, Message
 from ctxsnip.core.codec import Json, Payload, as_value
 from ctxsnip.core.cost import Tally
-from ctxsnip.core.entries import Entry, HeadChange, Response
+from ctxsnip.core.entries import Edit, Entry, HeadChange, Response
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.facts import UNREAD, Head, Reply
 from ctxsnip.core.tools import own_tools
-from ctxsnip.engine import identity
+from ctxsnip.engine import identity, lookalikes, recovery
 from ctxsnip.engine.outgoing import Outgoing, outgoing
-from ctxsnip.engine.situation import Situation, declared_tools
+from ctxsnip.engine.situation import Situation, declared_tools, inherited_view, instead_of_report, thinking_must_stay
 from ctxsnip.policy import planner
 
 # These clients declare tools in every request of a conversation.
@@ -37,6 +37,8 @@ class Asked(Struct, frozen=True):
     # None in a headless session: the history is what was handed over.
     messages: Sequence[Payload] | None
     aside: bool = False
+    # The same without the tools that we add and the rounds that we hide, where there are any.
+    bare: "Asked | None" = None
 
 
 def start(state: State, asked: Asked, *, log_later: bool = False) -> Outgoing | None:
@@ -60,12 +62,32 @@ def start(state: State, asked: Asked, *, log_later: bool = False) -> Outgoing | 
         history.go_to(history.tree.tip)
         history.record([] if aside else _new_head(state, head))
     elif not known and _is_stranger(state, head, fresh, aside):
-        if any(facts.side == "assistant" for _, facts in fresh):
-            history.journal.require("serve unknown")
-        return None
+        if not any(facts.side == "assistant" for _, facts in fresh):
+            return None
+        history.journal.require("serve unknown")
+        if not aside:
+            return None
+        # A compaction must fit, also that of a history which only cuts in a lost log had kept small.
+        history.attach(0, fresh, "aside")
     else:
         take(state, known, fresh, head, aside=aside, log_later=log_later)
-    return send(state, asked, _fitted(state, head) if aside else _decided(state, head))
+    return send(state, asked, fitted(state, head) if aside else _decided(state, head))
+
+
+def goes_bare(state: State, bare: Asked) -> bool:
+    """Whether this history has been refused with the tools that we add, and it is too soon to try again."""
+    history, tree = state.history, state.history.tree
+    if not tree.withdraws_tools:
+        return False
+    if bare.messages is None:
+        history.go_to(tree.tip)
+    else:
+        known = history.known(bare.messages)
+        history.attach(known, history.describe(bare.messages[known:]), "aside")
+    view, head = inherited_view(tree, history.branch), bare.declared.head
+    waits = thinking_must_stay(head, history.branch) is not None
+    due = () if waits else recovery.due(view, head.model, tree.answered, state.setup.clock())
+    return any(name in view.refused and name not in due for name in ("tools", "everything"))
 
 
 def _declares_by_mcp(head: Head, fresh: Described) -> bool:
@@ -135,6 +157,8 @@ def _unseen_response(state: State, start: int) -> list[Entry]:
     first = branch.messages[asked.index + 1]
     if first.facts.side != "assistant" or (first.response and first.facts.thinking in ("", first.response.thinking)):
         return []
+    if state.trial and state.trial[-1].uuid == sent.entry.view:
+        learn(state, state.trial)
     return [
         _response(state, sent, [each for each in first.rounds[0].messages if each.facts.side == "assistant"], Reply([]))
     ]
@@ -150,26 +174,27 @@ def _decided(state: State, head: Head) -> Situation:
         if journal.sync is Sync.IN_DOUBT:  # other replicas may see the cut, so we must find out
             journal.refresh()
     except Exception as error:  # a bug of ours must not stop the conversation
-        state.fault(f"Pruning failed ({type(error).__name__}). Earlier cuts stay.", repr(error))
+        state.fault(f"Pruning failed ({type(error).__name__}). Earlier cuts stay.")
     return state.situation(head)
 
 
-def _fitted(state: State, head: Head) -> Situation:
+def fitted(state: State, head: Head) -> Situation:
     situation = state.situation(head, aside=True)
-    if situation.is_automatic and situation.overflows():
-        return state.decide(lambda: situation, planner.climb).situation
+    if situation.may_edit and situation.overflows():
+        return state.weigh(lambda: situation, planner.climb).situation
     return situation
 
 
 def send(state: State, asked: Asked, situation: Situation) -> Outgoing:
     wanted, memo, options = None, Json(), situation.options
-    if options.auto and not options.shadow:
+    if not options.shadow:
         try:
             wanted, memo, policy = state.planning.policy.sending(situation)
-            state.planning = replace(state.planning, policy=policy)
+            # What the caller sets aside, such as a token count, need not reach a model, and so renews no cache.
+            state.planning = state.planning if asked.aside else replace(state.planning, policy=policy)
         except Exception as error:  # as above
-            state.fault(f"Planning the cache failed ({type(error).__name__}).", repr(error))
-    if "markers" in situation.view.refused or not state.dialect.breakpoint_slots:
+            state.fault(f"Planning the cache failed ({type(error).__name__}).")
+    if "markers" in situation.view.refused or not (options.auto and state.dialect.breakpoint_slots):
         wanted = None
     sent = outgoing(situation, asked.declared.fields, wanted, memo, state.last_sent)
     if not sent.aside:
@@ -186,7 +211,17 @@ def log_response(state: State, sent: Outgoing, reply: Reply) -> Response:
     response = _response(state, sent, branch.messages[first:], reply)
     branch.regroup(first)
     history.log(state.setup.clock(), [response])
+    if history.is_shared:
+        history.journal.label(*lookalikes.labels_of_reply(history.tree, branch, sent.tools))
     return response
+
+
+def learn(state: State, trial: Sequence[Edit]) -> None:
+    """The provider has taken a retried request, so what was tried holds from now on."""
+    state.history.record([edit for edit in trial if edit.uuid not in state.history.tree.edits])
+    for change in (edit.snip_metadata for edit in trial):
+        if change.trigger == "rejected":
+            state.fault(f"{change.reason[0].upper()}{change.reason[1:]}.")
 
 
 def _response(state: State, sent: Outgoing, said: list[Message], reply: Reply) -> Response:
@@ -197,6 +232,8 @@ def _response(state: State, sent: Outgoing, said: list[Message], reply: Reply) -
         thinking=said[0].facts.thinking if said else "",
         usage=reply.usage,
     )
+    if expected := instead_of_report(sent.last_report, response, lambda: _used_server_tool(state, said)):
+        response = replace(response, expected=expected)
     try:
         response = replace(response, tally=_tally(state, sent, response, said, reply).stored())
     except Exception as error:  # the response must be logged even so: its thinking depends on it
@@ -204,6 +241,12 @@ def _response(state: State, sent: Outgoing, said: list[Message], reply: Reply) -
     for message in said:
         message.response = response
     return response
+
+
+def _used_server_tool(state: State, said: list[Message]) -> bool:
+    awaited = {call.id for message in said for call in message.facts.calls if call.answered != "server"}
+    parts = (part for message in said for part in state.dialect.any_parts(as_value(message.source)))
+    return any(part.kind in ("call", "result", "other") and part.call_id not in awaited for part in parts)
 
 
 def _tally(state: State, sent: Outgoing, response: Response, said: list[Message], reply: Reply) -> Tally:

@@ -18,7 +18,7 @@ from ctxsnip.conversation.history import History
 from ctxsnip.conversation.journal import Journal, Sync
 from ctxsnip.conversation.summariser import Summarise, Summariser
 from ctxsnip.core.codec import Json, Payload, loads, plain, snapshot
-from ctxsnip.core.entries import FORMAT_VERSION, Fault, Header, envelope
+from ctxsnip.core.entries import FORMAT_VERSION, Edit, Fault, Header, Summary, envelope
 from ctxsnip.core.errors import NotUnderstood, StoreUnavailable
 from ctxsnip.core.facts import MALFORMED, Head, Reply
 from ctxsnip.core.options import Options
@@ -31,6 +31,8 @@ from ctxsnip.engine.situation import Situation, inherited_view, situate
 from ctxsnip.policy.default import DefaultPolicy
 from ctxsnip.policy.planner import Decision, Planning, Policy, Summaries
 from ctxsnip.store.base import Conflict, LogGone
+
+Plan = Callable[[Decision, Summaries | None], Decision]
 
 
 def _now() -> float:
@@ -62,6 +64,12 @@ class Declared(NamedTuple):
     head: Head
     fields: Json
     added: Json
+    # Where we added them: the same as the client wrote it.
+    before: "tuple[Head, Json] | None" = None
+
+    @property
+    def bare(self) -> "Declared":
+        return Declared(*self.before, {}) if self.before else self
 
 
 class State:
@@ -72,16 +80,18 @@ class State:
         self.warn = self.warnings.warn
         # In shadow mode: gives the shares of a request's cost and tokens that cuts would have saved.
         self.shadow: Callable[[Outgoing, Reply], tuple[float, float]] | None = None
+        self.summariser = Summariser(setup.summarise, self.warn, self._note, setup.clock) if setup.summarise else None
         self.start(journal)
 
     def start(self, journal: Journal) -> None:
         journal.warn = self.warn
         self.history = History(journal, self.dialect, self._header)
         self.planning = Planning(self.setup.policy)
-        self.summariser = Summariser(self.setup.summarise, self.warn) if self.setup.summarise else None
-        self.splicer = Splicer()
+        self.splicer = Splicer(named=not self.history.is_shared)
         # The last request that was no aside.
         self.last_sent: Outgoing | None = None
+        # The edits that the last retry was made under, for a caller who never says that it was accepted.
+        self.trial: tuple[Edit, ...] = ()
         # These only save work.
         self._layout: Layout | None = None
         self._declared: tuple[object, Declared] | None = None
@@ -100,11 +110,17 @@ class State:
     def envelope(self, name: str, parent: str | None) -> Json:
         return envelope(name, parent, self.setup.clock())
 
-    def fault(self, text: str, detail: str = "") -> None:
+    def fault(self, text: str) -> None:
         """Warn, and say so in the log too."""
         tree = self.history.tree
         if self.warn(text) and not any(fault.text == text for fault in tree.faults):
-            self.history.record([Fault(**self.envelope(text, tree.tip), text=text, detail=detail)])
+            self.history.record([Fault(**self.envelope(text, tree.tip), text=text)])
+
+    def _note(self, summary: Summary) -> None:
+        """A summary may be ready long after the request that started it. A log that has gone by then stays gone."""
+        with self if summary.state == "ready" else self.lock:
+            if self.history.tree.header:
+                self.history.record([summary])
 
     # Keeping up with the store
 
@@ -177,15 +193,18 @@ class State:
         if self._declared is None or self._declared[0] != [given, add, long_window, windows]:
             try:
                 fields = {name: loads(each) if isinstance(each, bytes) else plain(each) for name, each in given.items()}
-                head, added = self.dialect.read_head(fields), {}
+                own = head = self.dialect.read_head(fields)
+                added = {}
                 if add and self._may_add_tools(head, messages):
                     added = self.dialect.declare(fields, definitions(prefixed=bool(head.tools)))
                     head = replace(self.dialect.read_head(fields | added), added_tools=True)
             except MALFORMED as error:
                 raise NotUnderstood(f"it is not in the {self.dialect.name} format") from error
             window = windows.get(head.model) or windows.get("", 0)
-            head = replace(head, long_window=head.long_window or long_window, window=window)
-            declared = Declared(head, fields | added, added)
+            own, head = (
+                replace(each, long_window=each.long_window or long_window, window=window) for each in (own, head)
+            )
+            declared = Declared(head, fields | added, added, (own, fields) if added else None)
             if add and head.manual_thinking and not head.tools:  # they may be added once the turn has ended
                 return declared
             self._declared = [snapshot(given), add, long_window, windows], declared
@@ -230,24 +249,27 @@ class State:
         self.history.go_to(tree.tip)
         return self.situation(tree.head, inherited_view(tree, self.history.branch) if waiting else None)
 
-    def decide(
-        self, situate: Callable[[], Situation], plan: Callable[[Decision, Summaries | None], Decision]
-    ) -> Decision:
-        """Make a decision and commit it. If another writer gets in first, read what it wrote and decide again.
-
-        An aside's edits are for that request alone, and are not logged.
-        """
+    def weigh(self, situate: Callable[[], Situation], plan: Plan, *, summarising: bool = True) -> Decision:
+        """Make a decision, with any summary that it has to wait for. None of its edits is logged."""
         written: dict[str, str] = {}
         while True:
             situation = situate()
-            summariser = None if situation.aside else self.summariser
-            made = plan(Decision(situation, self.planning), summariser.offer(written) if summariser else None)
-            if summariser and made.needs:
-                written[made.needs.text] = summariser.write(made.needs)
-            elif situation.aside or not made.edits or self._commit(made):
+            summariser = self.summariser if summarising and not situation.aside else None
+            made = plan(
+                Decision(situation, self.planning), summariser.offer(situation, written) if summariser else None
+            )
+            if not (summariser and made.needs):
+                return made
+            written[made.needs.text] = summariser.write(situation, made.needs)
+
+    def decide(self, situate: Callable[[], Situation], plan: Plan) -> Decision:
+        """Make a decision and commit it. If another writer gets in first, read what it wrote and decide again."""
+        while True:
+            made = self.weigh(situate, plan)
+            if not made.edits or self._commit(made):
                 self.planning, self._layout = made.planning, made.situation.layout
-                if summariser:
-                    summariser.follow(made)
+                if self.summariser and made.start:
+                    self.summariser.start(made.situation, made.start)
                 return made
 
     def _commit(self, made: Decision) -> bool:

@@ -18,8 +18,9 @@ HELD = Raw()
 
 # Who or what chose an edit.
 Trigger = Literal["model", "user", "auto", "microcompact", "collapse", "autocompact", "rejected"]
-# What ctxsnip has stopped doing in a conversation. The log's word for breakpoints is "markers".
-GivenUp = Literal["markers", "auto", "everything"]
+# What refusals have taught a conversation to do without: our breakpoints ("markers"), automatic cuts, the stripping of
+# void thinking, the tools that we add, any change at all, or the size that the listed window allows.
+GivenUp = Literal["markers", "auto", "stripping", "tools", "everything", "size"]
 
 
 def timestamp(now: float) -> str:
@@ -95,11 +96,17 @@ class Response(Event, frozen=True, kw_only=True, tag="response"):
     tally: Json = {}
     # Copied from the conversation that this one was forked from, which paid for it.
     inherited: bool = False
+    # The prompt's size as we expected it, where the report is too far from that to be believed.
+    expected: int = 0
+
+    @property
+    def measured(self) -> int:
+        """The prompt's size as the provider's reports show it; zero if there was none."""
+        return self.expected or (self.usage.prompt if self.usage else 0)
 
     @property
     def prompt(self) -> int:
-        """The prompt's size: as reported, or else as estimated."""
-        return (self.usage.prompt if self.usage else 0) or self.estimate
+        return self.measured or self.estimate
 
     @property
     def scale(self) -> float:
@@ -126,10 +133,20 @@ class Recalled(Event, frozen=True, kw_only=True, tag="recall"):
 
 
 class Fault(Event, frozen=True, kw_only=True, tag="fault"):
-    """Something that the user was warned of. Only `detail` may quote the provider."""
+    """Something that the user was warned of. It never quotes an error, which may hold a credential."""
 
     text: str
-    detail: str = ""
+
+
+class Summary(Event, frozen=True, kw_only=True, tag="summary"):
+    """A summary of these messages was started, is ready for a later cut, or failed."""
+
+    state: Literal["started", "ready", "failed"]
+    # Without a summary: no other is asked for until the log has this many responses.
+    until: int = 0
+    text: str = ""
+    uuids: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 class Change(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=True):
@@ -151,8 +168,12 @@ class Change(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tr
     pinned_uuids: tuple[str, ...] = ()
     unpinned_uuids: tuple[str, ...] = ()
     stripped_thinking: tuple[str, ...] = ()
-    # What the upstream has refused, and we no longer do.
+    # What the upstream has refused for this model. It is tried again once the log has `until` responses.
     refused: tuple[GivenUp, ...] = ()
+    model: str = ""
+    until: int = 0
+    # What had been refused, and is tried again.
+    lifted: tuple[GivenUp, ...] = ()
     # The window that the upstream turned out to have, by model.
     windows: dict[str, int] = {}
 
@@ -205,6 +226,8 @@ class HiddenRound(Event, frozen=True, kw_only=True, tag="hidden_round"):
     message_uuids: tuple[str, ...]
     # Our results, held back because the same response also called the client's tools.
     results: list[Json] = []
+    # Another name for the same reply, for a client that rewrites its call ids.
+    other_key: str = ""
 
 
 def context_size(last: Response | None, edits: Iterable[Edit], tokens: int) -> int:
@@ -229,6 +252,7 @@ _EVENTS = (
     | Recalled
     | PendingSnip
     | Fault
+    | Summary
     | HiddenRound
     | Edit
     | Boundary

@@ -1,10 +1,16 @@
 """Identity is content: digests, the uuids made from them, and the short ids that a model sees."""
 
+import re
+from functools import lru_cache
 from hashlib import sha256
 
 from ctxsnip.core.codec import dumps
 
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
+_PIECES = re.compile(r"[0-9A-Za-z]+")
+_RUNS = re.compile(r"[0-9]+|[a-z]+|[A-Z]+")
+_HEX = re.compile(r"[0-9a-f]*[a-f][0-9a-f]*", re.IGNORECASE)
+_LEAST_LENGTH, _LEAST_VARIETY, _LEAST_RUNS = 12, 5, 6
 
 
 def short_id(uuid: object) -> str:
@@ -33,3 +39,13 @@ def chain(before: str | None, addition: str) -> str:
 def derive_uuid(parent: str | None, content: str) -> str:
     code = chain(parent, content)
     return f"{code[:8]}-{code[8:12]}-{code[12:16]}-{code[16:20]}-{code[20:]}"
+
+
+@lru_cache(maxsize=1024)
+def is_unguessable(call_id: str, tool: str = "") -> bool:
+    """Whether an id holds a random part. However long it is, words, the tool's name, a count or a time are none."""
+    pieces = _PIECES.findall(call_id.replace(tool, " ") if len(tool) > 2 else call_id)
+    rest = "".join(piece for piece in pieces if not (piece.isalpha() and (piece.islower() or piece.isupper())))
+    if len(rest) < _LEAST_LENGTH or len(set(rest)) < _LEAST_VARIETY or "000000000" in rest or rest.startswith("0000"):
+        return False
+    return bool(_HEX.fullmatch(rest)) or len(_RUNS.findall(rest)) >= _LEAST_RUNS

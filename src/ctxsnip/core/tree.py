@@ -23,12 +23,14 @@ from ctxsnip.core.entries import (
     PendingSnip,
     Recalled,
     Response,
+    Summary,
 )
 from ctxsnip.core.facts import Head, Side
 from ctxsnip.core.view import View
 
 # A line's start and end in the log, or the line itself while the store cannot take it.
 Place = tuple[int, int] | bytes
+_SUMMARIES_KEPT = 16
 
 
 class Node(Struct, eq=False, kw_only=True):
@@ -58,16 +60,27 @@ class Tree:
         self.head = Head()
         self.nodes: dict[str, Node] = {}
         self.aliases: dict[str, str] = {}
+        # By message, the one with which a model last followed it.
+        self.replies: dict[str | None, str] = {}
+        # Replies whose ids came more than once. However random they look, they tell nobody apart.
+        self.doubled: set[str] = set()
         self.tip: str | None = None
         self.responses: list[Response] = []
+        # Counts them, also those that `keep_only` lets go of.
+        self.answered = 0
+        # By model, the largest prompt that was accepted: as measured, and as estimated.
         self.largest_prompts: dict[str, int] = {}
+        self.largest_estimates: dict[str, int] = {}
+        # Whether any branch has given up our tools.
+        self.withdraws_tools = False
+        self.summaries: list[Summary] = []
         # None for a signature that came twice: some gateways sign nothing, or always alike.
         self.signed: dict[str, Response | None] = {}
         self.edits: dict[str, Edit] = {}
         # By call id, which some servers use again, oldest first.
         self.calls: dict[str, dict[str, OwnCall]] = {}
-        # The requests whose response a later request has followed.
-        self.overtaken: set[str | None] = set()
+        # The calls that have no answer, on a branch that has not gone on without one.
+        self.waiting: dict[str, OwnCall] = {}
         self.answers: dict[str, PendingSnip | Recalled] = {}
         self.snips: dict[str, PendingSnip] = {}
         self.hidden_rounds: dict[str, HiddenRound] = {}
@@ -77,6 +90,7 @@ class Tree:
         self._next: dict[tuple[str | None, str | None], Edit] = {}
         self._base = self._view = View()
         self._count = 0
+        self._unfired: tuple[View, list[PendingSnip]] | None = None
 
     def fold(self, entry: Entry, place: Place) -> None:
         match entry:
@@ -86,18 +100,24 @@ class Tree:
                 self._fold_response(entry)
             case Edit():
                 self.edits.setdefault(entry.uuid, entry)
-                self._next.setdefault((entry.parent_uuid, entry.previous), entry)
+                # What a retry has taught passes on through its response alone, never to others who open alike.
+                if entry.snip_metadata.trigger != "rejected":
+                    self._next.setdefault((entry.parent_uuid, entry.previous), entry)
+                self.withdraws_tools |= not {"tools", "everything"}.isdisjoint(entry.snip_metadata.refused)
+            case Summary():
+                self.summaries = [*self.summaries[-_SUMMARIES_KEPT:], entry]
             case OwnCall():
                 made = self.calls.setdefault(entry.call_id, {})
                 made.pop(entry.uuid, None)
                 made[entry.uuid] = entry
                 # A retried response may make the very same call, which then awaits its answer anew.
                 self.answers.pop(entry.answer_uuid, None)
-                self.overtaken.discard(entry.parent_uuid)
+                self.waiting[entry.answer_uuid] = entry
             case PendingSnip() | Recalled():
                 self.answers.setdefault(entry.uuid, entry)
+                self.waiting.pop(entry.uuid, None)
                 if isinstance(entry, PendingSnip) and (entry.removed_uuids or entry.cleared):
-                    self.snips[entry.uuid] = entry
+                    self.snips[entry.uuid], self._unfired = entry, None
             case HeadChange():
                 self.head = entry.head
             case Header():
@@ -105,7 +125,7 @@ class Tree:
             case Fault():
                 self.faults.append(entry)
             case HiddenRound():
-                self.hidden_rounds[entry.key] = entry
+                self.hidden_rounds |= dict.fromkeys(filter(None, (entry.key, entry.other_key)), entry)
 
     def _fold_message(self, entry: MessageEntry, place: Place) -> None:
         node = self.nodes.get(entry.uuid)
@@ -121,9 +141,13 @@ class Tree:
                 continues=entry.continues,
             )
         node.parent, node.digest, node.tokens, node.typed = entry.parent_uuid, entry.digest, entry.tokens, entry.typed
+        if entry.continues:
+            node.continues = tuple(dict.fromkeys((*node.continues, *entry.continues)))
         if entry.message:
             node.versions.setdefault(entry.digest, place)
         if entry.alias:
+            if (other := self.aliases.get(entry.alias, entry.uuid)) != entry.uuid:
+                self.doubled |= {other, entry.uuid}
             self.aliases[entry.alias] = entry.uuid
         self.tip = entry.uuid
 
@@ -132,17 +156,20 @@ class Tree:
         if first and first.response == response:  # two writers have copied it into one fork
             return
         self.responses.append(response)
-        if response.usage and response.usage.prompt > self.largest_prompts.get(response.model, 0):
-            self.largest_prompts[response.model] = response.usage.prompt
+        self.answered += 1
+        for largest, size in ((self.largest_prompts, response.measured), (self.largest_estimates, response.estimate)):
+            largest[response.model] = max(size, largest.get(response.model, 0))
         if response.thinking:
             self.signed[response.thinking] = None if response.thinking in self.signed else response
         for uuid in response.message_uuids:
-            if uuid in self.nodes:
-                self.nodes[uuid].response = response
-                self.tip = uuid
+            if node := self.nodes.get(uuid):
+                if node.response:
+                    self.doubled.add(uuid)
+                node.response = response
+                self.tip = self.replies[node.parent] = uuid
         since = self._since_last_response(response.parent_uuid)
-        if self.calls and since and (earlier := self.nodes[since[-1]].response):
-            self.overtaken.add(earlier.parent_uuid)
+        if self.waiting and since and (earlier := self.nodes[since[-1]].response):
+            self.waiting = {key: call for key, call in self.waiting.items() if call.parent_uuid != earlier.parent_uuid}
         # What the user changed while this response was under way, or what had to wait for it, applies after it.
         view = response.view
         for uuid in reversed(since):
@@ -156,6 +183,11 @@ class Tree:
             uuids[node.uuid] = None
             tip = None if node.response else node.parent
         return list(uuids)
+
+    def unfired(self, view: View) -> list[PendingSnip]:
+        if self._unfired is None or self._unfired[0] is not view:
+            self._unfired = view, [snip for uuid, snip in self.snips.items() if uuid not in view.fired]
+        return self._unfired[1]
 
     def response_of(self, uuid: str, thinking: str = "") -> Response | None:
         """A signature tells two responses apart that have the same text."""
@@ -250,7 +282,7 @@ class Tree:
         self.calls = {key: dict([made.popitem()]) for key, made in self.calls.items() if key in live}
         answers = {call.answer_uuid for made in self.calls.values() for call in made.values()}
         self.answers = {key: answer for key, answer in self.answers.items() if key in answers}
-        self.overtaken &= self.nodes.keys()
+        self.waiting = {key: call for key, call in self.waiting.items() if key in answers}
         self.snips = {key: pending for key, pending in self.snips.items() if key not in view.fired}
         self.responses = self.responses[-1:]
-        self.aliases, self.whole = {}, False
+        self.aliases, self.replies, self.doubled, self._unfired, self.whole = {}, {}, set(), None, False

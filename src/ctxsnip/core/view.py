@@ -24,7 +24,9 @@ class View:
     restored: set[str] = field(default_factory=set)
     fired: set[str] = field(default_factory=set)
     stripped: set[str] = field(default_factory=set)
-    refused: set[GivenUp] = field(default_factory=set)
+    # What is given up for now, each with the edit that says so, and how often each has been.
+    refused: dict[GivenUp, Edit] = field(default_factory=dict)
+    refusals: dict[GivenUp, int] = field(default_factory=dict)
     windows: dict[str, int] = field(default_factory=dict)
     last_cut: Boundary | None = None
 
@@ -61,7 +63,12 @@ class View:
         self.pinned.update(change.pinned_uuids)
         self.pinned.difference_update(change.unpinned_uuids)
         self.stripped.update(change.stripped_thinking)
-        self.refused.update(change.refused)
+        for name in change.lifted:
+            self.refused.pop(name, None)
+        if "size" in change.lifted:
+            self.windows.clear()
+        for name in (*change.refused, "size") if change.windows else change.refused:
+            self.refused[name], self.refusals[name] = edit, self.refusals.get(name, 0) + 1
         self.windows.update(change.windows)
 
     def hides(self, uuid: str) -> bool:
@@ -89,7 +96,7 @@ class View:
         """Forget every message, call and signature that is not live."""
         kept = {}
         for name in _COLLECTIONS:
-            if name not in ("refused", "windows"):
+            if name not in ("refused", "refusals", "windows"):
                 held = getattr(self, name)
                 keys = [key for key in held if key in live]
                 kept[name] = {key: held[key] for key in keys} if isinstance(held, dict) else set(keys)

@@ -3,26 +3,12 @@
 Every patch returns a copy and leaves unknown fields, and the order of keys, alone.
 """
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from ctxsnip.core.codec import Json, dumps
 from ctxsnip.core.facts import MALFORMED, Call, Facts, Head, Lifetime, Part, Reply
-
-Cause = Literal["too_long", "thinking", "breakpoints", "other"]
-
-_CAUSES: dict[Cause, re.Pattern[str]] = {
-    "too_long": re.compile(
-        r"context[ _](length|window|size|limit)|prompt is too long|exceeds the maximum number of tokens", re.IGNORECASE
-    ),
-    "thinking": re.compile(r"different conversation|cannot be modified|invalid .?signature", re.IGNORECASE),
-    "breakpoints": re.compile(r"cache_control|\bttl\b|breakpoint", re.IGNORECASE),
-}
-_UNRELATED = re.compile(r"credit balance|usage limit|anthropic-beta|\bmax_tokens:|\bmodel:|thread_unsupported")
-# llama.cpp answers 500 when the model's chat template refuses the messages.
-_TEMPLATE_ERROR = re.compile(r"roles must alternate|jinja", re.IGNORECASE)
 
 
 class Merger(ABC):
@@ -95,13 +81,6 @@ def _added(one: Any, other: Any) -> Any:
     if isinstance(one, dict) and isinstance(other, dict):
         return {key: _added(value, other.get(key)) for key, value in one.items()}
     return one + other if isinstance(one, int) and isinstance(other, int) else one
-
-
-def cause_of(status: int, text: str) -> Cause | None:
-    """Say why a provider refused a request, or None where the request's content is not the cause."""
-    if (status not in (400, 422) and not (status == 500 and _TEMPLATE_ERROR.search(text))) or _UNRELATED.search(text):
-        return None
-    return next((cause for cause, pattern in _CAUSES.items() if pattern.search(text)), "other")
 
 
 class StreamReader(ABC):

@@ -5,43 +5,53 @@ result, fold a system message into a reminder, or replay the last exchange after
 hash does not find is looked for by its call ids, and keeps the uuid, the tag and the removal that it had.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from msgspec import Raw
 
 from ctxsnip.core.branch import Branch, Message
-from ctxsnip.core.codec import Payload, as_bytes, as_value
+from ctxsnip.core.codec import Payload, as_bytes
 from ctxsnip.core.entries import HELD, MessageEntry
 from ctxsnip.core.facts import Facts
-from ctxsnip.core.ids import chain, derive_uuid
+from ctxsnip.core.ids import chain, derive_uuid, is_unguessable
 from ctxsnip.core.tree import Node, Tree
-from ctxsnip.dialects.base import Dialect
 
-# Providers' call ids are long and random. Short ones are counters, which another branch may use again.
-UNIQUE_ID = 16
 # Whose messages they are. A model's are new, and no rewrites. A log that is known only by its opening may hold a
-# stranger's conversation too, so there a likeness proves nothing, and only a unique id does.
+# stranger's conversation too, so there a likeness proves nothing: see `proves`.
 Whose = Literal["own", "aside", "stranger", "model"]
-# Ends the name of a log that all who open with the same words share, each on a branch of their own.
-UNNAMED = ".unnamed"
+# Whether a message says what this logged one does, but for the ids of its calls.
+Echoes = Callable[[Node, Payload], bool]
 
 
-def name_by_opening(dialect: Dialect, messages: Iterable[Payload]) -> tuple[str, int]:
-    """Hash all up to the first thing that was typed. Also return how many messages that is."""
-    name, count = "", 0
-    for message in messages:
-        facts = dialect.describe(as_value(message))
-        name, count = chain(name, facts.digest), count + 1
-        if facts.typed or facts.side == "assistant":
-            break
-    return name + UNNAMED, count
+_MOST_SYSTEM, _LONG_ID = 8, 16
+
+
+def has_unguessable_ids(facts: Facts) -> bool:
+    return bool(facts.calls) and all(is_unguessable(call.id, call.name) for call in facts.calls)
+
+
+def is_telling(facts: Facts) -> bool:
+    """Whether a reply holds what nobody could guess: random call ids, or a provider's own compaction."""
+    return facts.side == "assistant" and (facts.summary or has_unguessable_ids(facts))
+
+
+def proves(tree: Tree, node: Node | None, facts: Facts) -> bool:
+    """Whether only the conversation that was given this reply could be repeating it."""
+    return node is not None and node.response is not None and node.uuid not in tree.doubled and is_telling(facts)
+
+
+def reply_alias(facts: Facts) -> str:
+    """Return the alias of a reply that is known by itself, wherever it stands."""
+    if facts.calls:
+        return chain("calls", " ".join(f"{call.id} {call.name}" for call in facts.calls))[:20]
+    return chain("summary", facts.digest)[:20] if facts.summary else ""
 
 
 def alias_of(branch: Branch, facts: Facts, before: int) -> str:
     """Return what stays the same when a client rewrites this message, which follows `before` messages."""
-    if facts.side == "assistant" and facts.calls:
-        return chain("calls", " ".join(f"{call.id} {call.name}" for call in facts.calls))[:20]
+    if facts.side == "assistant" and (facts.calls or facts.summary):
+        return reply_alias(facts)
     if facts.side == "user" and facts.results:
         caller = branch.by_call.get(facts.results[0].call_id)
         return chain(caller.uuid, " ".join(result.call_id for result in facts.results))[:20] if caller else ""
@@ -50,33 +60,65 @@ def alias_of(branch: Branch, facts: Facts, before: int) -> str:
             earlier = branch.messages[index]
             if earlier.facts.side == "assistant" and not earlier.facts.silent:
                 return chain(earlier.uuid, facts.digest)[:20]
+    # The first message outlasts a system prompt that changes, say with the time.
+    if (
+        facts.side == "user"
+        and before < _MOST_SYSTEM
+        and all(each.facts.side == "system" for each in branch.messages[:before])
+    ):
+        return chain("opening", facts.digest)[:20] if before else ""
     return ""
 
 
-def _rewritten(tree: Tree, branch: Branch, facts: Facts, among_strangers: bool) -> Node | None:
+def _rewritten(tree: Tree, branch: Branch, facts: Facts, *, among_strangers: bool, is_new: bool) -> Node | None:
     node = tree.nodes.get(tree.aliases.get(alias_of(branch, facts, len(branch.messages)), ""))
     if node is None or node.uuid in branch.by_uuid:
         return None
-    ids = [*(call.id for call in facts.calls), *(result.call_id for result in facts.results)]
-    if ids and min(map(len, ids)) >= UNIQUE_ID:
+    if facts.side == "user" and not facts.results:  # the same opening, word for word
         return node
-    if not among_strangers and (not facts.calls or facts.digest in node.versions):
+    if is_new:
+        return None
+    if among_strangers:
+        caller = branch.by_call[facts.results[0].call_id] if facts.side == "user" else None
+        proven = proves(tree, tree.nodes.get(caller.uuid), caller.facts) if caller else proves(tree, node, facts)
+        return node if proven else None
+    if (
+        not facts.calls
+        or facts.digest in node.versions
+        or (has_unguessable_ids(facts) and node.uuid not in tree.doubled)
+    ):
         return node
     # The client's echo of the newest response, with its arguments tidied.
     return node if node.parent == branch.tip and tree.responses and node.response is tree.responses[-1] else None
 
 
-def extend(tree: Tree, branch: Branch, described: Sequence[tuple[Payload, Facts]], whose: Whose = "own") -> None:
+def _echoed(tree: Tree, branch: Branch, source: Payload, facts: Facts, echoes: Echoes) -> Node | None:
+    """Some clients give calls ids of their own."""
+    node = tree.nodes.get(tree.replies.get(branch.tip, "")) if facts.calls else None
+    if node is None or node.uuid in branch.by_uuid:
+        return None
+    return node if facts.digest in node.versions or echoes(node, source) else None
+
+
+def extend(
+    tree: Tree,
+    branch: Branch,
+    described: Sequence[tuple[Payload, Facts]],
+    whose: Whose = "own",
+    echoes: Echoes = lambda *_: False,
+) -> None:
     """Append messages to a branch, under the uuids that the tree knows them by."""
     replied = max((at for at, (_, facts) in enumerate(described) if facts.side == "assistant"), default=-1)
     for at, (source, facts) in enumerate(described):
         uuid = derive_uuid(branch.tip, facts.digest)
         while uuid in branch.by_uuid:  # a moved message took this uuid along
             uuid = derive_uuid(uuid, facts.digest)
-        # Results that no reply follows yet are new: someone else may have made the very same call, under the same id.
-        # An aside is never logged, though, and its last result is an old one with the aside's words added.
-        new = whose == "model" or (at > replied and whose != "aside")
-        node = tree.nodes.get(uuid) or (None if new else _rewritten(tree, branch, facts, whose == "stranger"))
+        if (node := tree.nodes.get(uuid)) is None and whose != "model":
+            # Results that no reply follows yet are new: someone else may have made the very same call, under the same
+            # id. An aside is never logged, though, and its last result is an old one with the aside's words added.
+            is_new = at > replied and whose != "aside"
+            node = _rewritten(tree, branch, facts, among_strangers=whose == "stranger", is_new=is_new)
+            node = node or _echoed(tree, branch, source, facts, echoes)
         if node:
             branch.append(Message(node.uuid, source, facts, node.tagged, tree.response_of(node.uuid, facts.thinking)))
         else:
@@ -96,9 +138,12 @@ def give_tags(tree: Tree, branch: Branch, start: int, *, added_tools: bool) -> N
             message.tagged = message.taggable
 
 
-def entries_for(tree: Tree, branch: Branch, start: int, stamp: str) -> list[MessageEntry]:
+def entries_for(
+    tree: Tree, branch: Branch, start: int, stamp: str, *, among_strangers: bool = False
+) -> list[MessageEntry]:
     """Return what the log lacks of the messages from `start` on: new messages, and those rewritten or moved."""
     entries: list[MessageEntry] = []
+    links = _proven_link(tree, branch, start) if among_strangers else None
     for message in branch.messages[max(0, min(start, len(branch.messages) - 1)) :]:
         facts, node = message.facts, tree.nodes.get(message.uuid)
         parent = branch.messages[message.index - 1].uuid if message.index else None
@@ -106,7 +151,10 @@ def entries_for(tree: Tree, branch: Branch, start: int, stamp: str) -> list[Mess
         is_new_tip = message.uuid == branch.tip and (bool(entries) or tree.tip != message.uuid)
         if node and node.parent == parent and node.digest == facts.digest and not is_new_tip:
             continue
-        continues = () if node else _replaced_history(tree, branch, message)
+        if links is None:
+            continues = () if node else _replaced_history(tree, branch, message)
+        else:
+            continues = links.get(message, ())
         entries.append(entry_for(branch, message, stamp, continues, held=bool(node and facts.digest in node.versions)))
     return entries
 
@@ -143,6 +191,25 @@ def _replaced_history(tree: Tree, branch: Branch, message: Message) -> tuple[str
     path = tree.path(tree.tip)
     if not message.facts.summary and not _dropped_a_reply(path, branch):
         return ()
+    return _stretches_gone(path, branch)
+
+
+def _proven_link(tree: Tree, branch: Branch, start: int) -> dict[Message, tuple[str, ...]]:
+    """Among strangers, only a reply that proves the conversation and has moved says what a compaction replaced.
+
+    The link is put on that reply: others may open with the same summary.
+    """
+    for message in branch.messages[start:]:
+        node = tree.nodes.get(message.uuid)
+        parent = branch.messages[message.index - 1].uuid if message.index else None
+        if node and node.parent != parent and proves(tree, node, message.facts):
+            path = tree.path(node.parent)
+            if any(each.response and each.uuid not in branch.by_uuid for each in path):
+                return {message: _stretches_gone(path, branch)}
+    return {}
+
+
+def _stretches_gone(path: list[Node], branch: Branch) -> tuple[str, ...]:
     old = [node.uuid for node in path]
     return tuple(
         uuid
@@ -160,6 +227,7 @@ def lineage(branch: Branch) -> tuple[int, str]:
     """Return the position of the first reply, and a label that every fork of this branch has too."""
     for each in branch.rounds[:1]:
         first = next((message for message in each.messages if not message.facts.silent), each.messages[0])
-        unique = any(len(call.id) >= UNIQUE_ID for call in first.facts.calls)
-        return first.index, chain("lineage", first.facts.digest if unique else first.uuid)
+        # The label only says where to look, so a long id need not be a random one.
+        long = any(len(call.id) >= _LONG_ID for call in first.facts.calls)
+        return first.index, chain("lineage", first.facts.digest if long else first.uuid)
     return -1, ""

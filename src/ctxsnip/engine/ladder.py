@@ -111,13 +111,7 @@ class Job:
         """Return None where the summary is of no use, or the conversation has moved away from it."""
         messages = [situation.branch.by_uuid.get(uuid) for uuid in self.uuids]
         held = situation.why_held([message for message in messages if message], "auto")
-        if (
-            not all(messages)
-            or held
-            or situation.frozen_until
-            or not summary.strip()
-            or estimate_tokens(summary) >= estimate_tokens(self.text)
-        ):
+        if not all(messages) or held or situation.frozen_until or not summary.strip():
             return None
         return replace(
             NOTHING,

@@ -39,6 +39,8 @@ class Rules(Struct, frozen=True):
     # The thinking at this position is sent whatever it is bound to: manual mode requires it.
     keep_thinking_at: int | None = None
     repair_end: bool = True
+    # The server wants all thinking back, whatever has been cut before it.
+    keep_thinking: bool = False
 
 
 class Patch(Struct, frozen=True):
@@ -99,6 +101,8 @@ def lay_out(
     dialect: Dialect, branch: Branch, view: View, rules: Rules, signer: Signer, earlier: Layout | None = None
 ) -> Layout:
     """`earlier` only saves work: the result is the same without it."""
+    if "stripping" in view.refused:
+        rules = replace(rules, keep_thinking=True)
     if "everything" in view.refused:
         view, rules = View(id=view.id, stripped=view.stripped), replace(rules, tagging=False)
     builder = _Builder(dialect, view, rules, signer)
@@ -115,7 +119,7 @@ def _first_change(earlier: Layout, view: View, rules: Rules) -> int:
     old, branch = earlier.rules, earlier.branch
     first = branch.changed_since(earlier.revision)
     if rules != old:
-        if (rules.head, rules.tagging, rules.head_untouched) != (old.head, old.tagging, old.head_untouched):
+        if replace(rules, keep_thinking_at=old.keep_thinking_at, repair_end=old.repair_end) != old:
             return 0
         first = min([first, *(at for at in (rules.keep_thinking_at, old.keep_thinking_at) if at is not None)])
     if view is not earlier.view:
@@ -294,7 +298,7 @@ class _Builder:
     def _thinking_holds(self, progress: Progress, message: Message) -> bool:
         if message.facts.thinking in self._view.stripped:
             return False
-        if message.index == self._rules.keep_thinking_at:
+        if self._rules.keep_thinking or message.index == self._rules.keep_thinking_at:
             return True
         if (made := self._signer(message.uuid, message.facts.thinking)) is None:
             return progress.untouched

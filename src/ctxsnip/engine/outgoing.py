@@ -39,6 +39,7 @@ class Outgoing(Struct, frozen=True):
     tools: dict[str, str]
     # The entry of its response, as far as the request decides it.
     entry: Response
+    last_report: Response | None
 
     def origins(self) -> Iterator[tuple[Payload, int | None, bool]]:
         """Yield each message with its position in the history that was given, and whether it is as it was there."""
@@ -82,7 +83,18 @@ def outgoing(
     )
     model, aside, changed = situation.model, situation.aside, bool(raised or patched) or not layout.end.untouched
     return Outgoing(
-        head, model, aside, messages, layout.pieces, raised, changed, placed, patched, situation.tools, entry
+        head,
+        model,
+        aside,
+        messages,
+        layout.pieces,
+        raised,
+        changed,
+        placed,
+        patched,
+        situation.tools,
+        entry,
+        situation.last_report,
     )
 
 

@@ -1,6 +1,6 @@
 """All that a decision may look at. Making a situation changes nothing, so any number may stand side by side."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Literal
 
@@ -11,18 +11,19 @@ from ctxsnip.core.branch import Branch, Message, Round, is_hidden
 from ctxsnip.core.codec import as_value
 from ctxsnip.core.cost import LONG_WINDOW, Model
 from ctxsnip.core.entries import PendingSnip, Response
-from ctxsnip.core.facts import UNREAD, Head, Part, token_scale
-from ctxsnip.core.ids import digest
+from ctxsnip.core.facts import HIGHEST_SCALE, UNREAD, Head, Part, token_scale
+from ctxsnip.core.ids import digest, is_unguessable
 from ctxsnip.core.options import Options
 from ctxsnip.core.tools import own_tool, own_tools
 from ctxsnip.core.tree import Tree
 from ctxsnip.core.view import View
 from ctxsnip.dialects.base import Dialect
-from ctxsnip.engine.identity import UNIQUE_ID
 from ctxsnip.engine.layout import Layout, Rules, lay_out
 
 # Some servers report no usage. A report older than this many responses says little.
 _RECENT = 20
+# How far a report may lie from the one before: a share of that, a multiple of what has come or gone, and some tokens.
+_DRIFT, _MISJUDGED, _NOISE = 0.3, 3, 2000
 # Shares of the window. Cutting starts at PRESSED, a little before the clients' own compaction would, and aims at
 # RELAXED, so that the next cut is far off. A rung of the ladder that ends above CRAMPED is followed by the next.
 PRESSED, CRAMPED, RELAXED = 0.8, 0.6, 0.5
@@ -46,14 +47,16 @@ class Situation(Struct, frozen=True, kw_only=True):
     # Our tools that the request declares: from the client's name for each to "snip" or "recall".
     tools: dict[str, str]
     last_response: Response | None
-    # The last reported prompt size, and what we had estimated for that prompt.
-    measured: tuple[int, int]
+    # The last response that came with the size of its prompt.
+    last_report: Response | None
     # The round that may not be cut because the model is still at work on it.
     in_progress: Round | None
     # The request is an aside: it gets the current view and decides nothing.
     aside: bool = False
     # After a refusal, and for one decision only: the size that the prompt must fit.
     room: int | None = None
+    # What the user restored is safe from automatic cuts, unless the conversation could not go on.
+    spares_restored: bool = True
 
     def under(self, view: View) -> "Situation":
         layout = lay_out(self.dialect, self.branch, view, self._rules, self.tree.signer_of, self.layout)
@@ -95,7 +98,7 @@ class Situation(Struct, frozen=True, kw_only=True):
 
     @property
     def scale(self) -> float:
-        return token_scale(*self.measured)
+        return self.last_report.scale if self.last_report else 1.0
 
     @property
     def estimate(self) -> int:
@@ -104,16 +107,16 @@ class Situation(Struct, frozen=True, kw_only=True):
     @property
     def size(self) -> int:
         """The prompt in real tokens: the last reported size, plus what came since, less what was freed since."""
-        reported, estimated = self.measured
-        return max(0, round(reported + (self.estimate - estimated) * token_scale(reported, estimated)))
+        if (last := self.last_report) is None:
+            return self.estimate
+        return max(0, round(last.measured + (self.estimate - last.estimate) * last.scale))
 
     @property
     def window(self) -> int:
-        window = self.options.window or self.head.window or self.model.window
-        if (
-            not (self.options.window or self.head.window)
-            and (proven := self.tree.largest_prompts.get(self.head.model, 0)) > window
-        ):
+        if given := self.options.window:
+            return min(given, self.room or given)
+        window = self.head.window or self.model.window
+        if not self.head.window and (proven := self.tree.largest_prompts.get(self.head.model, 0)) > window:
             # The provider took more than the list allows, so this is the long window.
             window = max(LONG_WINDOW, proven)
         return min(window, self.view.windows.get(self.head.model, window), self.room or window)
@@ -133,6 +136,13 @@ class Situation(Struct, frozen=True, kw_only=True):
     def overflows(self) -> bool:
         return self.size > _OVERFLOW * self.window
 
+    def restored_fills(self) -> bool:
+        """Whether what the user restored leaves too little room for the rest."""
+        restored = self.view.restored
+        pieces = (piece for piece in self.layout.pieces if piece.message and piece.message.uuid in restored)
+        tokens = sum(piece.tokens for piece in pieces) if restored else 0
+        return tokens > 0 and (self.head.tokens + tokens) * self.scale > RELAXED * self.window
+
     def excess(self) -> float:
         """Return the estimated tokens that stand between the prompt and a relaxed size."""
         return (self.size - RELAXED * self.window) / self.scale
@@ -140,23 +150,28 @@ class Situation(Struct, frozen=True, kw_only=True):
     @property
     def pending(self) -> list[PendingSnip]:
         """The model's snips that have not fired, and whose call and result this history holds."""
-        unfired = (snip for uuid, snip in self.tree.snips.items() if uuid not in self.view.fired)
+        unfired = self.tree.unfired(self.view)
         return [snip for snip in unfired if self._holds_answer(snip)]
 
     def _holds_answer(self, snip: PendingSnip) -> bool:
         branch, call_id = self.branch, snip.call_id
-        caller = branch.by_call.get(call_id)
-        if caller and len(call_id) < UNIQUE_ID:
-            # A short id may have been used again, so the call must also stand where it was made.
-            asked = branch.by_uuid.get(snip.parent_uuid or "")
-            caller = branch.messages[asked.index + 1] if asked and asked.uuid != branch.tip else None
-        messages = caller.rounds[0].messages if caller and caller.rounds else []
-        if not any(each.call_id == call_id and not each.failed for one in messages for each in one.facts.results):
+        if (latest := branch.by_call.get(call_id)) is None:
             return False
-        if len(call_id) >= UNIQUE_ID:
-            return any(call.id == call_id and own_tool(call.name) == "snip" for call in messages[0].rounds[0].calls)
-        made = (part for one in messages if one.facts.calls for part in self.parts(one) if part.call_id == call_id)
-        return any(digest(part.arguments or {}) == snip.arguments_digest for part in made if own_tool(part.name))
+        # An id may have been used again, so look first at where the call was made.
+        asked = branch.by_uuid.get(snip.parent_uuid or "")
+        made_there = branch.messages[asked.index + 1 : asked.index + 2] if asked else []
+        return any(each.rounds and self._answers(each.rounds[0], snip) for each in (*made_there, latest))
+
+    def _answers(self, each: Round, snip: PendingSnip) -> bool:
+        results = (result for message in each.messages for result in message.facts.results)
+        if not any(result.call_id == snip.call_id and not result.failed for result in results):
+            return False
+        if is_unguessable(snip.call_id):
+            return any(call.id == snip.call_id and own_tool(call.name) == "snip" for call in each.calls)
+        made = (part for one in each.messages if one.facts.calls for part in self.parts(one) if own_tool(part.name))
+        return any(
+            part.call_id == snip.call_id and digest(part.arguments or {}) == snip.arguments_digest for part in made
+        )
 
     def parts(self, message: Message) -> list[Part]:
         """Decodes the message: keep what you learn from it."""
@@ -172,7 +187,7 @@ class Situation(Struct, frozen=True, kw_only=True):
         """Say why the user's choices keep these messages as they are; empty if they do not."""
         if by != "user" and any(message.uuid in self.view.pinned for message in messages):
             return "the user pinned it"
-        if by == "auto" and any(message.uuid in self.view.restored for message in messages):
+        if by == "auto" and self.spares_restored and any(message.uuid in self.view.restored for message in messages):
             return "the user restored it"
         return ""
 
@@ -216,7 +231,9 @@ def situate(
         now=now,
         tools=tools,
         last_response=next(_responses(branch), None),
-        measured=_measured(branch),
+        last_report=next(
+            (each for each in islice(_responses(branch), _RECENT) if each.measured and each.estimate), None
+        ),
         in_progress=branch.in_progress(),
         aside=aside,
     )
@@ -251,8 +268,21 @@ def _responses(branch: Branch) -> Iterator[Response]:
             yield response
 
 
-def _measured(branch: Branch) -> tuple[int, int]:
-    for response in islice(_responses(branch), _RECENT):
-        if response.usage and response.usage.prompt and response.estimate:
-            return response.usage.prompt, response.estimate
-    return 0, 0
+def instead_of_report(last: Response | None, response: Response, searched: Callable[[], bool]) -> int:
+    """Return the size that earlier reports give a prompt whose own is odd, and zero if that can be believed.
+
+    A reply for which the provider `searched`, or ran another tool of its own, may report the sum of several passes.
+    Any other odd report is believed once the next agrees with it.
+    """
+    if not response.measured or last is None or last.model != response.model:
+        return response.estimate if response.measured > HIGHEST_SCALE * response.estimate and searched() else 0
+
+    def from_last(size: int) -> int:
+        """Return the expected size, or zero where the report is within reach of it."""
+        growth = response.estimate - last.estimate
+        expected = max(1, round(size + growth * token_scale(size, last.estimate)))
+        doubt = _DRIFT * size + _MISJUDGED * abs(growth) + _NOISE
+        return expected if abs(response.measured - expected) > doubt else 0
+
+    confirmed = last.expected and last.usage and not from_last(last.usage.prompt) and not searched()
+    return 0 if confirmed else from_last(last.measured)

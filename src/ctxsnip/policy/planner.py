@@ -4,6 +4,7 @@ A policy proposes; the engine's rules for what may go, and the provider's limits
 Each function gives a `Decision`, and the conversation commits either all of it or none.
 """
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Protocol, Self
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 from ctxsnip.core.branch import Round
 from ctxsnip.core.codec import Json
 from ctxsnip.core.entries import Change, Edit, PendingSnip, Segment
-from ctxsnip.engine import ladder
+from ctxsnip.engine import ladder, recovery
 from ctxsnip.engine.edits import NOTHING, merged, seal, with_snips
 from ctxsnip.engine.ladder import Job
 from ctxsnip.engine.outgoing import Breakpoints
@@ -28,6 +29,8 @@ _LAST_RESORTS: list[tuple[Callable[[Situation, list[Round]], Change | None], Cal
 ]
 # What a cut frees is known only once its notices are laid out, so a budget may take several tries.
 _MOST_TRIES = 3
+# The least share of the window that is worth waiting for a summary.
+_LEAST_FOLDED = 0.1
 
 
 class Policy(Protocol):
@@ -93,11 +96,13 @@ class Decision(Struct, frozen=True):
 
 
 def before_request(made: Decision, offered: Summaries | None) -> Decision:
+    if made.situation.view.refused and not made.situation.options.shadow:
+        made = made.then(recovery.retest(made.situation))
     if not made.situation.may_edit:
         return made
     made = _cut(made)
     now = made.situation
-    if not now.is_automatic:
+    if "auto" in now.view.refused:
         return made
     if now.is_pressed() and (now.is_full() or _has_moved(now, made.planning.climbed_at)):
         made = climb(made, offered)
@@ -128,22 +133,39 @@ def is_due(situation: Situation, policy: Policy, snips: Sequence[PendingSnip]) -
 
 
 def climb(made: Decision, offered: Summaries | None = None) -> Decision:
-    """Go up the ladder, cheapest rung first, until the prompt fits."""
-    made = _least_needed(made, ladder.microcompact)
+    """Go up the ladder, cheapest rung first, until the prompt fits. Without `auto`, only summaries make room."""
+    picks = made.situation.options.auto or made.situation.aside
+    if picks:
+        made = _least_needed(made, ladder.microcompact)
+    if made.situation.is_full() and made.situation.restored_fills():
+        # All else together could not make lasting room, so each request would bring another cut or summary.
+        made = replace(made, situation=replace(made.situation, spares_restored=False))
+        made = _least_needed(made, ladder.microcompact) if picks else made
     if offered and offered.ready and made.situation.is_cramped() and not made.situation.frozen_until:
         ready, summary = offered.ready
         made = replace(made.then(ready.change(made.situation, summary)), spent=True)
-    if offered and made.situation.is_full() and (job := ladder.autocompact(made.situation)):
+    if offered and made.situation.is_full() and (job := ladder.autocompact(made.situation)) and _is_worth(made, job):
         if job.text not in offered.written:
             return replace(made, needs=job)
         made = made.then(job.change(made.situation, offered.written[job.text]), job.preserved)
+    if not picks:
+        return made
     if made.situation.is_full() or (made.situation.is_cramped() and not offered):
         made = _least_needed(made, ladder.thin_out)
     # What follows takes things that are still needed, so it is only for a prompt that would be refused.
     for rung, choose in _LAST_RESORTS:
         if made.situation.overflows():
-            made = made.then(rung(made.situation, choose(made.situation)))
+            now = replace(made.situation, spares_restored=False)
+            made = made.then(rung(now, choose(now)))
     return made
+
+
+def _is_worth(made: Decision, job: Job) -> bool:
+    """What must stay may leave so little to fold that the next request would have to wait for a summary again."""
+    now = made.situation
+    folded = set(job.uuids)
+    tokens = sum(piece.tokens for piece in now.layout.pieces if piece.message and piece.message.uuid in folded)
+    return tokens * now.scale >= _LEAST_FOLDED * now.window
 
 
 def _least_needed(made: Decision, rung: Callable[[Situation, list[Round]], Change | None]) -> Decision:
@@ -164,7 +186,9 @@ def to_budget(start: Decision, budget: int | None) -> Decision:
         room = int(budget / RELAXED)
         made = _least_needed(made, lambda now, rounds: ladder.microcompact(replace(now, room=room), rounds))
     if made.situation.is_pressed():
-        made = climb(made)
+        # The user has asked, so `auto` has no say.
+        now = made.situation
+        made = climb(replace(made, situation=replace(now, options=dataclasses.replace(now.options, auto=True))))
     if not made.edits:
         return made
     # One cut is one undo. And only the user's own edits outlive a response that is under way.
@@ -180,7 +204,8 @@ def _prepare_collapse(made: Decision) -> Decision:
     if (wanted := now.excess()) <= 0 or not _has_moved(now, made.planning.looked_at):
         return made
     rounds, policy = made.planning.policy.least_needed(now)
-    job = ladder.collapse(now) if sum(ladder.clearable(now, each) for each in rounds) < wanted else None
+    clearable = sum(ladder.clearable(now, each) for each in rounds) if now.options.auto else 0
+    job = ladder.collapse(now) if clearable < wanted else None
     return replace(made, planning=replace(made.planning, policy=policy, looked_at=now.size), start=job)
 
 

@@ -63,6 +63,9 @@ class Store(ABC):
     def label(self, label: str, key: str) -> None:
         """Let a log be found by a label, which is a hash."""
 
+    def unlabel(self, label: str, key: str) -> None:  # noqa: B027
+        """Take a label off again. A store that leaves it on only has more logs looked into."""
+
     @abstractmethod
     def labelled(self, label: str) -> list[str]:
         """Return the logs with this label, the last labelled first."""

@@ -126,9 +126,18 @@ class FileStore(Store):
             (self.folder / ".index").mkdir(0o700, exist_ok=True)
             os.close(_create(str(self.folder / ".index" / label / key), os.O_WRONLY))
 
+    def unlabel(self, label: str, key: str) -> None:
+        # The folder stays: another process may be about to put a label in it.
+        with self._working:
+            (self.folder / ".index" / label / key).unlink(missing_ok=True)
+
     def labelled(self, label: str) -> list[str]:
         with self._working, suppress(FileNotFoundError), os.scandir(self.folder / ".index" / label) as found:
-            return [entry.name for entry in sorted(found, key=lambda entry: -entry.stat().st_mtime)]
+            times = {}
+            for entry in found:
+                with suppress(FileNotFoundError):
+                    times[entry.name] = entry.stat().st_mtime_ns
+            return sorted(times, key=times.__getitem__, reverse=True)
         return []
 
     def listing(self) -> list[Listing]:

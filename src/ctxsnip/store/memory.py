@@ -46,6 +46,9 @@ class MemoryStore(Store):
     def label(self, label: str, key: str) -> None:
         self._labels[label] = [key, *(other for other in self._labels.get(label, ()) if other != key)]
 
+    def unlabel(self, label: str, key: str) -> None:
+        self._labels[label] = [other for other in self._labels.get(label, ()) if other != key]
+
     def labelled(self, label: str) -> list[str]:
         return [key for key in self._labels.get(label, ()) if key in self._logs]
 

@@ -59,7 +59,7 @@ class Wire:
             elif caller.conversation:
                 conversation, opening = self.pool.open(caller.conversation, dialect, caller.client, caller.parent), 0
             else:
-                conversation, opening = self.pool.by_opening(dialect, body.messages)
+                conversation, opening = self.pool.by_opening(dialect, lambda: body.messages)
             request = conversation.begin(
                 {name: body.fields[name] for name in dialect.head_fields if name in body.fields},
                 body.messages,

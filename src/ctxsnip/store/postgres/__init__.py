@@ -102,6 +102,9 @@ class PostgresStore(Store):
             ON CONFLICT (tenant, label, key) DO UPDATE SET labelled = excluded.labelled"""
         self._rows(statement, label=label, key=key)
 
+    def unlabel(self, label: str, key: str) -> None:
+        self._rows(f"DELETE FROM ctxsnip_labels WHERE {_THIS} AND label = %(label)s", label=label, key=key)
+
     def labelled(self, label: str) -> list[str]:
         statement = "SELECT key FROM ctxsnip_labels WHERE tenant = %(tenant)s AND label = %(label)s"
         return [key for (key,) in self._rows(f"{statement} ORDER BY labelled DESC", label=label)]

@@ -1,0 +1,50 @@
+"""What a provider's refusal hints at. Wording proves nothing: it only says which remedy to try first."""
+
+import re
+from typing import Literal
+
+# "content": what the client or the model said is the matter. "unknown": there is no hint.
+Hint = Literal["tokens", "bytes", "signature", "thinking", "breakpoints", "tools", "content", "unknown"]
+
+_HINTS: dict[Hint, str] = {
+    "tokens": r"context[ _-]?(length|window|size|limit)|(prompt|input|request)\b[^.]{0,30} too long"
+    r"|too many (\w+ )?tokens|(input|prompt)[ _](token|length)[^.]*exceed|exceed[^.]*(token limit|of tokens)",
+    "bytes": r"(request|payload|entity|body)[ _]too[ _]large|too many images|too much media",
+    "signature": r"different conversation|cannot be modified|invalid .?signature",
+    "thinking": r"(thinking|reasoning).*(passed back|missing|required|must start)|(missing|expected)[^.]*thinking",
+    "breakpoints": r"cache_control|\bttl\b|breakpoint",
+    "tools": r"support\w* (tool|function)|(tool|function)[^.]{0,30}(not supported|not enabled|requires --)",
+    "content": r"content[ _](filter|polic|management|moderation)|flagged|safety|(process|invalid|decode) (image|pdf)",
+}
+# Some servers quote the whole request after what they have to say.
+_MOST_READ = 2000
+# It names the account, or a setting that ctxsnip never touches.
+_OURS = r"(?!messages|input|tools|system|cache|prompt_cache)"
+_NOT_OURS = re.compile(
+    rf"""credit balance|usage limit|api[ _]key not valid|thread_unsupported|for the .anthropic-beta"""
+    rf"""|["']param["']: ?["']{_OURS}\w|(^|["']message["']: ?["']){_OURS}(?!error)[a-z_.]+: """
+)
+# llama.cpp answers 500 when the model's chat template refuses the messages.
+_TEMPLATE_ERROR = re.compile(r"roles must alternate|jinja", re.IGNORECASE)
+_NUMBER = re.compile(r"(?<![\w.-])(\d{1,3}(?:,\d{3})+|\d{4,8})(?![\w-])")
+
+
+def hint_in(status: int, text: str) -> Hint | None:
+    """Return None where no other request could fare better."""
+    if status == 413:
+        return "bytes"
+    text = text[:_MOST_READ]
+    hint = next((hint for hint, pattern in _HINTS.items() if re.search(pattern, text, re.IGNORECASE)), None)
+    if status in (400, 422):
+        return hint or (None if _NOT_OURS.search(text) else "unknown")
+    if (status, hint) in ((500, "tokens"), (500, "tools"), (404, "tools")):
+        return hint
+    return "unknown" if status == 500 and _TEMPLATE_ERROR.search(text) else None
+
+
+def limits_in(text: str) -> list[int]:
+    """Return the numbers that could be a window, smallest first: limits are round, and prompts' sizes seldom are."""
+    if not re.search(r"token|context|length", text, re.IGNORECASE):
+        return []
+    numbers = {int(number.replace(",", "")) for number in _NUMBER.findall(text[:_MOST_READ])}
+    return sorted(number for number in numbers if number and (number % 1000 == 0 or number % 512 == 0))
