@@ -17,7 +17,8 @@
     assert fake.last.usage.read > 0
 
 `Responses` and `Chat` play the same scripts.
-`script.py` has the parts of a turn, `provider.py` the options and the record, `reading.py` the questions to ask.
+`script.py` has the parts of a turn, `provider.py` the options and the record, `reading.py` the questions to ask,
+and `errors.py` real servers' refusals.
 """
 
 from tests.fakes.anthropic import Anthropic
@@ -26,6 +27,7 @@ from tests.fakes.chat import Chat
 from tests.fakes.provider import Rejected, Request
 from tests.fakes.reading import (
     cuts_in,
+    exchanges_in,
     extends,
     history,
     last_result,
@@ -51,6 +53,7 @@ __all__ = [
     "call",
     "cuts_in",
     "drop",
+    "exchanges_in",
     "extends",
     "fail",
     "history",

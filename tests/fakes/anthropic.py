@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from tests.fakes import anthropic_rules as rules
 from tests.fakes.anthropic_rules import THINKING, blocks
 from tests.fakes.cache import End
+from tests.fakes.errors import THINKING_MODIFIED, THINKING_UNBOUND
 from tests.fakes.provider import Provider, Rejected, declared, digest, pieces, sse
 from tests.fakes.reading import is_billing_header, plain
 from tests.fakes.script import Call, Raw, Say, Stop, Think, first
@@ -46,6 +47,7 @@ class Anthropic(Provider):
     """
 
     path = "/v1/messages"
+    overflow = "anthropic"
 
     def __init__(self, script=(), *, binds=True, foreign_signatures=False, threads=True, min_cached=512, **options):
         super().__init__(script, min_cached=min_cached, **options)
@@ -59,9 +61,6 @@ class Anthropic(Provider):
         details = {"details": {"error_code": error.code}} if str(error.code).startswith("thread") else {}
         inner = {"type": _ERRORS.get(error.status, "api_error"), "message": error.message, **details}
         return {"type": "error", "error": inner, "request_id": "req_fake"}
-
-    def _too_long(self, tokens):
-        return Rejected(f"prompt is too long: {tokens} tokens > {self.window} maximum")
 
     def _count(self, request, state):
         return {"input_tokens": state.end.tokens} if "count_tokens" in request.path else None
@@ -159,11 +158,7 @@ class Anthropic(Provider):
             state.run_left = int(after)
             if self._binds and (binding != state.binding or state.thought not in ("", previous)):
                 if not self._head["drops"]:
-                    raise Rejected(
-                        f"{where}: Invalid `signature` in `thinking` block. The block is bound to a different "
-                        "conversation. Remove the block, or set `thinking.block_binding.prefix_mismatch_behavior` "
-                        'to "drop_block".'
-                    )
+                    raise Rejected(f"{where}: {THINKING_UNBOUND}")
                 state.dropped += ({"type": "thinking_dropped", "path": path, "reason": "prefix_binding_mismatch"},)
                 return
         elif not self._foreign:
@@ -250,7 +245,7 @@ def _identity(role, block, loaded=()):
 
 
 def _modified(where):
-    return Rejected(f"{where}: `thinking` or `redacted_thinking` blocks cannot be modified.")
+    return Rejected(f"{where}: {THINKING_MODIFIED}")
 
 
 def _compaction(state, block, where, is_first):

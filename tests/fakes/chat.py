@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 
+from tests.fakes.errors import THINKING_UNBOUND
 from tests.fakes.openai import OpenAIStyle, Prompt
 from tests.fakes.provider import Rejected, declared, digest, pieces, sse
 from tests.fakes.reading import plain
@@ -29,6 +30,7 @@ class Chat(OpenAIStyle):
     """
 
     path = "/v1/chat/completions"
+    overflow = "chat"
 
     def __init__(self, script=(), *, deepseek=False, gemini=False, claude=False, alternation=None, **options):
         super().__init__(script, **options)
@@ -80,7 +82,7 @@ class Chat(OpenAIStyle):
             self._alternate(state, role, calls, index)
         if self._claude:
             if any(each["signature"].split(".")[0] != state.binding for each in message.get("reasoning_details", ())):
-                raise Rejected("Invalid `signature` in `thinking` block. It is bound to a different conversation.")
+                raise Rejected(f"messages.{index}.content.0: {THINKING_UNBOUND}")
             state.binding = digest(state.binding, plain({**message, "reasoning_details": None}))
         state.role = role
         self._append(state, message, role in ("user", "tool"), self._tokens(message))

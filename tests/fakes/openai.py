@@ -41,10 +41,6 @@ class OpenAIStyle(Provider):
     def _kind(self, body):
         return self._cache_kind or cache_of(body.get("model") or "")
 
-    def _too_long(self, tokens):
-        message = f"This model's maximum context length is {self.window} tokens. However, you sent {tokens} tokens."
-        return Rejected(message, code="context_length_exceeded")
-
     def _head_of(self, body):
         return {key: body.get(key) for key in ("model", "tools", "instructions", "prompt_cache_key")}
 

@@ -11,7 +11,7 @@ import time
 import uuid
 from dataclasses import dataclass, field
 
-from tests.fakes import reading
+from tests.fakes import errors, reading
 from tests.fakes.cache import Cache, Usage
 from tests.fakes.script import Drop, Fail, Report, Say, Stall, first, parts_of
 
@@ -91,10 +91,15 @@ class Provider:
     clock: a function that gives the time, for the cache
     key, models: if given, any other key gets 401 and any other model 404
     keep: record only this many of the latest requests, to save memory in long runs
+    overflow: whose words (of `errors.OVERFLOWS`) refuse a prompt that is too long; by default the dialect's provider's
+    most_bytes: if given, a larger body gets 413
+    objects: a function of the request, which returns a `Rejected` where this server has a rule of its own
+    unique_ids: False plays a server that numbers its calls, and so takes an id twice
     """
 
     path = ""
     history_key = "messages"
+    overflow = ""
 
     def __init__(
         self,
@@ -107,9 +112,15 @@ class Provider:
         key=None,
         models=None,
         keep=None,
+        overflow=None,
+        most_bytes=None,
+        objects=None,
+        unique_ids=True,
     ):
         self.script = script if callable(script) else list(script)
         self.window, self.key, self.models = window, key, models
+        self.overflow, self.most_bytes = overflow or self.overflow, most_bytes
+        self.objects, self.unique_ids = objects, unique_ids
         self.requests, self.rejections = [], []
         self._cache = Cache(clock, min_cached)
         self._chars_per_token, self._keep = chars_per_token, keep
@@ -160,7 +171,7 @@ class Provider:
                 if state.end.tokens > self.window:
                     raise self._too_long(state.end.tokens)
             except Rejected as error:
-                error.body, error.request = self.error(error), request
+                error.body, error.request = error.body or self.error(error), request
                 self.rejections.append(error)
                 raise
             turn = self._next_turn(request)
@@ -182,6 +193,15 @@ class Provider:
             raise Rejected("The request body is not a valid JSON object.")
         if self.models is not None and request.body.get("model") not in self.models:
             raise Rejected(f"model: {request.body.get('model')} does not exist", 404, "model_not_found")
+        if self.most_bytes and len(request.raw) > self.most_bytes:
+            raise Rejected("Request exceeds the maximum size", 413)
+        if self.objects and (objection := self.objects(request)):
+            raise objection
+
+    def _too_long(self, tokens):
+        message, body = errors.overflow(self.overflow, tokens, self.window)
+        code = "context_length_exceeded" if self.overflow in ("chat", "responses") else None
+        return Rejected(message, code=code, body=body)
 
     def _read(self, request):
         try:
@@ -219,9 +239,9 @@ class Provider:
         return copy.copy(self._states[-1])
 
     def _new_call(self, call_id, index):
-        if call_id in self._called:
+        if self.unique_ids and call_id in self._called:
             raise Rejected(f"{self.history_key}.{index}: tool call ids must be unique: {call_id}")
-        self._called[call_id] = index
+        self._called.setdefault(call_id, index)
 
     def _tokens(self, value):
         return math.ceil(self._chars(value) / self._chars_per_token) + 3

@@ -1,5 +1,6 @@
 """Questions that tests ask of a request. Each takes a recorded `Request` or a plain body, in any dialect."""
 
+import json
 import re
 
 _TAG = re.compile(r"\n\[id:([0-9a-z]{1,6})\]\Z")
@@ -67,6 +68,21 @@ def results_in(request):
             elif str(item.get("type")).endswith("_call_output"):
                 results[item.get("call_id")] = "\n".join(strings(item.get("output")))
     return results
+
+
+def exchanges_in(request):
+    """Every call as [tool, arguments, the text of its result or None], in order. An id may come more than once."""
+    found, waiting = [], {}
+    for message in history(request):
+        content = message.get("content")
+        for item in [message, *(content if isinstance(content, list) else []), *(message.get("tool_calls") or ())]:
+            if item.get("type") in ("tool_use", "function_call", "function"):
+                made = item.get("function", item)
+                found.append([made["name"], made["input"] if "input" in made else json.loads(made["arguments"]), None])
+                waiting[item.get("call_id") or item["id"]] = found[-1]
+        for call_id, text in results_in([message]).items():
+            waiting[call_id][2] = text
+    return found
 
 
 def last_result(request):

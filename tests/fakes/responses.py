@@ -31,6 +31,7 @@ class Responses(OpenAIStyle):
 
     path = "/v1/responses"
     history_key = "input"
+    overflow = "responses"
 
     def __init__(self, script=(), **options):
         super().__init__(script, **options)

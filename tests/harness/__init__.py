@@ -19,7 +19,7 @@ from tests.harness.agent import HOUR, PAUSE, Agent, lifetimes_in
 from tests.harness.client import Client, client_through
 from tests.harness.content import log, noise, system, tag, text, user
 from tests.harness.dialect import ANTHROPIC, CHAT, DIALECTS, GATEWAY, READ, RESPONSES, RESPONSES_WITH_BREAKPOINTS
-from tests.harness.door import DOORS, Library, Proxied, Streamed
+from tests.harness.door import DOORS, Library, McpWithIds, McpWithoutIds, OwnTools, Proxied, Streamed
 from tests.harness.fixtures import dialects, doors, faulty
 from tests.harness.web import mcp, mcp_tools, post, serve_command
 
@@ -37,6 +37,9 @@ __all__ = [
     "Agent",
     "Client",
     "Library",
+    "McpWithIds",
+    "McpWithoutIds",
+    "OwnTools",
     "Proxied",
     "Streamed",
     "client_through",

@@ -82,9 +82,12 @@ class Client:
 
     # One request each
 
-    def ask(self, *parts):
-        """Send the history, have the model answer with these parts, and return its calls."""
-        self.fake.script[:] = [list(parts) or "Done."]
+    def ask(self, *parts, after=()):
+        """Send the history, have the model answer with these parts, and return its calls.
+
+        The turns in `after` come first, unseen by the client: hidden rounds, or failures that ctxsnip retries.
+        """
+        self.fake.script[:] = [*after, list(parts) or "Done."]
         self.reply = self.door.send(self.body())
         said = self.dialect.said(self.reply)
         self.history += said

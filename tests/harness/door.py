@@ -22,6 +22,7 @@ class _Door:
 
 class Library(_Door):
     id = "library"
+    own_tools = False
 
     def __init__(self, fake, store, **options):
         super().__init__(fake, store, **options)
@@ -61,6 +62,7 @@ class Proxied(_Door):
     """Also checks that each reply arrives byte for byte as the provider sent it."""
 
     id = "proxy"
+    own_tools = False
 
     def __init__(self, fake, store, **options):
         super().__init__(fake, store, **options)
@@ -69,11 +71,12 @@ class Proxied(_Door):
         self.upstream = self._upstream.enter_context(serve(fake))
         self.restart()
         # Added to each request.
-        self.tools = mcp_tools(self.url, self.dialect)
+        self.tools = [] if self.own_tools else mcp_tools(self.url, self.dialect)
 
     def restart(self):
         self._proxy.close()
-        config = ProxyConfig(upstream=self.upstream.url, store=self.store, options=Options(**self.options))
+        options = Options(**self.options)
+        config = ProxyConfig(upstream=self.upstream.url, store=self.store, options=options, own_tools=self.own_tools)
         self.proxy = self._proxy.enter_context(running(config))
         self.url = self.proxy.url
 
@@ -101,8 +104,11 @@ class Proxied(_Door):
 
     def execute(self, made):
         name, arguments = self.dialect.tool(made).rpartition("_")[2], self.dialect.arguments(made)
-        result = mcp(self.url, "tools/call", name=name, arguments=arguments, _meta=self.dialect.mcp_meta(made))
+        result = mcp(self.url, "tools/call", name=name, arguments=arguments, _meta=self.meta(made))
         return self.dialect.result(made, result["content"][0]["text"], result["isError"])
+
+    def meta(self, made):
+        return self.dialect.mcp_meta(made)
 
     @property
     def session(self):
@@ -130,6 +136,32 @@ class Streamed(Proxied):
         answer, sent = self._post(body | {"stream": True}), self.fake.last
         assert answer == b"".join(self.fake.events(sent.reply, sent.body))
         return json.loads(json.dumps(sent.reply))
+
+
+class McpWithIds(Proxied):
+    """In every dialect, the client tells the MCP endpoint which call it is making."""
+
+    id = "mcp-with-ids"
+
+    def meta(self, made):
+        return {"callId": made.get("call_id") or made["id"]}
+
+
+class McpWithoutIds(Proxied):
+    id = "mcp-without-ids"
+
+    def meta(self, made):
+        return {}
+
+
+class OwnTools(Proxied):
+    """The proxy answers the two tools itself, so a reply may be made of several: see `Client.ask`."""
+
+    id = "own-tools"
+    own_tools = True
+
+    def send(self, body):
+        return json.loads(self._post(body))
 
 
 DOORS = (Library, Proxied, Streamed)

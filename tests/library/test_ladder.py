@@ -1,12 +1,15 @@
 """Staying inside the window, cheapest step first."""
 
+import asyncio
+import contextlib
 import threading
+import time
 
 import pytest
 
 from ctxsnip import Session
-from tests.fakes import Anthropic, Rejected, call, cuts_in, report, say, think
-from tests.harness import READ, Library, Proxied, client_through, noise, text
+from tests.fakes import Anthropic, Clock, Rejected, call, cuts_in, report, say, think
+from tests.harness import ANTHROPIC, READ, Agent, Library, Proxied, client_through, noise, post, text
 
 WINDOW = 30_000
 
@@ -20,6 +23,24 @@ def chat(client, turns, size=3000):
     for number in turns:
         client.type(f"Question {number}.")
         client.ask(think(), say(noise(f"answer{number}", size)))
+
+
+def paste(client, turns):
+    """Typed text, which only an autocompact may take."""
+    for number in turns:
+        client.type(noise(f"paste{number}", 9000))
+        client.ask(think(), "Noted.")
+
+
+def let_summaries_finish():
+    for thread in threading.enumerate():
+        if thread.name == "ctxsnip-summary":
+            thread.join(5)
+
+
+def summarising(store, summarise, **options):
+    options = {"auto": True, "window": WINDOW, "summarise": summarise} | options
+    return client_through(Library, store, Anthropic(window=WINDOW), **options)
 
 
 @pytest.mark.timeout(500)
@@ -90,9 +111,7 @@ def test_collapse_is_prepared_in_the_background_and_never_delays_a_request(tmp_p
         chat(client, range(24))
         assert started.wait(60) and triggers(client.session) == []
         release.set()
-        for thread in threading.enumerate():
-            if thread.name == "ctxsnip-summary":
-                thread.join()
+        let_summaries_finish()
         chat(client, range(24, 31))
         assert triggers(client.session) == ["collapse"] and not client.fake.rejections
         assert "They discussed questions." in client.sent.text and "Question 0." in client.sent.text
@@ -123,15 +142,139 @@ def test_autocompact_keeps_its_tail_and_instructions_and_all_can_be_recalled(tmp
         assert client.session.model_view() == view
 
 
-@pytest.mark.parametrize("summarise", [lambda _: 1 / 0, lambda _: " ", lambda text: text * 2])
-def test_a_failed_summary_loses_nothing(tmp_path, summarise):
-    with client_through(
-        Library, tmp_path, Anthropic(window=WINDOW), auto=True, window=WINDOW, summarise=summarise
-    ) as client:
-        chat(client, range(45))
-        assert not client.fake.rejections and not {"collapse", "autocompact"} & set(triggers(client.session))
-        assert all(f"Question {number}." in client.sent.text for number in range(45))
-        assert client.session.history() == client.history
+FAILURES = {
+    "raises": lambda _: 1 / 0,
+    "blank": lambda _: " ",
+    "none": lambda _: None,
+    "no string": lambda _: {"summary": "They talked."},
+    "too much": lambda text: text * 2,
+}
+
+
+def check_nothing_was_lost(client, turns):
+    assert not client.fake.rejections and not {"collapse", "autocompact"} & set(triggers(client.session))
+    assert all(f"Question {number}." in client.sent.text for number in range(turns))
+    assert client.session.history() == client.history
+    (warning,) = client.door.warnings
+    assert "summar" in warning.lower()
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_a_summariser_that_fails_is_asked_less_and_less_with_one_warning_and_nothing_is_lost(tmp_path, failure):
+    asked = []
+    with summarising(tmp_path, lambda text: asked.append(text) or FAILURES[failure](text)) as client:
+        for number in range(70):
+            chat(client, [number])
+            let_summaries_finish()
+        assert 1 <= len(asked) <= 7
+        check_nothing_was_lost(client, 70)
+
+
+def test_a_summariser_that_hangs_is_given_up_on_with_one_warning_and_nothing_is_lost(tmp_path, monkeypatch):
+    monkeypatch.setattr("ctxsnip.conversation.summariser.TIMEOUT_SECONDS", 0.05)
+    asked, release = [], threading.Event()
+
+    def summarise(text):
+        asked.append(text)
+        release.wait()
+
+    with summarising(tmp_path, summarise) as client, contextlib.ExitStack() as stack:
+        stack.callback(release.set)
+        for number in range(70):
+            chat(client, [number])
+            if number == 30:
+                time.sleep(0.2)  # so that a summary begun in the background is overdue on any machine
+        assert 1 <= len(asked) <= 7
+        check_nothing_was_lost(client, 70)
+
+
+def test_a_summariser_that_failed_once_is_asked_again(tmp_path):
+    answers = iter([""])
+    with summarising(tmp_path, lambda _: next(answers, "They talked.")) as client:
+        for number in range(60):
+            chat(client, [number])
+            let_summaries_finish()
+        assert "They talked." in client.sent.text and not client.fake.rejections
+
+
+@pytest.mark.parametrize("in_a_loop", [False, True])
+@pytest.mark.parametrize(("talk", "trigger"), [(chat, "collapse"), (paste, "autocompact")])
+def test_an_async_summariser_is_awaited(tmp_path, talk, trigger, in_a_loop):
+    async def summarise(text):
+        await asyncio.sleep(0)
+        return "They talked."
+
+    def converse():
+        for number in range(32):
+            talk(client, [number])
+            let_summaries_finish()
+
+    async def converse_in_a_loop():
+        converse()
+
+    with summarising(tmp_path, summarise) as client:
+        asyncio.run(converse_in_a_loop()) if in_a_loop else converse()
+        assert trigger in triggers(client.session) and "They talked." in client.sent.text
+        assert not client.fake.rejections and not client.door.warnings
+
+
+@pytest.mark.parametrize("slow", [False, True])
+def test_a_background_summary_outlives_the_session_that_began_it(tmp_path, slow):
+    asked, may_finish = [], threading.Event()
+
+    def summarise(text):
+        asked.append(text)
+        if threading.current_thread() is not threading.main_thread():
+            may_finish.wait(5)
+        return "They talked."
+
+    with summarising(tmp_path, summarise) as client:
+        for number in range(60):
+            chat(client, [number])
+            client.door.restart()
+            if not slow or number % 3 == 2:
+                may_finish.set()
+                let_summaries_finish()
+                may_finish.clear()
+        used = [line for line in client.session.log() if "They talked." in str(line) and "snipMetadata" in line]
+        assert "collapse" in triggers(client.session) and not client.fake.rejections
+        assert len(asked) <= len(used) + 1 <= 8
+
+
+def test_without_automatic_cuts_the_model_is_still_nudged(tmp_path):
+    with client_through(Library, tmp_path, auto=False, window=WINDOW) as client:
+        client.explore("a", "b")
+        assert "ctxsnip" not in client.sent.text
+        client.read_each(*range(12), size=6000)
+        assert "ctxsnip" in client.sent.text and not cuts_in(client.fake.requests)
+
+
+@pytest.mark.parametrize("talk", [chat, paste])
+def test_without_automatic_cuts_a_summariser_that_was_given_is_used_when_the_window_fills(tmp_path, talk):
+    with summarising(tmp_path, lambda _: "They talked.", auto=False) as client:
+        talk(client, range(4))
+        assert triggers(client.session) == []
+        talk(client, range(4, 45))
+        assert "They talked." in client.sent.text and not client.fake.rejections
+
+
+@pytest.mark.parametrize("door", [Library, Proxied])
+def test_a_token_count_renews_no_cache(door, tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "time", clock := Clock())
+    with contextlib.closing(door(Anthropic(clock=clock), str(tmp_path))) as opened:
+        agent = Agent(opened, ANTHROPIC, clock)
+        for _ in range(2):
+            agent.work(5, size=9000)
+            agent.prompt()
+        assert "BEGIN-job0" in agent.finish().text
+        for _ in range(20):
+            clock.advance(200)
+            if door is Library:
+                agent.fake.count_tokens(opened.session.prepare(agent.body(), aside=True))
+            else:
+                post(opened.url, "/v1/messages/count_tokens", opened.with_tools(agent.body()), opened.headers)
+            assert "BEGIN-job0" in agent.sent.text
+        assert "BEGIN-job0" not in agent.finish().text
 
 
 @pytest.mark.parametrize("door", [Library, Proxied])
