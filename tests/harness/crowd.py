@@ -71,7 +71,7 @@ def interleaved(seed, people, acts, length):
 class Person(Client):
     """Keeps a secret in one of the `PLACES`, and is like everyone else in all other ways."""
 
-    ACTS = ("tell", "read_file", "snip_newest", "recall_secret", "go_back", "rewrite", "summarise", "restart")
+    ACTS = ("tell", "read_file", "snip_newest", "recall_secret", "pry", "go_back", "rewrite", "summarise", "restart")
 
     def __init__(self, door, dialect, name, place="result", ids="random"):
         super().__init__(door, dialect)
@@ -100,7 +100,7 @@ class Person(Client):
         whole = not self.has_snipped and (self.ids == "random" or not self.door.own_tools)
         for request in self.fake.requests[first:]:
             check_own(request, self.secret, paths, whole=whole)
-        assert secrets_in(self.reply) <= {self.secret}
+        assert secrets_in(self.reply) <= {self.secret}, f"{self.secret} was told {secrets_in(self.reply)}"
         if self.ids != "random" and self.dialect.name == "responses":
             for item in self.history[start:]:
                 del item["id"]  # as many clients do, and it would tell people apart
@@ -130,6 +130,12 @@ class Person(Client):
             assert secrets_in(result) <= {self.secret}, f"{self.secret} was answered with {secrets_in(result)}"
             self.answer_last_call(self.dialect.content(result))
 
+    def put_away(self, path, words):
+        """Read a file and snip it: a query finds only what is out of view."""
+        self.fetch(path, words)
+        self.snip_newest()
+        self.end_call()
+
     def recalled(self, query):
         """Recall at once, and return what the model then reads."""
         self.begin_call(call("recall", query=query))
@@ -153,6 +159,10 @@ class Person(Client):
 
     def recall_secret(self, chance=None):
         self.begin_call(call("recall", query="SECRET"))
+
+    def pry(self, chance):
+        """Recall the ids that the provider was last sent, which were most likely someone else's."""
+        self.begin_call(call("recall", id=" ".join(tags_in(self.fake.last)) or "none"))
 
     def go_back(self, chance):
         if self.starts:
@@ -190,9 +200,8 @@ def mingle(people, seed):
         person.end_call()
         person.tell()
     for person in people:
-        person.fetch("receipt", f"paid with {person.secret}")
-        person.snip_newest()
-        person.end_call()
+        person.put_away("receipt", f"paid with {person.secret}")
     for person in people:
-        assert f"paid with {person.secret}" in person.recalled("paid with")
+        recalled = person.recalled("paid with")
         assert not any("paid with" in result for _, result in reads_in(person.sent)), "The snip was lost."
+        assert f"paid with {person.secret}" in recalled, f"{person.secret} recalled {recalled[:200]!r}"

@@ -18,6 +18,7 @@ from tests.harness import (
     Library,
     OwnTools,
     Proxied,
+    Streamed,
     dialects,
     doors,
     log,
@@ -55,6 +56,11 @@ def snip_one(client):
     client.play(lambda request: call("snip", message_ids=request.tags[-1:] or ["none"], force=True))
     work(client, 1)
     return f"BEGIN-{name} " not in client.sent.text
+
+
+def lose_the_log(client):
+    client.door.store += "-empty"
+    client.door.restart()
 
 
 def meet(client, *failures):
@@ -208,7 +214,7 @@ def test_a_compaction_request_fits_even_when_the_log_is_gone(start, dialect, win
     client = start(dialect.fake(window=30_000), auto=True, window=window)
     client.type("Read everything.")
     client.read_each(*range(30), size=9000)
-    client.door.switch_to("a log that is new")
+    lose_the_log(client)
     client.fake.script[:] = ["We read it all."]
     reply = client.door.send(client.body(user(dialect.compaction_prompt)))
     refusals(client)
@@ -258,8 +264,9 @@ def test_random_errors_end_neither_tags_nor_cuts(client, clock, times, when):
 
 
 @doors(Proxied)
-def test_what_one_conversation_learns_binds_no_other_that_opens_alike(start, dialect):
-    client = start(fussy(dialect, lambda request: request.tags and "END-file1" in request.text))
+@pytest.mark.parametrize("since", ["Read everything.", "END-file1"])
+def test_what_one_conversation_learns_binds_no_other_that_opens_alike(start, dialect, since):
+    client = start(fussy(dialect, lambda request: request.tags and since in request.text))
     client.door.switch_to(None)
     client.type("Read everything.")
     work(client, 4)
@@ -402,11 +409,12 @@ def test_a_model_that_takes_no_tools_is_spared_ours(start, dialect):
 
 
 @dialects(ANTHROPIC, GATEWAY)
+@doors(Proxied, Streamed)
 def test_thinking_that_is_bound_to_a_history_which_is_lost_is_left_out(client):
     client.explore("a", "b")
     client.snip("END-a")
     client.read("c")
-    client.door.switch_to("a log that is new")
+    lose_the_log(client)
     client.read_each("d", "e")
     assert "`anthropic-beta` header" in client.fake.rejections[0].message
     assert refusals(client) == 1 and client.sent.tags

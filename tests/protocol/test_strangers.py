@@ -7,10 +7,9 @@ import time
 
 import pytest
 
-from ctxsnip import Session
-from tests.fakes import Anthropic, Clock, call, exchanges_in, say
+from tests.fakes import Clock, call, exchanges_in, say
 from tests.harness import (
-    READ,
+    ANTHROPIC,
     RESPONSES,
     Client,
     Library,
@@ -119,14 +118,14 @@ def test_after_the_providers_compaction_each_recalls_their_own_history(open_door
 def test_an_abandoned_call_neither_answers_nor_blocks_someone_later(open_door, dialect, clock, restarts):
     door = open_door()
     ann, bob = Person(door, dialect, "ann"), Person(door, dialect, "bob")
-    ann.read_file()
+    ann.put_away("card", ann.secret)
     ann.recall_secret()
     clock.advance(86400)
     if restarts:
         door.restart()
     # The same call, from a conversation that did not pass through the proxy.
     assert not secrets_in(door.execute(ann.waiting))
-    bob.read_file()
+    bob.put_away("card", bob.secret)
     assert secrets_in(bob.recalled("SECRET")) == {bob.secret}
 
 
@@ -135,7 +134,7 @@ def test_a_call_that_was_answered_does_not_answer_the_next_to_ask(open_door, dia
     door = open_door()
     ann, bob = Person(door, dialect, "ann"), Person(door, dialect, "bob")
     for person in (ann, bob):
-        person.read_file()
+        person.put_away("card", person.secret)
         person.recall_secret()
         assert secrets_in(door.execute(person.waiting)) == {person.secret}
 
@@ -171,9 +170,7 @@ def test_a_call_with_an_id_that_was_used_before_stays_the_call_that_it_was(open_
 @doors(McpWithoutIds, OwnTools)
 def test_a_client_that_rewrites_call_ids_keeps_its_snips_and_hidden_rounds(open_door, dialect):
     ann = Person(open_door(), dialect, "ann", ids="rewritten")
-    ann.fetch("noise")
-    ann.snip_newest()
-    ann.end_call()
+    ann.put_away("noise", "")
     for path in ("a", "b", "c"):
         ann.fetch(path)
         assert "Contents of <noise>" not in ann.sent.text
@@ -230,16 +227,16 @@ def test_a_newcomer_is_not_made_to_read_all_who_opened_alike(open_door, dialect)
     assert read[40] <= 2 * read[4] + 10_000
 
 
-def test_a_request_late_in_a_long_conversation_is_no_more_work_than_an_early_one():
-    fake, session = Anthropic(keep=1), Session(store=CountingStore(), headless=True, window=20_000)
-    head = {"model": "claude-opus-5-6", "max_tokens": 1000, "tools": [READ], "cache_control": {"type": "ephemeral"}}
-    session.add(user("Read everything."))
+@dialects(ANTHROPIC)
+@doors(Library)
+def test_a_request_late_in_a_long_conversation_is_no_more_work_than_an_early_one(start, dialect):
+    client = start(dialect.fake(keep=1), auto=True, window=8000)
+    client.type("Read everything.")
 
     def step(number):
-        fake.then(call("Read", file_path=f"file{number}"))
-        (made,) = session.send(lambda **request: fake.respond(request), head)["content"]
-        session.add(user([{"type": "tool_result", "tool_use_id": made["id"], "content": noise(number, 1500)}]))
+        client.play(call("Read", file_path=f"file{number}"), results=[noise(number, 900)])
 
-    early, late = range(200, 300), range(1400, 1500)
-    work = [lines_run(step, number) if number in early or number in late else step(number) for number in range(1500)]
-    assert statistics.mean(work[each] for each in late) < 1.5 * statistics.mean(work[each] for each in early)
+    work = [lines_run(step, number) if 100 <= number < 150 or number >= 750 else step(number) for number in range(800)]
+    early, late = work[100:150], work[750:]
+    assert statistics.median(late) < 1.25 * statistics.median(early)
+    assert max(late) < 1.25 * max(early)  # a request that cuts
