@@ -97,17 +97,17 @@ def snipped(tmp_path):
 
 def test_an_undo_that_cannot_fit_says_so_and_changes_nothing(compacted):
     before = compacted.session.log()
-    with pytest.raises(CtxsnipError, match=r"window(?s:.*)force"):
+    with pytest.raises(CtxsnipError, match="too many for a window"):
         compacted.session.undo()
     assert compacted.session.log() == before
     paste(compacted, [40])
     assert not compacted.fake.rejections
 
 
-def test_the_command_refuses_an_undo_that_cannot_fit_and_names_the_way_to_force_it(compacted, tmp_path):
+def test_the_command_refuses_an_undo_that_cannot_fit(compacted, tmp_path):
     before = compacted.session.log()
     result = command(tmp_path, "undo")
-    assert result.exit_code != 0 and "window" in result.output and "--force" in result.output
+    assert result.exit_code != 0 and "window" in result.output
     compacted.door.restart()
     assert compacted.session.log() == before
 
@@ -127,29 +127,24 @@ def test_what_fits_comes_back_and_what_then_does_not_is_refused(snipped, way):
     assert snipped.visible == "b" and not snipped.fake.rejections
 
 
-def test_forced_undos_of_snips_strand_no_conversation_that_has_no_summariser(snipped):
-    undone = {snipped.session.undo(force=True).uuid for _ in range(2)}
-    assert len(undone) == 2 and not undone & {cut.uuid for cut in snipped.session.boundaries()}
-    snipped.read_each(*range(10))
-    assert len(snipped.fake.rejections) <= 1 and "END-8" in snipped.sent.text
+def test_what_was_restored_gives_way_before_the_conversation_would_be_refused(snipped):
+    snipped.session.undo()
+    snipped.read_each(*range(3))
+    assert snipped.visible == "b"
+    paste(snipped, range(6))
+    assert not snipped.fake.rejections and "END-paste5" in snipped.sent.text and snipped.visible == ""
 
 
-@pytest.mark.parametrize("undos", [1, 2])
-@pytest.mark.parametrize("by", ["library", "command"])
-def test_a_forced_undo_is_done_and_the_conversation_goes_on_with_few_summaries(
-    compacted, summaries, tmp_path, by, undos
-):
-    cuts = compacted.session.boundaries()
-    for _ in range(undos):
-        if by == "library":
-            compacted.session.undo(force=True)
-        else:
-            assert command(tmp_path, "undo", "--force").exit_code == 0
-    compacted.door.restart()
-    assert compacted.session.boundaries() == cuts[:-undos]
-
-    usual = len(summaries)
-    paste(compacted, range(100, 132))
-
-    assert len(summaries) - usual <= usual + undos + 1
-    assert len(compacted.fake.rejections) <= 1 and "END-paste131" in compacted.sent.text
+def test_an_undone_autocompact_brings_no_run_of_summaries(tmp_path, summaries):
+    options = {"auto": True, "window": WINDOW, "summarise": lambda text: summaries.append(text) or "They pasted."}
+    with client_through(Library, tmp_path, Anthropic(window=2 * WINDOW), **options) as client:
+        paste(client, range(14))
+        assert len(summaries) == 1
+        # Only a larger window has room for it.
+        client.door.options["window"] = WINDOW * 3 // 2
+        client.door.restart()
+        assert client.session.undo().snip_metadata.trigger == "autocompact"
+        paste(client, [99])
+        assert "BEGIN-paste0" in client.sent.text
+        paste(client, range(100, 140))
+        assert len(summaries) <= 6 and not client.fake.rejections

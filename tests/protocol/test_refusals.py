@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import json
+import re
 import time
 from pathlib import Path
 
@@ -333,7 +334,7 @@ def test_a_server_that_goes_on_refusing_is_seldom_tested(start, dialect, clock):
 
 
 @doors(Library, Proxied)
-def test_errors_about_the_caller_or_the_content_are_relayed_at_once(client):
+def test_errors_about_the_caller_or_the_content_are_relayed(client):
     client.explore("a", "b")
     client.snip("END-a")
     errors = [
@@ -357,7 +358,8 @@ def test_errors_about_the_caller_or_the_content_are_relayed_at_once(client):
             client.ask(after=[fail(status, words)] * 12)
         assert (refused.value.status, refused.value.message) == (status, words)
         tries[words] = len(client.fake.requests) - before
-    assert [words for words in tries if tries[words] > 1] == []
+    # A filter or an image decoder may pass the same request a moment later, so those get one more try.
+    assert [words for words in tries if tries[words] > (2 if re.search("filter|flagged|image", words) else 1)] == []
     client.ask()
     assert client.visible == "b" and client.sent.tags and not client.door.warnings
 

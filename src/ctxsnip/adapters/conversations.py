@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import metadata
 from types import TracebackType
@@ -38,11 +38,14 @@ def options_of(settings: ProxySettings) -> Options:
 
 
 class Conversations(Pool):
-    def __init__(self, client: str, **settings: Unpack[Settings]) -> None:
+    def __init__(
+        self, client: str, is_handed_down: Callable[[str], bool] = lambda _: False, /, **settings: Unpack[Settings]
+    ) -> None:
         self.options = options_of(settings)
         setup = Setup(
             options=self.options,
             client=client,
+            is_handed_down=is_handed_down,
             project=settings.get("project") or os.getcwd(),
             summarise=settings.get("summarise"),
             warn=logging.getLogger("ctxsnip").warning,

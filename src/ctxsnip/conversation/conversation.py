@@ -30,7 +30,7 @@ from ctxsnip.core.ids import short_id
 from ctxsnip.core.tools import by_hand, own_tools, read_ids
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import dialect_named
-from ctxsnip.engine import ladder, snip
+from ctxsnip.engine import identity, ladder, snip
 from ctxsnip.engine.edits import NOTHING
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import planner
@@ -200,6 +200,11 @@ class Conversation(Reader):
     @property
     def responses(self) -> int:
         return self._state.history.tree.answered
+
+    def has_relayed(self, reply: Facts) -> bool:
+        """Whether this is a log with no name, and the reply proves that a request goes on with a branch of it."""
+        history = self._state.history
+        return history.is_shared and identity.proves(history.tree, identity.known_reply(history.tree, reply), reply)
 
     @property
     def owes(self) -> bool:

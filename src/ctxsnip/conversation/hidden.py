@@ -77,7 +77,7 @@ class Splicer:
             known_by = " ".join(ids) if ids and len(ids[0]) >= _LONG_ID else facts.digest
             return before.place if facts.side == "system" else chain(before.place, known_by), True
         if identity.is_telling(facts):
-            node = tree.nodes.get(tree.aliases.get(identity.reply_alias(facts), ""))
+            node = identity.known_reply(tree, facts)
             # Only as it was relayed: ids that the client made up prove nothing.
             if node and identity.proves(tree, node, facts) and facts.digest == next(iter(node.versions), ""):
                 return chain("", " ".join(ids) or facts.digest), True

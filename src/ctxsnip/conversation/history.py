@@ -19,7 +19,6 @@ from ctxsnip.core.tree import Node, Tree
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.breakpoints import taken_off
 from ctxsnip.engine import identity
-from ctxsnip.engine.lookalikes import UNNAMED
 from ctxsnip.engine.situation import inherited_view
 
 Described = list[tuple[Payload, Facts]]
@@ -28,10 +27,10 @@ _MOST_RELATED = 12
 
 
 class History:
-    def __init__(self, journal: Journal, dialect: Dialect, header: Callable[[], Header]) -> None:
+    def __init__(self, journal: Journal, dialect: Dialect, header: Callable[[], Header], *, shared: bool) -> None:
         self.journal, self.tree, self.dialect, self._header = journal, journal.tree, dialect, header
         # Strangers may be in it too.
-        self.is_shared = UNNAMED in journal.key
+        self.is_shared = shared
         self.branch = Branch()
         # How much of the branch the log holds. What follows came from an aside.
         self._logged = 0
@@ -185,7 +184,7 @@ class History:
         return self if self.tree.whole else self.reread()
 
     def reread(self) -> "History":
-        return History(self.journal.reread(), self.dialect, self._header)
+        return History(self.journal.reread(), self.dialect, self._header, shared=self.is_shared)
 
     def free(self) -> None:
         """Let go of what the last response no longer saw. Edits since then may yet be refused, so they free nothing.

@@ -149,10 +149,18 @@ class Pool:
         return None
 
     def _told(self, messages: Iterable[Facts]) -> str | None:
-        """An id that several logs have is not as random as it looks."""
+        """Find a log by a reply that nobody could guess. One that several logs have is not as random as it looks."""
+        telling = lookalikes.telling(messages)
         with suppress(StoreUnavailable):
-            found = map(self.store.labelled, lookalikes.telling_labels(messages))
-            return next((keys[0] for keys in found if len(keys) == 1), None)
+            for keys in (self.store.labelled(lookalikes.label_of(facts)) for facts in telling):
+                if len(keys) == 1:
+                    return keys[0]
+        # Only the first such reply is labelled. A client that has just compacted holds only later ones.
+        for facts in telling:
+            keys = [each.key for each in self.recent() if each.has_relayed(facts)]
+            if len(keys) == 1:
+                self._label(lookalikes.label_of(facts), keys[0])
+                return keys[0]
         return None
 
     def _label(self, label: str, key: str) -> None:

@@ -211,7 +211,7 @@ def log_response(state: State, sent: Outgoing, reply: Reply) -> Response:
     response = _response(state, sent, branch.messages[first:], reply)
     branch.regroup(first)
     history.log(state.setup.clock(), [response])
-    if history.is_shared:
+    if lookalikes.UNNAMED in state.key:
         history.journal.label(*lookalikes.labels_of_reply(history.tree, branch, sent.tools))
     return response
 

@@ -26,6 +26,7 @@ from ctxsnip.core.tools import definitions, own_tools
 from ctxsnip.core.view import View
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.engine.layout import Layout
+from ctxsnip.engine.lookalikes import UNNAMED
 from ctxsnip.engine.outgoing import Outgoing
 from ctxsnip.engine.situation import Situation, inherited_view, situate
 from ctxsnip.policy.default import DefaultPolicy
@@ -53,6 +54,8 @@ class Setup:
     replicated: bool = False
     # Leave alone any conversation whose client has not been given our tools.
     only_declared: bool = False
+    # Whether a name is one that nobody chose and that strangers may have come by, so that it proves nothing.
+    is_handed_down: Callable[[str], bool] = lambda _: False
     summarise: Summarise | None = None
     warn: Warn = lambda _: None
     clock: Callable[[], float] = _now
@@ -84,8 +87,8 @@ class State:
         self.start(journal)
 
     def start(self, journal: Journal) -> None:
-        journal.warn = self.warn
-        self.history = History(journal, self.dialect, self._header)
+        journal.warn, is_shared = self.warn, UNNAMED in self.key or self.setup.is_handed_down(self.key)
+        self.history = History(journal, self.dialect, self._header, shared=is_shared)
         self.planning = Planning(self.setup.policy)
         self.splicer = Splicer(named=not self.history.is_shared)
         # The last request that was no aside.

@@ -62,6 +62,8 @@ class Tree:
         self.aliases: dict[str, str] = {}
         # By message, the one with which a model last followed it.
         self.replies: dict[str | None, str] = {}
+        # By parent and digest, the replies that a client has sent back in another form.
+        self.echoes: dict[tuple[str | None, str], str] = {}
         # Replies whose ids came more than once. However random they look, they tell nobody apart.
         self.doubled: set[str] = set()
         self.tip: str | None = None
@@ -140,6 +142,8 @@ class Tree:
                 tagged=entry.tagged,
                 continues=entry.continues,
             )
+        elif node.response and entry.digest != node.digest:
+            self.echoes.setdefault((entry.parent_uuid, entry.digest), entry.uuid)
         node.parent, node.digest, node.tokens, node.typed = entry.parent_uuid, entry.digest, entry.tokens, entry.typed
         if entry.continues:
             node.continues = tuple(dict.fromkeys((*node.continues, *entry.continues)))
@@ -285,4 +289,5 @@ class Tree:
         self.waiting = {key: call for key, call in self.waiting.items() if key in answers}
         self.snips = {key: pending for key, pending in self.snips.items() if key not in view.fired}
         self.responses = self.responses[-1:]
-        self.aliases, self.replies, self.doubled, self._unfired, self.whole = {}, {}, set(), None, False
+        self.aliases, self.replies, self.echoes, self.doubled = {}, {}, {}, set()
+        self._unfired, self.whole = None, False

@@ -14,14 +14,16 @@ _HINTS: dict[Hint, str] = {
     "thinking": r"(thinking|reasoning).*(passed back|missing|required|must start)|(missing|expected)[^.]*thinking",
     "breakpoints": r"cache_control|\bttl\b|breakpoint",
     "tools": r"support\w* (tool|function)|(tool|function)[^.]{0,30}(not supported|not enabled|requires --)",
-    "content": r"content[ _](filter|polic|management|moderation)|flagged|safety|(process|invalid|decode) (image|pdf)",
+    "content": r"content[ _](filter|polic|management|moderation)|flagged|safety|(process|invalid|decode) (image|pdf)"
+    r"|image (dimensions? )?exceeds?",
 }
 # Some servers quote the whole request after what they have to say.
 _MOST_READ = 2000
 # It names the account, or a setting that ctxsnip never touches.
-_OURS = r"(?!messages|input|tools|system|cache|prompt_cache)"
+_OURS = r"(?!messages|input|tool|system|cache|prompt_cache)"
 _NOT_OURS = re.compile(
     rf"""credit balance|usage limit|api[ _]key not valid|thread_unsupported|for the .anthropic-beta"""
+    rf"""|(in|a )valid model|(parameter|argument supplied): ['`]?{_OURS}\w"""
     rf"""|["']param["']: ?["']{_OURS}\w|(^|["']message["']: ?["']){_OURS}(?!error)[a-z_.]+: """
 )
 # llama.cpp answers 500 when the model's chat template refuses the messages.

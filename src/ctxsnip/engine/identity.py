@@ -48,6 +48,10 @@ def reply_alias(facts: Facts) -> str:
     return chain("summary", facts.digest)[:20] if facts.summary else ""
 
 
+def known_reply(tree: Tree, facts: Facts) -> Node | None:
+    return tree.nodes.get(tree.aliases.get(reply_alias(facts), ""))
+
+
 def alias_of(branch: Branch, facts: Facts, before: int) -> str:
     """Return what stays the same when a client rewrites this message, which follows `before` messages."""
     if facts.side == "assistant" and (facts.calls or facts.summary):
@@ -94,10 +98,11 @@ def _rewritten(tree: Tree, branch: Branch, facts: Facts, *, among_strangers: boo
 
 def _echoed(tree: Tree, branch: Branch, source: Payload, facts: Facts, echoes: Echoes) -> Node | None:
     """Some clients give calls ids of their own."""
-    node = tree.nodes.get(tree.replies.get(branch.tip, "")) if facts.calls else None
+    known = tree.echoes.get((branch.tip, facts.digest))
+    node = tree.nodes.get(known or tree.replies.get(branch.tip, "")) if facts.calls else None
     if node is None or node.uuid in branch.by_uuid:
         return None
-    return node if facts.digest in node.versions or echoes(node, source) else None
+    return node if known or echoes(node, source) else None
 
 
 def extend(

@@ -3,7 +3,7 @@
 These labels only say where to look. Strangers may end up in one log, and `identity` keeps them apart there.
 """
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 from itertools import islice
 from typing import NamedTuple
 
@@ -43,23 +43,23 @@ def opening_of(messages: Iterable[Facts], scope: str) -> Opening:
     return Opening(scope + name + UNNAMED, labels if replying else [*labels, said], 0)
 
 
-def telling_labels(messages: Iterable[Facts]) -> Iterator[str]:
-    return islice((_label(facts) for facts in messages if is_telling(facts)), _MOST_TELLING)
+def telling(messages: Iterable[Facts]) -> list[Facts]:
+    return list(islice(filter(is_telling, messages), _MOST_TELLING))
 
 
 def labels_of_reply(tree: Tree, branch: Branch, ours: Container[str]) -> list[str]:
     """Return the labels for the reply that ends the branch. One that the client is sure to keep is enough."""
     reply = branch.rounds[-1].messages if branch.rounds else []
-    telling = [message.facts for message in reply if is_telling(message.facts)]
+    told = [message.facts for message in reply if is_telling(message.facts)]
     earlier = (message for each in islice(branch.rounds, max(0, len(branch.rounds) - 1)) for message in each.messages)
-    if telling and any(
+    if told and any(
         proves(tree, tree.nodes.get(each.uuid), each.facts) and not any(call.name in ours for call in each.facts.calls)
         for each in earlier
     ):
-        telling = [facts for facts in telling if facts.summary]
-    return [_label(facts) for facts in telling]
+        told = [facts for facts in told if facts.summary]
+    return [label_of(facts) for facts in told]
 
 
-def _label(facts: Facts) -> str:
+def label_of(facts: Facts) -> str:
     """Clients that rewrite ids mostly drop their punctuation."""
     return chain("told", "".join(filter(str.isalnum, facts.calls[0].id)) if facts.calls else reply_alias(facts))

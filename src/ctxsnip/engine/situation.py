@@ -154,24 +154,26 @@ class Situation(Struct, frozen=True, kw_only=True):
         return [snip for snip in unfired if self._holds_answer(snip)]
 
     def _holds_answer(self, snip: PendingSnip) -> bool:
-        branch, call_id = self.branch, snip.call_id
-        if (latest := branch.by_call.get(call_id)) is None:
-            return False
-        # An id may have been used again, so look first at where the call was made.
+        # Its id may have been used again, or rewritten by the client, so look also at where the call was made.
+        branch = self.branch
         asked = branch.by_uuid.get(snip.parent_uuid or "")
-        made_there = branch.messages[asked.index + 1 : asked.index + 2] if asked else []
-        return any(each.rounds and self._answers(each.rounds[0], snip) for each in (*made_there, latest))
+        callers = [
+            branch.by_call.get(snip.call_id),
+            *(branch.messages[asked.index + 1 : asked.index + 2] if asked else ()),
+        ]
+        return any(each and each.rounds and self._answers(each.rounds[0], snip) for each in callers)
 
     def _answers(self, each: Round, snip: PendingSnip) -> bool:
-        results = (result for message in each.messages for result in message.facts.results)
-        if not any(result.call_id == snip.call_id and not result.failed for result in results):
-            return False
-        if is_unguessable(snip.call_id):
-            return any(call.id == snip.call_id and own_tool(call.name) == "snip" for call in each.calls)
-        made = (part for one in each.messages if one.facts.calls for part in self.parts(one) if own_tool(part.name))
-        return any(
-            part.call_id == snip.call_id and digest(part.arguments or {}) == snip.arguments_digest for part in made
-        )
+        answered = {
+            result.call_id for message in each.messages for result in message.facts.results if not result.failed
+        }
+        ids = {call.id for call in each.calls if call.id in answered and own_tool(call.name) == "snip"}
+        if not ids or (snip.call_id in ids and is_unguessable(snip.call_id)):
+            return bool(ids)
+        made = (part for one in each.messages if one.facts.calls for part in self.parts(one) if part.call_id in ids)
+        # A call that was itself seen and answered has a snip of its own.
+        made = (part for part in made if part.call_id == snip.call_id or part.call_id not in self.tree.calls)
+        return any(digest(part.arguments or {}) == snip.arguments_digest for part in made)
 
     def parts(self, message: Message) -> list[Part]:
         """Decodes the message: keep what you learn from it."""

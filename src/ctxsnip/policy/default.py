@@ -114,7 +114,9 @@ class DefaultPolicy(Struct, frozen=True):
     def nudge(self, situation: Situation) -> tuple[str | None, Self]:
         if not (_is_large(situation) and situation.last_response and situation.can_recall):
             return None, self
-        if not (_looks(situation, CacheState(situation, self.renewed_at)) and _is_nudge_due(situation)):
+        # Where only the model can make room, it must hear in time.
+        urgent = not situation.options.auto and situation.is_cramped()
+        if not ((urgent or _looks(situation, CacheState(situation, self.renewed_at))) and _is_nudge_due(situation)):
             return None, self
         survey, learned = self._survey(situation)
         return _nudge_text(situation, survey), learned
@@ -168,7 +170,8 @@ def _snipped(situation: Situation) -> list[Saving]:
     branch, savings = situation.branch, []
     for snip in situation.pending:
         places = [branch.by_uuid[uuid].index for uuid in (*snip.removed_uuids, *snip.cleared) if uuid in branch.by_uuid]
-        waited = (len(branch.messages) - branch.by_call[snip.call_id].index) // 2
+        made = branch.by_call.get(snip.call_id) or branch.by_uuid[snip.parent_uuid or ""]
+        waited = (len(branch.messages) - made.index) // 2
         if places:
             savings.append(Saving(min(places), round(snip.tokens / situation.scale), timing.SOON + waited))
     return savings

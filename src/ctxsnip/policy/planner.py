@@ -29,7 +29,7 @@ _LAST_RESORTS: list[tuple[Callable[[Situation, list[Round]], Change | None], Cal
 ]
 # What a cut frees is known only once its notices are laid out, so a budget may take several tries.
 _MOST_TRIES = 3
-# The least share of the window that is worth waiting for a summary.
+# The least share of the window that is worth a summary.
 _LEAST_FOLDED = 0.1
 
 
@@ -161,7 +161,7 @@ def climb(made: Decision, offered: Summaries | None = None) -> Decision:
 
 
 def _is_worth(made: Decision, job: Job) -> bool:
-    """What must stay may leave so little to fold that the next request would have to wait for a summary again."""
+    """What must stay may leave so little to fold that the next request would need a summary again."""
     now = made.situation
     folded = set(job.uuids)
     tokens = sum(piece.tokens for piece in now.layout.pieces if piece.message and piece.message.uuid in folded)
@@ -206,6 +206,7 @@ def _prepare_collapse(made: Decision) -> Decision:
     rounds, policy = made.planning.policy.least_needed(now)
     clearable = sum(ladder.clearable(now, each) for each in rounds) if now.options.auto else 0
     job = ladder.collapse(now) if clearable < wanted else None
+    job = job if job and _is_worth(made, job) else None
     return replace(made, planning=replace(made.planning, policy=policy, looked_at=now.size), start=job)
 
 

@@ -1,5 +1,6 @@
 """Pydantic AI: `Agent(model, capabilities=[Ctxsnip()])`."""
 
+import re
 from base64 import b64decode
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -29,6 +30,8 @@ _BREAKPOINTS = {
     "breakpoints": ("anthropic_cache_tool_definitions", "anthropic_cache_instructions"),
     "tail_breakpoint": ("anthropic_cache", "anthropic_cache_messages"),
 }
+# Pydantic AI makes up a UUID of version 7, which all who go on from one prepared history then have.
+_GENERATED = re.compile(r"\w{8}-\w{4}-7\w{3}-\w{4}-\w{12}")
 _SERVER_STATE = ("openai_previous_response_id", "openai_conversation_id", "anthropic_previous_message_id")
 
 
@@ -48,7 +51,7 @@ class Ctxsnip(AbstractCapability[Any]):
 
     def __init__(self, **settings: Unpack[Settings]) -> None:
         super().__init__()
-        self._conversations = Conversations("pydantic-ai", **settings)
+        self._conversations = Conversations("pydantic-ai", lambda name: bool(_GENERATED.fullmatch(name)), **settings)
         self._toolset = FunctionToolset([self._tool(tool) for tool in self._conversations.tools], id="ctxsnip")
 
     def get_toolset(self) -> FunctionToolset[Any]:
