@@ -2,10 +2,12 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 
 import pytest
 
+from ctxsnip import Session
 from ctxsnip.store.base import Conflict, LogGone
 from ctxsnip.store.opening import open_store
 
@@ -106,6 +108,45 @@ def test_a_deleted_log_is_gone_for_its_readers_and_can_start_again(logs):
         logs.append("k", [C], len(A + B))
     logs.append("k", [C], 0)
     assert list(logs.read("k")) == [C]
+
+
+@pytest.mark.parametrize("met_by", ["reading", "writing"])
+@pytest.mark.parametrize("anew", [[], [A], [C, B], [A, B.upper()], [A, B.upper(), C], [B, B, B]])
+def test_a_log_that_has_grown_again_is_not_taken_for_the_old_one(logs, anew, met_by):
+    log, version = logs.log("k"), len(A + B)
+    (log.append if met_by == "writing" else partial(logs.append, "k"))([A, B], 0)
+    assert met_by == "writing" or list(log.read(0)) == [A, B]
+    logs.delete("k")
+    if anew:
+        logs.append("k", anew, 0)
+    for use in (lambda: log.read(version), lambda: log.fetch([(0, len(A))]), lambda: log.append([C], version)):
+        with pytest.raises(LogGone):
+            list(use())
+    assert list(logs.read("k")) == anew
+
+
+def test_a_log_that_others_add_to_stays_the_same_log(logs):
+    log = logs.log("k")
+    log.append([A], 0)
+    logs.append("k", [B], len(A))
+    with pytest.raises(Conflict):
+        log.append([C], len(A))
+    assert (list(log.read(len(A))), list(log.fetch([(0, len(A))]))) == ([B], [A])
+    assert log.append([C], len(A + B)) == len(A + B)
+
+
+@pytest.mark.parametrize("words", ["B.", "Bbb.", "Bbb and much more."], ids=["shorter", "as long", "longer"])
+def test_a_session_follows_a_log_that_was_forgotten_and_begun_again(logs, words):
+    def said(text):
+        return [{"role": "user", "content": text}]
+
+    first = Session("k", store=logs, clock=lambda: 1e9)
+    first.prepare(messages=said("Aaa."))
+    logs.delete("k")
+    Session("k", store=logs, clock=lambda: 1e9).prepare(messages=said(words))
+    assert first.history() == said(words)
+    first.prepare(messages=said("Ccc."))
+    assert Session.resume("k", store=logs).history() == said("Ccc.") and not first.warnings
 
 
 def test_tenants_share_nothing(logs):

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum
 from typing import Literal
+from zlib import crc32
 
 from ctxsnip.core import entries
 from ctxsnip.core.codec import Json, loads
@@ -47,6 +48,7 @@ class Journal:
     ) -> None:
         """A `replicated` journal gives other machines time to catch up after an outage."""
         self.store, self.key, self.warn, self._replicated = store, key, warn, replicated
+        self._log = store.log(key)
         self.tree = Tree()
         self.version = 0
         # Its state, and the error that led there.
@@ -88,6 +90,11 @@ class Journal:
         return bool(self._waiting or self._labels) and self.sync is not Sync.DAMAGED
 
     @property
+    def revision(self) -> int:
+        """Zero for no log. Unlike the version, it tells a log from one of the same length that has replaced it."""
+        return self.version << 32 | crc32(self._log.last.opening) if self._log.last else self.version
+
+    @property
     def damage(self) -> DamagedLog | None:
         return self.problem if isinstance(self.problem, DamagedLog) else None
 
@@ -95,7 +102,7 @@ class Journal:
         """Fold in what others have appended, and say whether there was any. Raises LogGone and StoreUnavailable."""
         before = self.version
         try:
-            for line in self.store.read(self.key, self.version):
+            for line in self._log.read(self.version):
                 start, self.version = self.version, self.version + len(line)
                 if start == 0 and line.startswith(BOM_UTF8):
                     start, line = len(BOM_UTF8), line[len(BOM_UTF8) :]
@@ -188,7 +195,7 @@ class Journal:
     def _append(self, new: Sequence[Entry], lines: list[bytes], *, durable: bool) -> None:
         if self.damage:
             raise self.damage
-        offset = self.store.append(self.key, [*self._waiting, *lines], self.version, durable=durable)
+        offset = self._log.append([*self._waiting, *lines], self.version, durable=durable)
         offset += sum(map(len, self._waiting))
         self._waiting = []
         for entry, line in zip(new, lines, strict=True):
@@ -199,7 +206,7 @@ class Journal:
 
     def messages(self, places: Sequence[Place]) -> Iterator[Json]:
         """Read messages back from where the tree says that they lie."""
-        stored = self.store.fetch(self.key, [place for place in places if isinstance(place, tuple)])
+        stored = self._log.fetch([place for place in places if isinstance(place, tuple)])
         for place in places:
             yield loads(place if isinstance(place, bytes) else next(stored))["message"]
 

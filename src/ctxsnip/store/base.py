@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.ids import chain
@@ -11,6 +12,8 @@ from ctxsnip.core.ids import chain
 # A log's header and its first prompt are among this many lines.
 OPENING_LINES = 40
 _PLAIN = re.compile(r"\w[\w.-]{0,119}", re.ASCII)
+# A line's uuid, its parent's and its time are within this many bytes.
+_TELLING_BYTES = 256
 
 
 class Conflict(Exception):
@@ -18,7 +21,7 @@ class Conflict(Exception):
 
 
 class LogGone(CtxsnipError):
-    """The log is shorter than what has been read of it."""
+    """The log that was being read is no more. Another may have begun under its key."""
 
     def __init__(self, key: str) -> None:
         super().__init__(f"The log of {key} has been deleted.")
@@ -46,6 +49,10 @@ class Store(ABC):
     def is_unsettled(self) -> bool:
         """A shared store is away, or so lately back that other machines may not yet have written what they hold."""
         return False
+
+    def log(self, key: str) -> "Log":
+        """Return a reader's hold on a log. A store overrides this only to tell logs apart more cheaply."""
+        return Log(self, key)
 
     @abstractmethod
     def read(self, key: str, start: int = 0) -> Iterator[bytes]:
@@ -89,3 +96,64 @@ class Store(ABC):
     @abstractmethod
     def scoped(self, tenant: str) -> "Store":
         """Return the part of the store that is this tenant's alone."""
+
+
+class LastLine(NamedTuple):
+    start: int
+    opening: bytes
+
+
+class Log:
+    """Reads, appends and fetches as its store does, but keeps to the one log that it has met.
+
+    A deleted log may grow again to any length, so a version does not say which log it is of. The last line met does:
+    its uuid stands for all that led to it. Each method raises LogGone once that line is no longer in its place.
+    """
+
+    def __init__(self, store: Store, key: str) -> None:
+        self._store, self._key = store, key
+        self.last: LastLine | None = None
+
+    def read(self, start: int) -> Iterator[bytes]:
+        """`start` is the version that this reader has reached."""
+        for line in self._read(start):
+            self._met(start, line)
+            start += len(line)
+            yield line
+
+    def append(self, lines: list[bytes], expected: int, *, durable: bool = False) -> int:
+        start = self._append(lines, expected, durable)
+        if lines:
+            self._met(start + sum(map(len, lines[:-1])), lines[-1])
+        return start
+
+    def fetch(self, spans: Iterable[tuple[int, int]]) -> Iterator[bytes]:
+        self._check()
+        yield from self._store.fetch(self._key, spans)
+
+    def _met(self, start: int, line: bytes) -> None:
+        if not line.isspace():
+            self.last = LastLine(start, line[:_TELLING_BYTES].rstrip())
+
+    def _read(self, start: int) -> Iterator[bytes]:
+        """From one line earlier, so that a single read also shows which log it is."""
+        last = self.last
+        lines = iter(self._store.read(self._key, offset := last.start if last else start))
+        if last:
+            self._expect(line := next(lines, b""))
+            offset += len(line)
+            while offset < start and (line := next(lines, b"")):
+                offset += len(line)
+        return lines
+
+    def _append(self, lines: list[bytes], expected: int, durable: bool) -> int:
+        self._check()
+        return self._store.append(self._key, lines, expected, durable=durable)
+
+    def _check(self) -> None:
+        if self.last:
+            self._read(self.last.start)
+
+    def _expect(self, found: bytes) -> None:
+        if self.last and not found.startswith(self.last.opening):
+            raise LogGone(self._key)

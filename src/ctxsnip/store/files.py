@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader, FileIO
+from itertools import takewhile
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from ctxsnip.core.codec import loads
 from ctxsnip.core.errors import StoreUnavailable
-from ctxsnip.store.base import Conflict, Listing, LogGone, Store, key_for
+from ctxsnip.store.base import Conflict, Listing, Log, LogGone, Store, key_for
 
 SUFFIX = ".jsonl"
 _BUFFER = 1 << 18
@@ -72,54 +74,17 @@ class FileStore(Store):
         finally:
             os.close(descriptor)
 
+    def log(self, key: str) -> Log:
+        return _FileLog(self, key)
+
     def read(self, key: str, start: int = 0) -> Iterator[bytes]:
-        with self._working:
-            try:
-                size = os.stat(self.where(key)).st_size
-            except FileNotFoundError:
-                size = 0
-            if size < start:
-                raise LogGone(key)
-            if size > start:
-                with open(self.where(key), "rb", _BUFFER) as file:
-                    file.seek(start)
-                    for line in file:
-                        if not _is_whole(line):
-                            return
-                        yield line
+        return self.log(key).read(start)
 
     def fetch(self, key: str, spans: Iterable[tuple[int, int]]) -> Iterator[bytes]:
-        with self._working, open(self.where(key), "rb") as file:
-            for start, end in spans:
-                file.seek(start)
-                yield file.read(end - start)
+        return self.log(key).fetch(spans)
 
     def append(self, key: str, lines: list[bytes], expected: int, *, durable: bool = False) -> int:
-        with self._working, open(self.where(key), "r+b", 0, opener=_create) as file:
-            with self._locked():
-                gap = self._seek_end(file, key, expected)
-                data = memoryview(b"".join([gap, *lines]))
-                try:
-                    while data:
-                        data = data[file.write(data) :]
-                except OSError:
-                    file.truncate(expected)
-                    raise
-            if durable:
-                os.fsync(file.fileno())
-        return expected + len(gap)
-
-    def _seek_end(self, file: BinaryIO, key: str, expected: int) -> bytes:
-        """Stand at the expected end, past which only a torn line may lie. Return the line end that is missing there."""
-        size = file.seek(0, os.SEEK_END)
-        if size < expected:
-            raise Conflict(key)
-        if size > expected:
-            if next(self.read(key, expected), None) is not None:
-                raise Conflict(key)
-            file.truncate(expected)
-        file.seek(max(0, expected - 1))
-        return b"" if file.read(1) in (b"", b"\n") else b"\n"
+        return self.log(key).append(lines, expected, durable=durable)
 
     def label(self, label: str, key: str) -> None:
         with self._working:
@@ -163,3 +128,73 @@ class FileStore(Store):
 
     def scoped(self, tenant: str) -> Store:
         return FileStore(self.folder / "tenants" / key_for(tenant))
+
+
+class _FileLog(Log):
+    """It looks for its last line in the very file that it then uses. A new file often gets the old one's inode."""
+
+    _store: FileStore
+
+    def _check_in(self, file: FileIO) -> None:
+        if self.last:
+            file.seek(self.last.start)
+            self._expect(file.read(len(self.last.opening)))
+
+    def _open(self) -> FileIO | None:
+        try:
+            return FileIO(self._store.where(self._key))
+        except FileNotFoundError:
+            return None
+
+    def _read(self, start: int) -> Iterator[bytes]:
+        with self._store._working:
+            if (file := self._open()) is None:
+                if start:
+                    raise LogGone(self._key)
+                return
+            with file:
+                self._check_in(file)
+                if (size := file.seek(0, os.SEEK_END)) < start:
+                    raise LogGone(self._key)
+                if size > start:
+                    file.seek(start)
+                    yield from takewhile(_is_whole, BufferedReader(file, _BUFFER))
+
+    def fetch(self, spans: Iterable[tuple[int, int]]) -> Iterator[bytes]:
+        with self._store._working:
+            if (file := self._open()) is None:
+                raise LogGone(self._key)
+            with file:
+                self._check_in(file)
+                for start, end in spans:
+                    file.seek(start)
+                    yield file.read(end - start)
+
+    def _append(self, lines: list[bytes], expected: int, durable: bool) -> int:
+        store = self._store
+        with store._working, FileIO(store.where(self._key), "r+", opener=_create) as file:
+            with store._locked():
+                self._check_in(file)
+                gap = self._seek_end(file, expected)
+                data = memoryview(b"".join([gap, *lines]))
+                try:
+                    while data:
+                        data = data[file.write(data) :]
+                except OSError:
+                    file.truncate(expected)
+                    raise
+            if durable:
+                os.fsync(file.fileno())
+        return expected + len(gap)
+
+    def _seek_end(self, file: FileIO, expected: int) -> bytes:
+        """Stand at the expected end, past which only a torn line may lie. Return the line end that is missing there."""
+        size = file.seek(0, os.SEEK_END)
+        if size < expected:
+            raise Conflict(self._key)
+        if size > expected:
+            if next(self._read(expected), None) is not None:
+                raise Conflict(self._key)
+            file.truncate(expected)
+        file.seek(max(0, expected - 1))
+        return b"" if file.read(1) in (b"", b"\n") else b"\n"

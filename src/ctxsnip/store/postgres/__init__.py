@@ -5,8 +5,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
-from ctxsnip.core.errors import StoreUnavailable
-from ctxsnip.store.base import Conflict, Listing, LogGone, Store, key_for
+from ctxsnip.store.base import Conflict, Listing, Log, LogGone, Store, key_for
 from ctxsnip.store.postgres.database import Connection, Database
 
 # Long logs are read in pages, so that neither memory nor a connection is held for the whole.
@@ -15,14 +14,18 @@ _PAGE = 4 << 20
 _FIRST_PAGE = 8 << 10
 
 _THIS = "tenant = %(tenant)s AND key = %(key)s"
+# A log that is begun again gets a new id. Whoever has not met the log yet takes any.
+_SAME = "id = coalesce(%(id)s::bigint, id)"
 _LINES = f"FROM ctxsnip_logs JOIN ctxsnip_lines ON log = id WHERE {_THIS}"
 _READ = f"""
-    SELECT size, start, line FROM ctxsnip_logs
+    SELECT id, size, start, line FROM ctxsnip_logs
     LEFT JOIN ctxsnip_lines ON log = id AND start >= %(start)s AND start < %(end)s WHERE {_THIS} ORDER BY start"""
 _CREATE = """
     INSERT INTO ctxsnip_logs (tenant, key, size) VALUES (%(tenant)s, %(key)s, %(end)s)
     ON CONFLICT (tenant, key) DO UPDATE SET size = excluded.size WHERE ctxsnip_logs.size = 0"""
-_EXTEND = f"UPDATE ctxsnip_logs SET size = %(end)s, modified = clock_timestamp() WHERE {_THIS} AND size = %(start)s"
+_EXTEND = f"""
+    UPDATE ctxsnip_logs SET size = %(end)s, modified = clock_timestamp()
+    WHERE {_THIS} AND size = %(start)s AND {_SAME}"""
 # One statement claims the place and fills it, so no lock outlasts a round trip. It is always durable: were a crash
 # to lose what a replica had read, that replica's offsets would point into other lines.
 _APPEND = """
@@ -58,43 +61,17 @@ class PostgresStore(Store):
         cursor = connection.execute(statement, {"tenant": self._tenant, **values}, binary=True)
         return cursor.fetchall() if cursor.rownumber is not None else []
 
+    def log(self, key: str) -> Log:
+        return _PostgresLog(self, key)
+
     def read(self, key: str, start: int = 0) -> Iterator[bytes]:
-        while True:
-            rows = self._rows(_READ, key=key, start=start, end=start + _PAGE if start else _FIRST_PAGE)
-            size, first, _ = rows[0] if rows else (0, None, None)
-            if start == size:
-                return
-            if first != start:
-                raise LogGone(key)
-            for _, _, line in rows:
-                start += len(line)
-                yield line
-            if start == size:
-                return
+        return _PostgresLog(self, key).read(start)
 
     def fetch(self, key: str, spans: Iterable[tuple[int, int]]) -> Iterator[bytes]:
-        statement = f"SELECT start, line {_LINES} AND start = ANY(%(starts)b::bigint[])"
-        for page, size in _pages(spans):
-            found = dict(self._rows(statement, size, key=key, starts=[start for start, _ in page]))
-            for start, end in page:
-                if len(found.get(start, b"")) != end - start:
-                    raise StoreUnavailable(f"the log of {key} has been deleted")
-                yield found[start]
+        return _PostgresLog(self, key).fetch(spans)
 
     def append(self, key: str, lines: list[bytes], expected: int, *, durable: bool = False) -> int:
-        *starts, end = accumulate(map(len, lines), initial=expected)
-        place = {"key": key, "start": expected, "end": end}
-        statement = _APPEND.format(claim=_EXTEND if expected else _CREATE)
-
-        def work(connection: Connection, again: bool) -> bool:
-            if self._execute(connection, statement, {**place, "starts": starts, "lines": lines}):
-                return True
-            # The first try may have been stored just before its connection broke.
-            return again and [line for _, _, line in self._execute(connection, _READ, place)] == lines
-
-        if not self._database.run(work, end - expected):
-            raise Conflict(key)
-        return expected
+        return _PostgresLog(self, key).append(lines, expected)
 
     def label(self, label: str, key: str) -> None:
         statement = """
@@ -131,6 +108,58 @@ class PostgresStore(Store):
         prefix = f"{self._tenant}/".lstrip("/")
         names = (name for (name,) in self._rows("SELECT DISTINCT tenant FROM ctxsnip_logs", 4 * _PAGE))
         return sorted({name.removeprefix(prefix).partition("/")[0] for name in names if name.startswith(prefix)} - {""})
+
+
+class _PostgresLog(Log):
+    """It knows its log by the id of its row, which each statement checks at no cost."""
+
+    _store: PostgresStore
+    _id: int | None = None
+
+    def _read(self, start: int) -> Iterator[bytes]:
+        while True:
+            rows = self._store._rows(_READ, key=self._key, start=start, end=start + _PAGE if start else _FIRST_PAGE)
+            found, size, first, _ = rows[0] if rows else (None, 0, None, None)
+            if self._id not in (None, found) or start not in (size, first):
+                raise LogGone(self._key)
+            if start == size:
+                return
+            self._id = found
+            for *_, line in rows:
+                start += len(line)
+                yield line
+            if start == size:
+                return
+
+    def fetch(self, spans: Iterable[tuple[int, int]]) -> Iterator[bytes]:
+        statement = f"SELECT start, line {_LINES} AND {_SAME} AND start = ANY(%(starts)b::bigint[])"
+        for page, size in _pages(spans):
+            starts = [start for start, _ in page]
+            found = dict(self._store._rows(statement, size, key=self._key, id=self._id, starts=starts))
+            for start, end in page:
+                if len(found.get(start, b"")) != end - start:
+                    raise LogGone(self._key)
+                yield found[start]
+
+    def _append(self, lines: list[bytes], expected: int, durable: bool) -> int:
+        *starts, end = accumulate(map(len, lines), initial=expected)
+        place = {"key": self._key, "id": self._id, "start": expected, "end": end}
+        statement, execute = _APPEND.format(claim=_EXTEND if expected else _CREATE), self._store._execute
+
+        def work(connection: Connection, again: bool) -> tuple[int | None, bool]:
+            if claimed := execute(connection, statement, {**place, "starts": starts, "lines": lines}):
+                return claimed[0][0], True
+            rows = execute(connection, _READ, place)
+            # The first try may have been stored just before its connection broke.
+            return rows[0][0] if rows else None, again and [line for *_, line in rows] == lines
+
+        found, stored = self._store._database.run(work, end - expected)
+        if self._id not in (None, found):
+            raise LogGone(self._key)
+        if not stored:
+            raise Conflict(self._key)
+        self._id = found
+        return expected
 
 
 def _pages(spans: Iterable[tuple[int, int]]) -> Iterator[tuple[list[tuple[int, int]], int]]:
