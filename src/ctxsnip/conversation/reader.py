@@ -144,7 +144,7 @@ class Reader:
         with self._state as history:
             if history.journal.problem and not history.journal.damage:
                 raise history.journal.problem
-            return history.journal.version
+            return history.journal.revision
 
     def standing(self) -> Standing:
         with self._state as held:
