@@ -2,7 +2,7 @@ import asyncio
 import json
 
 import pytest
-from mcp import ClientSession
+from mcp import Client as McpClient, ClientSession
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.fakes import call
@@ -24,6 +24,34 @@ def test_the_official_client_lists_and_calls_the_tools(client):
     listed, result = asyncio.run(use())
     assert [tool.name for tool in listed.tools] == ["snip", "recall"]
     assert not result.is_error and "Snipped" in result.content[0].text
+
+
+def test_the_official_client_needs_no_handshake_in_the_current_version(client):
+    client.explore("a", "b")
+    (block,) = client.ask(lambda request: call("snip", message_ids=[request.tag_of("END-a")]))
+
+    async def use():
+        async with McpClient(f"{client.door.url}/mcp") as session:
+            return session.protocol_version, await session.list_tools(), await session.call_tool("snip", block["input"])
+
+    version, listed, result = asyncio.run(use())
+    assert (version, [tool.name for tool in listed.tools]) == ("2026-07-28", ["snip", "recall"])
+    assert not result.is_error and "Snipped" in result.content[0].text
+
+
+@pytest.mark.parametrize("version", ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"])
+def test_an_older_client_keeps_its_version(client, version):
+    assert mcp(client.door.url, "initialize", protocolVersion=version)["protocolVersion"] == version
+
+
+def versioned(method, version):
+    meta = {"io.modelcontextprotocol/protocolVersion": version, "io.modelcontextprotocol/clientCapabilities": {}}
+    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"_meta": meta}}
+
+
+def test_headers_that_say_something_else_than_the_body_are_refused(client):
+    status, reply, _ = post(client.door.url, "/mcp", versioned("tools/list", "2026-07-28"), {"Mcp-Method": "ping"})
+    assert (status, json.loads(reply)["error"]["code"]) == (400, -32020)
 
 
 def test_a_call_that_no_model_made_is_not_answered(client):
@@ -74,7 +102,10 @@ def test_a_call_is_answered_after_a_restart(client):
     [
         (b"{", 400, -32700),
         (b"5", 200, -32600),
-        ({"jsonrpc": "2.0", "id": 1, "method": "server/discover"}, 200, -32601),
+        ({"jsonrpc": "2.0", "id": 1, "method": "prompts/list"}, 200, -32601),
+        (versioned("prompts/list", "2026-07-28"), 404, -32601),
+        (versioned("tools/list", "2099-01-01"), 400, -32022),
+        (versioned("tools/list", ["2026-07-28"]), 400, -32022),
         ({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": ["rm"]}}, 200, -32602),
     ],
 )
