@@ -8,6 +8,7 @@ import time
 from benchmarks.workload import BYTES_A_TOKEN, DIALECTS, reply_events
 
 _OPENING = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+_NOT_FOUND = b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n"
 _PING = b'event: ping\ndata: {"type":"ping"}\n\n'
 
 
@@ -26,6 +27,9 @@ def _serve(connection: socket.socket) -> None:
             left = size = int(headers.get("content-length", 0))
             while left:
                 left -= incoming.readinto(sink[: min(left, len(sink))]) or left
+            if line.startswith(b"GET"):  # the proxy asks a local server for its window
+                connection.sendall(_NOT_FOUND)
+                continue
             dialect = next(name for name, known in DIALECTS.items() if path.endswith(known[3:]))
             first, *rest = reply_events(dialect, headers.get("x-step", "0"), size // BYTES_A_TOKEN)
             connection.sendall(_OPENING + _chunk(first))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-from tests.fakes.provider import Rejected, Request
+from tests.fakes.provider import Rejected, Request, sse
 from tests.fakes.script import Drop, Stall, first
 
 if sys.version_info >= (3, 14):
@@ -27,6 +27,34 @@ class Served:
     url: str  # http://127.0.0.1:PORT, with no path
     port: int
     others: list = field(default_factory=list)  # (method, path, headers, bytes) of requests that no fake answers
+    # What a GET of each path gets, as (status, body) or a function that gives that.
+    pages: dict = field(default_factory=dict)
+    asked: list = field(default_factory=list)  # (path, headers) of the proxy's own questions
+    late_errors: bool = False  # errors come after a 200, as behind a gateway that answers before its provider has
+    before_error: Stall | None = None  # where such a stream waits
+    refused: list = field(default_factory=list)  # the events of each such stream
+
+
+def _error_events(path, body):
+    """A stream that opens as usual, and then fails."""
+    if path.endswith("/completions"):
+        choice = {"index": 0, "delta": {"role": "assistant", "content": ""}, "finish_reason": None}
+        head = {"id": "chatcmpl-refused", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+        return [sse(head | {"choices": [choice]}), b": processing\n\n", sse(body), b"data: [DONE]\n\n"]
+    if path.endswith("/messages"):
+        usage = {"input_tokens": 0, "output_tokens": 0}
+        message = {"id": "msg_refused", "type": "message", "role": "assistant", "content": [], "usage": usage}
+        events = [{"type": "message_start", "message": message}, {"type": "ping"}, body]
+    else:
+        response = {"id": "resp_refused", "object": "response", "status": "in_progress", "output": []}
+        events = [
+            {"type": "response.created", "response": response},
+            {"type": "response.in_progress", "response": response},
+            {"type": "error", **body},
+            {"type": "response.failed", "response": response | {"status": "failed", **body}},
+        ]
+        events = [event | {"sequence_number": number} for number, event in enumerate(events)]
+    return [sse(event, event["type"]) for event in events]
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -44,7 +72,10 @@ class _Handler(BaseHTTPRequestHandler):
         fake = next((each for each in self.server.fakes if route.endswith(each.path.removeprefix("/v1"))), None)
         # Real providers know neither of these slips in joining a base URL and a path.
         if fake is None or self.command != "POST" or "/v1/v1/" in path or "//" in path:
-            self.server.served.others.append((self.command, self.path, headers, received))
+            if headers.get("user-agent") == "ctxsnip":
+                self.server.served.asked.append((self.path, headers))
+            else:
+                self.server.served.others.append((self.command, self.path, headers, received))
             return self._other(path, headers)
         received = _DECODERS[headers.get("content-encoding", "identity")](received)
         try:
@@ -55,6 +86,8 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             fake.handle(request)
         except Rejected as error:
+            if self.server.served.late_errors and error.status != 401:
+                return self._refuse_late(fake, request, error)
             return self._send(error.status, error.body, error.headers)
         return self._answer(fake, request)
 
@@ -73,6 +106,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _other(self, path, headers):
         if "upgrade" in headers:
             return self._send(426, {"error": {"message": "No WebSockets here."}})
+        if self.command == "GET" and (page := self.server.served.pages.get(path)):
+            return self._send(*(page() if callable(page) else page))
         if self.command == "GET" and path.endswith("/models") and "/v1/v1/" not in path:
             models = [{"id": name, "object": "model"} for fake in self.server.fakes for name in fake.models or ()]
             return self._send(200, {"object": "list", "data": models, "has_more": False})
@@ -102,7 +137,15 @@ class _Handler(BaseHTTPRequestHandler):
             if not dropped:
                 self._send(200, request.reply)
             return
-        events = list(fake.events(request.reply, request.body))
+        self._stream(list(fake.events(request.reply, request.body)), gate, dropped)
+
+    def _refuse_late(self, fake, request, error):
+        if not request.body.get("stream"):
+            return self._send(200, error.body)
+        self.server.served.refused.append(events := _error_events(fake.path, error.body))
+        return self._stream(events, self.server.served.before_error, None)
+
+    def _stream(self, events, gate, dropped):
         self._begin(200, {"content-type": "text/event-stream; charset=utf-8", "transfer-encoding": "chunked"})
         for index, event in enumerate(events):
             if gate and gate.after in (index, index - len(events)):

@@ -85,6 +85,7 @@ def test_a_conversation_of_several_windows_runs_to_its_end_and_reads_the_cache_b
     assert all(f"Check folder number {task}." in json.dumps(relay.accepted[-1]) for task in range(TASKS))
 
     usages, cuts = agent.usages, cuts_in(relay.accepted)
+    assert relay.refusals == []
     assert len(relay.accepted) == len(usages)
     assert 0 < len(cuts) <= len(usages) / 3
     # A request that only adds to the one before finds all of that one in the server's cache.

@@ -187,7 +187,8 @@ def test_a_stalled_upstream_holds_up_nothing_else_and_chunks_arrive_as_they_come
 def test_a_client_that_hangs_up_cancels_the_upstream_call(tmp_path, answered):
     with socket.create_server(("127.0.0.1", 0)) as upstream:
         address = f"http://127.0.0.1:{upstream.getsockname()[1]}"
-        with serve_command("--upstream", address, "--store", str(tmp_path)) as (_, url):
+        # Told the window, the proxy does not ask for it, so the first connection is the call.
+        with serve_command("--upstream", address, "--store", str(tmp_path), "--window", "200000") as (_, url):
             connection = http.client.HTTPConnection(url.removeprefix("http://"))
             body = {"tools": mcp_tools(url), "messages": [{"role": "user", "content": "Hello."}]}
             connection.request("POST", "/v1/messages", json.dumps(body))

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from ctxsnip.clients.plan import Env, Plan
 from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.proxy.network import exempt_hosts
 
 PROXY_VARIABLES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy")
 NETWORK_VARIABLES = (*PROXY_VARIABLES, "NO_PROXY", "no_proxy", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE")
@@ -32,10 +33,10 @@ def shown(url: str) -> str:
 
 def direct_to_loopback(env: Env) -> dict[str, str]:
     """Return the variables that keep a client from sending its requests for us to an HTTP proxy."""
-    listed = [host.strip() for name in ("no_proxy", "NO_PROXY") for host in env.get(name, "").split(",")]
+    listed = exempt_hosts(env)
     if not any(env.get(name) for name in PROXY_VARIABLES) or "*" in listed:
         return {}
-    hosts = ",".join(dict.fromkeys(filter(None, [*listed, "127.0.0.1"])))
+    hosts = ",".join(dict.fromkeys([*listed, "127.0.0.1"]))
     return {name: hosts for name in ("NO_PROXY", "no_proxy") if env.get(name, env.get(name.swapcase())) != hosts}
 
 

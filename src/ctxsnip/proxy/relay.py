@@ -16,6 +16,7 @@ from ctxsnip.dialects.registry import DIALECTS
 from ctxsnip.proxy.config import ProxyConfig, UnknownRoute, dialect_for
 from ctxsnip.proxy.telemetry import Access
 from ctxsnip.proxy.upstream import ProxyTransport, Upstream, end_to_end
+from ctxsnip.proxy.windows import Windows
 from ctxsnip.wire.callers import identify
 from ctxsnip.wire.intake import Wire
 from ctxsnip.wire.roundtrip import RoundTrip
@@ -36,7 +37,7 @@ _OF_THE_BYTES = ("content-length", "content-encoding")
 
 
 async def relay(
-    request: web.Request, config: ProxyConfig, upstream: Upstream, wire: Wire, access: Access
+    request: web.Request, config: ProxyConfig, upstream: Upstream, windows: Windows, wire: Wire, access: Access
 ) -> web.StreamResponse:
     if request.headers.get("upgrade", "").lower() == "websocket":
         # The one answer that makes Codex fall back to HTTP at once.
@@ -47,8 +48,9 @@ async def relay(
         data = await read_body(request) if dialect else None
         if dialect and data and (plain := await _plain(request, data)):
             transport, caller = ProxyTransport(upstream, request, target, data), identify(request.headers)
+            stated = None if config.options.window else await windows.of(target, dialect, request.headers)
             trip = await waiting_for_store(
-                lambda: wire.begin(transport, dialect, caller, plain, aside=aside, flushes=True)
+                lambda: wire.begin(transport, dialect, caller, plain, aside=aside, flushes=True, windows=stated)
             )
             if trip:
                 return await _take(request, trip, transport, access)
@@ -83,11 +85,7 @@ async def _take(
     flush = asyncio.get_running_loop().call_later(_FLUSH_SECONDS, trip.conversation.flush)
     try:
         response, body = await trip.take()
-        if body is not None:
-            return await _answer(request, response, body, _OF_THE_BYTES)
-        # A refusal has been read already. An aside's answer has not, and may be a stream.
-        own = transport.chunks(response) if response.status < 300 else await transport.read(response)
-        return await _answer(request, response, own, _OF_THE_BYTES)
+        return await _answer(request, response, await transport.read(response) if body is None else body, _OF_THE_BYTES)
     finally:
         transport.close()
         flush.cancel()

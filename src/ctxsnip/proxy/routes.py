@@ -21,6 +21,7 @@ from ctxsnip.proxy.outage import CatchingUp
 from ctxsnip.proxy.relay import error_response, json_response, relay
 from ctxsnip.proxy.telemetry import CONTENT_TYPE, HUNG_UP, Access, Logger, Metrics
 from ctxsnip.proxy.upstream import Upstream
+from ctxsnip.proxy.windows import Windows
 from ctxsnip.store.base import Store
 from ctxsnip.wire.intake import Wire
 
@@ -69,8 +70,9 @@ class Routes:
                 return await handler(request)
             return error_response(request, 403, "ctxsnip answers only local programs: this Host or Origin is foreign.")
 
-        self._upstream = upstream
+        self._upstream, self._windows = upstream, Windows(upstream)
         application = web.Application(middlewares=[] if self._tokens else [local_only])
+        application.on_cleanup.append(lambda _: self._windows.close())
         application.router.add_route("*", "/{path:.*}", self._handle)
         return application
 
@@ -121,7 +123,7 @@ class Routes:
         # Joined to the upstream's address, a target that is no path could name another host.
         if _is_for_us(request.path) or not request.raw_path.startswith("/"):
             return error_response(request, 404, "ctxsnip has nothing at this address.")
-        return await relay(request, self._config, self._upstream, tenant, access)
+        return await relay(request, self._config, self._upstream, self._windows, tenant, access)
 
     def _health(self, tenant: Wire | None) -> web.Response:
         """It is 200 without the database too: taking every replica away would not bring that back."""

@@ -3,9 +3,7 @@
 import asyncio
 import os
 import ssl
-import urllib.request
 from collections.abc import AsyncIterator, Callable, Mapping
-from functools import cache
 from typing import Any, TypeVar
 
 import aiohttp
@@ -14,8 +12,8 @@ from aiohttp.abc import AbstractStreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
-from ctxsnip.core.errors import CtxsnipError, Unreachable
-from ctxsnip.proxy.config import is_loopback
+from ctxsnip.core.errors import Unreachable
+from ctxsnip.proxy.network import Network
 from ctxsnip.wire.bodies import Joined
 
 T = TypeVar("T")
@@ -26,8 +24,6 @@ _HOP = frozenset(
 )  # fmt: skip
 _CHUNK = 1 << 18
 _CONNECT_SECONDS = 30
-# What coding agents read besides the system's certificates. Without them a company's gateway would stop working.
-_CERTIFICATE_VARIABLES = ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE")
 
 
 def end_to_end(headers: Mapping[str, str], *without: str) -> CIMultiDict[str]:
@@ -61,32 +57,11 @@ class _Chunks(aiohttp.Payload):
         await self.write(writer)
 
 
-@cache
-def _outer_proxy(scheme: str, host: str) -> str | None:
-    """Looked up once: aiohttp's own look-up costs a thread each request, and would also read ~/.netrc."""
-    if is_loopback(host) or urllib.request.proxy_bypass(host):
-        return None
-    proxy = urllib.request.getproxies().get(scheme)
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
-
-
-def _certificates() -> ssl.SSLContext | bool:
-    files = [path for name in _CERTIFICATE_VARIABLES if os.path.isfile(path := os.environ.get(name, ""))]
-    if not files:
-        return True
-    context = ssl.create_default_context()
-    for path in files:
-        try:
-            context.load_verify_locations(path)
-        except OSError as error:
-            raise CtxsnipError(f"The certificates in {path} cannot be read: {error}") from error
-    return context
-
-
 class Upstream:
     def __init__(self) -> None:
+        self._network = Network()
         self._client = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=50, ssl=_certificates()),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=50),
             # A model may think for an hour. How long to wait is the client's choice: its hanging up ends the call.
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -105,14 +80,20 @@ class Upstream:
         headers = end_to_end(request.headers, *stale)
         if readable and "accept-encoding" in headers:
             headers["accept-encoding"] = "gzip" if "gzip" in headers["accept-encoding"] else "identity"
+        data: Any = _Chunks(body) if body is not None else request.content if request.body_exists else None
+        return await self.ask(request.method, target, headers, data, readable=readable)
+
+    async def ask(
+        self, method: str, target: str, headers: Mapping[str, str], data: Any = None, *, readable: bool = True
+    ) -> aiohttp.ClientResponse:
+        """Look `headers` up by lower-case names. No redirect is followed: it could take the credential elsewhere."""
         url = URL(target, encoded=True)
         if "authorization" in headers:
             url = url.with_user(None)
-        data: Any = _Chunks(body) if body is not None else request.content if request.body_exists else None
-        proxy = _outer_proxy(url.scheme, url.host or "")
+        proxy, certificates = self._network.way_to(url.scheme, url.host or "", url.port)
         try:
             return await self._client.request(
-                request.method, url, headers=headers, data=data, proxy=proxy, allow_redirects=False,
+                method, url, headers=headers, data=data, proxy=proxy, ssl=certificates, allow_redirects=False,
                 auto_decompress=readable,
             )  # fmt: skip
         except (aiohttp.ClientError, TimeoutError) as error:
