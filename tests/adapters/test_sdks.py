@@ -101,6 +101,16 @@ async def test_a_failure_after_a_hidden_call_reaches_the_caller(provider, mode, 
         await Sdk(provider, url).say("Why?", mode=mode)
 
 
+@pytest.mark.parametrize("mode", ["sync", "sync stream", "stream"])
+@pytest.mark.parametrize("provider", ["anthropic", "chat", "responses"])
+async def test_a_refusal_that_comes_after_a_200_is_retried(provider, mode):
+    kind = {"anthropic": fakes.Anthropic, "chat": fakes.Chat, "responses": fakes.Responses}[provider]
+    with fakes.serve(kind([call("recall", query="port"), fail(400, "Something is wrong."), ANSWER])) as upstream:
+        upstream.late_errors = True
+
+        assert await Sdk(provider, upstream.url).say("Why?", mode=mode) == ANSWER
+
+
 def test_a_stream_arrives_as_it_is_written_and_closing_it_frees_the_connection(served):
     import anthropic
     import httpx2

@@ -1,6 +1,9 @@
 import pytest
 
 from tests.harness import Proxied, client_through
+from tests.harness.fixtures import dialect
+
+__all__ = ["dialect"]
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The official SDKs, with no MCP, through a proxy that answers the two tools itself."""
 
 import contextlib
+from typing import ClassVar
 
 import anthropic
 import openai
@@ -8,26 +9,28 @@ import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from ctxsnip import Options
+from ctxsnip.core.codec import plain
 from ctxsnip.proxy.config import ProxyConfig
 from ctxsnip.proxy.server import running
 from tests.fakes import Anthropic, Chat, Responses, call, cuts_in, fail, say, serve, think, tool_names
-from tests.harness import READ, noise
+from tests.harness import READ, noise, post
 
 FUNCTION = {"name": "Read", "parameters": {"type": "object"}}
 
 
 class MessagesScript:
     fake, error = Anthropic, anthropic.APIError
+    schema: ClassVar = {"output_config": {"format": {"type": "json_schema", "schema": {"type": "object"}}}}
 
-    def ask(self, url, history, stream):
+    def ask(self, url, history, stream, **more):
         """Send the history and add the reply. Return its text, its calls as (name, id), and its usage."""
         with anthropic.Anthropic(base_url=url, api_key="dummy", max_retries=0) as sdk:
             request = {"model": "claude-opus-5-6", "max_tokens": 99, "tools": [READ], "messages": history}
             if stream:
-                with sdk.messages.stream(**request) as events:
+                with sdk.messages.stream(**request, **more) as events:
                     reply = events.get_final_message()
             else:
-                reply = sdk.messages.create(**request)
+                reply = sdk.messages.create(**request, **more)
         history.append({"role": "assistant", "content": reply.content})
         calls = [(block.name, block.id) for block in reply.content if block.type == "tool_use"]
         assert reply.stop_reason == ("tool_use" if calls else "end_turn")
@@ -40,19 +43,20 @@ class MessagesScript:
 
 class ChatScript:
     fake, error = Chat, openai.APIError
+    schema: ClassVar = {"response_format": {"type": "json_object"}}
 
-    def ask(self, url, history, stream):
+    def ask(self, url, history, stream, **more):
         with openai.OpenAI(base_url=f"{url}/v1", api_key="dummy", max_retries=0) as sdk:
             request = {"model": "gpt-5.5", "tools": [{"type": "function", "function": FUNCTION}], "messages": history}
             if stream:
                 state = ChatCompletionStreamState()
                 for chunk in sdk.chat.completions.create(
-                    **request, stream=True, stream_options={"include_usage": True}
+                    **request, **more, stream=True, stream_options={"include_usage": True}
                 ):
                     state.handle_chunk(chunk)
                 reply = state.current_completion_snapshot
             else:
-                reply = sdk.chat.completions.create(**request)
+                reply = sdk.chat.completions.create(**request, **more)
         message = reply.choices[0].message
         made = message.tool_calls or []
         echoed = [
@@ -70,8 +74,9 @@ class ChatScript:
 
 class ResponsesScript:
     fake, error = Responses, openai.APIError
+    schema: ClassVar = {"text": {"format": {"type": "json_object"}}}
 
-    def ask(self, url, history, stream):
+    def ask(self, url, history, stream, **more):
         with openai.OpenAI(base_url=f"{url}/v1", api_key="dummy", max_retries=0) as sdk:
             request = {
                 "model": "gpt-5.5",
@@ -81,10 +86,10 @@ class ResponsesScript:
             }
             request["include"] = ["reasoning.encrypted_content"]
             if stream:
-                with sdk.responses.stream(**request) as events:
+                with sdk.responses.stream(**request, **more) as events:
                     reply = events.get_final_response()
             else:
-                reply = sdk.responses.create(**request)
+                reply = sdk.responses.create(**request, **more)
         history += reply.output
         calls = [(item.name, item.call_id) for item in reply.output if item.type == "function_call"]
         return reply.output_text, calls, (reply.usage.input_tokens, reply.usage.output_tokens)
@@ -103,9 +108,9 @@ class Run:
         self.proxy.close()
         self.running = self.proxy.enter_context(running(self.config))
 
-    def ask(self, *turns):
+    def ask(self, *turns, **more):
         self.fake.then(*turns)
-        return self.script.ask(self.running.url, self.history, self.stream)
+        return self.script.ask(self.running.url, self.history, self.stream, **more)
 
     def read(self, name, *turns):
         _, calls, _ = self.ask(*turns or [[think(), call("Read", path=name)]])
@@ -125,6 +130,7 @@ def run(request, stream, tmp_path):
         config = ProxyConfig(upstream=upstream.url, store=tmp_path, own_tools=True, options=Options(auto=False))
         run = Run(request.param(), stream, fake, config)
         with run.proxy:
+            run.upstream = upstream
             run.read("a")
             run.read("b")
             yield run
@@ -185,12 +191,28 @@ def test_an_error_after_a_hidden_round_reaches_the_client_and_a_retry_works(run)
     assert run.ask("Done.")[0] == "Done."
 
 
-def test_an_answer_that_must_fit_a_schema_is_the_last_one_alone(tmp_path):
-    fake = Chat([['{"port": 0}', call("recall", query="x")], '{"port": 1}'])
-    history = [{"role": "user", "content": "Which port?"}]
-    with serve(fake) as upstream, running(ProxyConfig(upstream=upstream.url, store=tmp_path, own_tools=True)) as proxy:
-        sdk = openai.OpenAI(base_url=f"{proxy.url}/v1", api_key="dummy")
-        for _ in range(2):
-            reply = sdk.chat.completions.create(model="m", messages=history, response_format={"type": "json_object"})
-            history += [{"role": "assistant", "content": reply.choices[0].message.content}, history[0]]
-    assert history[1]["content"] == '{"port": 1}' and cuts_in(fake.turns) == []
+def test_an_answer_that_must_fit_a_schema_is_the_last_one_alone(run):
+    turns = [think(), '{"port": 0}', call("recall", query="x")], [think(), '{"port": 1}']
+    said, _, (_, output) = run.ask(*turns, **run.script.schema)
+    assert said == '{"port": 1}'
+    assert output == sum(leg.usage.output for leg in run.fake.turns[-2:])
+
+    run.history.append({"role": "user", "content": "Go on."})
+    run.read("c")
+    assert cuts_in(run.fake.turns) == []
+
+
+def test_a_refusal_after_a_200_is_retried_between_hidden_rounds_too(run):
+    run.upstream.late_errors = True
+    said, _, _ = run.ask(["Looking. ", call("recall", query="x")], fail(400, "Something is wrong."), "Found it.")
+    assert said == "Looking. Found it."
+
+
+def test_a_refusal_after_a_hidden_round_that_nothing_mends_reaches_the_client(run):
+    run.upstream.late_errors = True
+    run.fake.then(snip_a, *[fail(400, "Something is wrong.")] * 20)
+    key = run.fake.history_key
+    body = {"model": "m", "max_tokens": 99, key: plain(run.history), "stream": run.stream}
+    status, data, _ = post(run.running.url, run.fake.path, body)
+    assert status == 200 and b"Something is wrong." in data and b"message_ids" not in data
+    assert data.count(b"event: message_start") + data.count(b"event: response.created") <= 1

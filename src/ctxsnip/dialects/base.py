@@ -36,7 +36,8 @@ class Merger(ABC):
         # From a block's position in this leg to its position for the client, or None if it is hidden.
         self._positions: dict[Hashable, int | None] = {}
         self._shown = 0
-        self._first_leg = True
+        # The client has had a stream's opening, and this is still the leg that it came from.
+        self._opened, self._first_leg = False, True
         # The events that end a leg, held back until it is known to be the last.
         self._ending: list[Json] = []
         self._earlier_usage: list[Json] = []
@@ -47,9 +48,15 @@ class Merger(ABC):
             self._shown += name not in self._hidden
         return self._positions[index]
 
-    def next_leg(self) -> None:
-        self._earlier_usage += [usage for event in self._ending if (usage := self._usage_in(event))][-1:]
-        self._positions, self._ending, self._first_leg = {}, [], False
+    def _opens(self) -> bool:
+        """Say whether an event that opens a stream is relayed. The client gets one opening."""
+        self._opened = True
+        return self._first_leg
+
+    def next_leg(self, unseen: Sequence[Json] = ()) -> None:
+        """`unseen` are the events of the last leg that were not fed, because the client must get none of them."""
+        self._earlier_usage += [usage for event in (*self._ending, *unseen) if (usage := self._usage_in(event))][-1:]
+        self._positions, self._ending, self._first_leg = {}, [], not self._opened
 
     def pass_over(self, legs: Sequence[Json]) -> None:
         """Count the output of whole responses of which the client gets nothing."""
@@ -85,7 +92,8 @@ def summed(last: Json | None, earlier: Sequence[Json], *names: str) -> Json | No
         return last
     usage = dict(last)
     for other in earlier:
-        usage |= {name: _added(usage[name], other.get(name)) for name in names if name in usage}
+        # A leg that used no server tool does not mention any.
+        usage |= {name: _added(usage.get(name), other[name]) for name in names if other.get(name) is not None}
         if "total_tokens" in usage:
             usage["total_tokens"] = _added(usage["total_tokens"], other.get(names[0]))
     return usage
@@ -93,7 +101,9 @@ def summed(last: Json | None, earlier: Sequence[Json], *names: str) -> Json | No
 
 def _added(one: Any, other: Any) -> Any:
     if isinstance(one, dict) and isinstance(other, dict):
-        return {key: _added(value, other.get(key)) for key, value in one.items()}
+        return {key: _added(one.get(key), other.get(key)) for key in one | other}
+    if one is None:
+        return other
     return one + other if isinstance(one, int) and isinstance(other, int) else one
 
 
@@ -113,6 +123,14 @@ class StreamReader(ABC):
     @abstractmethod
     def feed(self, event: Json) -> list[Part]:
         """Take one event, and return the calls that it completes."""
+
+    def end(self) -> list[Part]:
+        """The stream has ended in good order, but no event said so. Return the calls that this completes."""
+        return []
+
+    @abstractmethod
+    def is_opening(self, event: Json) -> bool:
+        """Whether an event only announces the response, so that a refusal may still follow."""
 
     @abstractmethod
     def reply(self) -> Reply: ...

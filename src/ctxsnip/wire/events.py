@@ -11,7 +11,12 @@ class EventReader:
     def __init__(self) -> None:
         self._unfinished: list[bytes] = []
         self._data: list[bytes] = []
-        self._after_cr = False
+        self._after_cr = self._named = False
+
+    @property
+    def is_within_event(self) -> bool:
+        """Whether an event or a comment has begun and not ended. A body in another format never is."""
+        return bool(self._data) or self._named or b"".join(self._unfinished[:2]).startswith((b"d", b"e", b":"))
 
     def feed(self, chunk: bytes) -> Iterator[Json]:
         """Yield the events that this chunk completes. Those that are not JSON objects are passed over."""
@@ -26,8 +31,12 @@ class EventReader:
         for line in lines:
             if line.startswith(b"data:"):
                 self._data.append(line[5:])
-            elif self._data and not line:
-                data, self._data = b"\n".join(self._data), []
+            elif line:
+                self._named = self._named or line.startswith(b"event:")
+            elif not self._data:
+                self._named = False
+            else:
+                data, self._data, self._named = b"\n".join(self._data), [], False
                 try:
                     event = loads(data)
                 except ValueError:

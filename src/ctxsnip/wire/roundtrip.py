@@ -12,16 +12,14 @@ from ctxsnip.conversation.request import Refusal, Request
 from ctxsnip.core.codec import Json, dumps, loads
 from ctxsnip.core.errors import Unreachable
 from ctxsnip.core.facts import Reply
-from ctxsnip.dialects.base import StreamReader
 from ctxsnip.wire.bodies import Body, Joined, join
-from ctxsnip.wire.events import EventReader, write_event
+from ctxsnip.wire.errors import Failure, failure_in_body
+from ctxsnip.wire.streams import ClientStream, Incoming
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _FORMAT_FIELDS = ("output_config", "output_format", "response_format", "text")
-# Keeps the connection alive while a hidden call is being written.
-_COMMENT = b":\n\n"
 
 
 class Transport(Protocol[R]):
@@ -43,9 +41,9 @@ class Transport(Protocol[R]):
 
 
 def shows_last_leg_only(body: Body) -> bool:
-    """An answer that must fit a schema would not, with an earlier one before it. A stream cannot take that back."""
+    """An answer that must fit a schema would not, with an earlier one before it."""
     formats = b"".join(body.fields.get(name, b"") for name in _FORMAT_FIELDS)
-    return b'"json_' in formats and body.fields.get("stream") != b"true"
+    return b'"json_' in formats
 
 
 class RoundTrip(Generic[R]):
@@ -57,27 +55,37 @@ class RoundTrip(Generic[R]):
     async def take(self) -> tuple[R, bytes | AsyncGenerator[bytes, None] | None]:
         """Return the provider's response, and the body for the client: None if that is the response's own."""
         response = await self._ask()
-        if self._transport.status(response) >= 300 or self.request.sent.aside:
-            return response, None
+        if isinstance(response, Refusal):
+            return response.error, None
         if self._transport.is_stream(response):
             return response, self._streamed(response)
         return await self._whole(response)
 
-    async def _ask(self) -> R:
-        """Return the provider's acceptance, or the refusal to give back."""
+    async def _ask(self) -> R | Refusal:
+        """Return the provider's answer, or the refusal to give back. A stream may yet turn out to be a refusal."""
         transport = self._transport
         while True:
             request = self.request
             messages = cast(list[bytes], request.sent.messages)
             response = await transport.send(join(self._body, messages, request.fields) if request.changed else None)
-            if (status := transport.status(response)) < 300:
-                if request.is_trial:
-                    await self._work(request.saw)
+            if (status := transport.status(response)) >= 300:
+                failure = Failure(status, (await transport.read(response)).decode(errors="replace"))
+            elif transport.is_stream(response) or not (inside := failure_in_body(await transport.read(response))):
                 return response
-            text = (await transport.read(response)).decode(errors="replace")
-            if isinstance(outcome := await self._work(request.refused, status, text, response, slow=True), Refusal):
-                return cast(R, outcome.error)
-            self.request = outcome
+            elif inside.is_refusal:
+                failure = inside
+            else:
+                return Refusal(*inside, response)
+            if refusal := await self._refused(failure, response):
+                return refusal
+
+    async def _refused(self, failure: Failure, source: R | Incoming) -> Refusal | None:
+        """Return the refusal to give back, or None if there is another request to try."""
+        outcome = await self._work(self.request.refused, *failure, source, slow=True)
+        if isinstance(outcome, Refusal):
+            return outcome
+        self.request = outcome
+        return None
 
     async def _work(self, function: Callable[..., T], *arguments: Any, slow: bool = False) -> T:
         return await self._transport.work(lambda: function(*arguments), quick=not slow and self.conversation.is_quick)
@@ -91,63 +99,83 @@ class RoundTrip(Generic[R]):
 
     async def _whole(self, response: R) -> tuple[R, bytes | None]:
         legs: list[bytes] = []
-        while self._transport.status(response) < 300:
+        while True:
             legs.append(await self._transport.read(response))
-            if not await self._goes_on(lambda: self._dialect.read_reply(loads(legs[-1]))):
-                if not (self.request.response and self.request.has_hidden):
-                    return response, legs[-1]
-                merger, bodies = self._dialect.merger(self.request.sent.tools), [loads(leg) for leg in legs]
-                first = len(bodies) - 1 if shows_last_leg_only(self._body) else 0
-                merger.pass_over(bodies[:first])
-                return response, dumps(merger.whole(bodies[first:]))
-            response = await self._ask()
-        return response, None
+            if self.request.is_trial:
+                await self._work(self.request.saw)
+            if self.request.sent.aside or not await self._goes_on(lambda: self._dialect.read_reply(loads(legs[-1]))):
+                break
+            if isinstance(following := await self._ask(), Refusal):
+                return following.error, None
+            response = following
+        if not (self.request.response and self.request.has_hidden):
+            return response, legs[-1]
+        merger, bodies = self._dialect.merger(self.request.sent.tools), [loads(leg) for leg in legs]
+        first = len(bodies) - 1 if shows_last_leg_only(self._body) else 0
+        merger.pass_over(bodies[:first])
+        return response, dumps(merger.whole(bodies[first:]))
 
     async def _streamed(self, response: R) -> AsyncGenerator[bytes, None]:
-        merger = self._dialect.merger(self.request.sent.tools) if self.request.hides_calls else None
+        hides = self.request.hides_calls
+        stream = ClientStream(
+            self._dialect,
+            self.request.sent.tools if hides else None,
+            last_only=hides and shows_last_leg_only(self._body),
+        )
         while True:
-            events, reader, goes_on = EventReader(), self._dialect.stream(), False
-            async for chunk in self._transport.chunks(response):
-                seen = list(events.feed(chunk))
-                goes_on = await self._follow(reader, seen) or goes_on
-                yield _written([shown for each in seen for shown in merger.feed(each)]) if merger else chunk
-            if merger is None:
+            request, source, on_trial = self.request, Incoming(self._dialect), self.request.is_trial
+            async for data, events in source.pieces(self._transport.chunks(response)):
+                if on_trial and source.accepted:
+                    on_trial = False
+                    await self._work(request.saw)
+                await self._follow(source, events)
+                if shown := stream.relay(source, data, events):
+                    yield shown
+            if source.refusal:
+                refusal = await self._refused(source.refusal, source)
+            else:
+                refusal = None
+                await self._follow(source, None)
+            if self.request is request and not refusal:
+                if shown := stream.end():
+                    yield shown
                 return
-            if not goes_on:
-                yield _written(merger.end())
-                return
-            merger.next_leg()
+            stream.next_leg()
             try:
-                response = await self._ask()
-                error = await self._error_in(response)
+                following = refusal or await self._ask()
             except Unreachable as unreachable:
-                error = self._dialect.error(502, str(unreachable))
-            if error:  # the client already has its 200, so a failure now can only be an event in the stream
-                yield _written([merger.failure(error)])
+                following = Refusal(502, dumps(self._dialect.error(502, str(unreachable))).decode())
+            if isinstance(following, Refusal):
+                kept = following.error
+                yield stream.refusal(kept) if isinstance(kept, Incoming) else stream.failure(self._error(following))
                 return
+            response = following
 
-    async def _follow(self, reader: StreamReader, events: list[Json]) -> bool:
-        """A client acts on a call, or on the end, as soon as it sees it. So each is stored before it is relayed."""
-        if reader.done:
-            return False
-        calls = or_lost_track(lambda: [part for event in events for part in reader.feed(event)], self.conversation.warn)
+    async def _follow(self, source: Incoming, events: list[Json] | None) -> None:
+        """A client acts on a call, or on the end, as soon as it sees it. So each is stored before it is relayed.
+
+        None stands for the end of the stream.
+        """
+        reader = source.reader
+        if reader.done or self.request.sent.aside:
+            return
+        calls = or_lost_track(
+            lambda: reader.end() if events is None else [part for event in events for part in reader.feed(event)],
+            self.conversation.warn,
+        )
         if calls is None:
             reader.done = True
-            return False
+            return
         if any(part.name in self.request.sent.tools for part in calls):
             await self._work(self.request.saw, calls)
-        return reader.done and await self._goes_on(reader.reply)
+        if reader.done:
+            await self._goes_on(reader.reply)
 
-    async def _error_in(self, response: R) -> Json | None:
-        if (status := self._transport.status(response)) < 300:
-            return None
+    def _error(self, refusal: Refusal) -> Json:
         try:
-            body = loads(await self._transport.read(response))
+            body = loads(refusal.text)
         except ValueError:
             body = None
-        readable = isinstance(body, dict) and isinstance(body.get("error"), dict)
-        return body if readable else self._dialect.error(status, f"The provider answered {status}.")
-
-
-def _written(events: list[Json]) -> bytes:
-    return b"".join(map(write_event, events)) or _COMMENT
+        if isinstance(body, dict) and isinstance(body.get("error"), dict):
+            return body
+        return self._dialect.error(refusal.status, f"The provider answered {refusal.status}.")

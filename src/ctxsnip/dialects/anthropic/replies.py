@@ -7,7 +7,7 @@ from ctxsnip.core.facts import Part, Reply, Usage
 from ctxsnip.dialects.anthropic.content import parts_of
 from ctxsnip.dialects.base import Merger, StreamReader, summed
 
-_OUTPUT = ("output_tokens", "output_tokens_details")
+_OUTPUT = ("output_tokens", "output_tokens_details", "server_tool_use")
 
 
 def read_reply(body: Json) -> Reply:
@@ -61,6 +61,10 @@ class Stream(StreamReader):
                 return [part for index in list(self._pieces) for part in self._close(index)]
         return []
 
+    def is_opening(self, event: Json) -> bool:
+        message = event.get("message")
+        return event.get("type") == "message_start" and not (isinstance(message, dict) and message.get("content"))
+
     def _close(self, index: int) -> list[Part]:
         block = self._blocks[index]
         for key, pieces in self._pieces.pop(index).items():
@@ -84,6 +88,8 @@ class AnthropicMerger(Merger):
         super().__init__(hidden)
         self._input_usage: Json = {}
         self._calls_shown = False
+        # Code execution names its container only in a leg that used it, and the client needs that to go on.
+        self._container: Json = {}
 
     def _usage_in(self, event: Json) -> Json | None:
         return event.get("usage")
@@ -92,8 +98,9 @@ class AnthropicMerger(Merger):
         kind = event.get("type")
         if kind == "message_start":
             self._input_usage = event["message"].get("usage") or {}
-            return [event] if self._first_leg else []
+            return [event] if self._opens() else []
         if kind in ("message_delta", "message_stop"):
+            self._container = _container_in(event.get("delta") or {}) or self._container
             self._ending.append(event)
             return []
         if "index" not in event:
@@ -108,7 +115,7 @@ class AnthropicMerger(Merger):
         def merged(event: Json) -> Json:
             reported = {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
             usage = summed(self._input_usage | reported, self._earlier_usage, *_OUTPUT)
-            return event | {"delta": _stopped(event["delta"], self._calls_shown), "usage": usage}
+            return event | {"delta": _stopped(event["delta"], self._calls_shown) | self._container, "usage": usage}
 
         return [merged(event) if event["type"] == "message_delta" else event for event in self._ending]
 
@@ -117,10 +124,15 @@ class AnthropicMerger(Merger):
         content = [block for block in blocks if block["type"] != "tool_use" or block["name"] not in self._hidden]
         usage = self._usage_of(legs, *_OUTPUT)
         last = _stopped(legs[-1], any(block["type"] == "tool_use" for block in content))
-        return last | {"content": content, "usage": usage}
+        container = next(filter(None, map(_container_in, reversed(legs))), {})
+        return last | container | {"content": content, "usage": usage}
 
     def failure(self, error: Json) -> Json:
         return error | {"type": "error"}
+
+
+def _container_in(holder: Json) -> Json:
+    return {"container": holder["container"]} if holder.get("container") else {}
 
 
 def _stopped(holder: Json, calls_shown: bool) -> Json:

@@ -13,7 +13,10 @@ from ctxsnip.dialects.openai import read_usage
 # The fields that arrive in pieces. Any other comes whole, and some servers repeat it in every chunk.
 _GROWING = {"content", "refusal", "arguments", "input", "text", "summary", "thinking", *REASONING_TEXTS}
 _OUTPUT = ("completion_tokens", "completion_tokens_details")
-_TEXTS = ("content", "reasoning_content", "reasoning")
+# What a merged message has of every leg.
+_SAID = ("content", "annotations", *REASONING_TEXTS)
+# The kinds of content part that arrive in pieces, each under a key of its own name.
+_GROWING_PARTS = ("text", "thinking")
 
 
 def read_reply(body: Json) -> Reply:
@@ -32,14 +35,31 @@ class _Pieces(list[str]):
 def _merge(whole: Json, delta: Json) -> None:
     for key, value in delta.items():
         held = whole.get(key)
-        if key in _GROWING and isinstance(value, str):
+        if key in _GROWING and (type(value) is list or (type(held) is list and isinstance(value, str))):
+            whole[key] = _with_parts(held, value)
+        elif key in _GROWING and isinstance(value, str):
             whole[key] = held if isinstance(held, _Pieces) else _Pieces()
             whole[key].append(value)
         elif isinstance(value, dict):
             whole[key] = held if isinstance(held, dict) else {}
             _merge(whole[key], value)
+        elif isinstance(value, list) and isinstance(held, list):
+            whole[key] = held + [each for each in value if each not in held]
         elif value or held is None:
             whole[key] = value
+
+
+def _with_parts(held: Any, value: str | list[Any]) -> Any:
+    """Mistral sends lists of parts and plain strings in one stream. The whole is a list of parts."""
+    if not value:
+        return held
+    parts = held if type(held) is list else _with_parts([], _joined(held or ""))
+    for each in [value] if isinstance(value, str) else value:
+        part = each if isinstance(each, dict) else {"type": "text", "text": each}
+        if not (parts and part.get("type") in _GROWING_PARTS and parts[-1].get("type") == part["type"]):
+            parts.append({})
+        _merge(parts[-1], part)
+    return parts
 
 
 def _joined(value: Any) -> Any:
@@ -57,9 +77,13 @@ class Stream(StreamReader):
         self._by_index: dict[int | None, int] = {}
         self._announced: set[int] = set()
         self._usage: Json | None = None
-        self._finished = False
+        self._finished = self._failed = False
 
     def feed(self, event: Json) -> list[Part]:
+        # An error may be followed by `[DONE]`, but what came before it is no response.
+        self._failed = self._failed or bool(event.get("error"))
+        if self._failed:
+            return []
         complete: list[int] = []
         for choice in event.get("choices") or ():
             if not choice.get("index"):
@@ -71,6 +95,15 @@ class Stream(StreamReader):
         due = [at for at in (range(len(self._calls)) if self._finished else complete) if at not in self._announced]
         self._announced.update(due)
         return [call_part(_joined(self._calls[at])) for at in due]
+
+    def end(self) -> list[Part]:
+        """Some servers send neither usage nor `[DONE]`, and a few no reason for finishing either."""
+        whole = self._calls and all(call_part(_joined(call)).arguments is not None for call in self._calls)
+        return self.feed({"type": "[DONE]"}) if self._finished or whole else []
+
+    def is_opening(self, event: Json) -> bool:
+        choices = event.get("choices")
+        return isinstance(choices, list) and all(map(_says_nothing, choices))
 
     def _take(self, delta: Json) -> list[int]:
         """Return the positions of our own calls whose arguments have just become whole."""
@@ -107,6 +140,11 @@ class Stream(StreamReader):
         return read_reply({"choices": [{"message": message}], "usage": self._usage})
 
 
+def _says_nothing(choice: Any) -> bool:
+    delta = choice.get("delta") or {} if isinstance(choice, dict) and not choice.get("finish_reason") else None
+    return isinstance(delta, dict) and not any(value for key, value in delta.items() if key != "role")
+
+
 class ChatMerger(Merger):
     def __init__(self, hidden: Container[str]) -> None:
         super().__init__(hidden)
@@ -121,12 +159,18 @@ class ChatMerger(Merger):
         if "id" in event:
             self._id = self._id or ({"id": event["id"]} if event["id"] else {})
             event = event | self._id
-        if event.get("type") == "[DONE]" or (not event.get("choices") and event.get("usage")):
+        choices = event.get("choices") or ()
+        # OpenRouter's usage comes after the end, beside a choice that is empty.
+        only_usage = event.get("usage") and (not choices or (self._ending and all(map(_says_nothing, choices))))
+        if event.get("type") == "[DONE]" or only_usage:
             self._ending.append(event)
             return []
-        if not event.get("choices"):
+        # A request for several choices hides nothing.
+        if not choices or event.get("error") or any(choice.get("index") for choice in choices):
             return [event]
-        choice = event["choices"][0]
+        choice = choices[0]
+        if not self._first_leg and _says_nothing(choice):
+            return []
         delta = self._shown_part(choice.get("delta") or {})
         if choice.get("finish_reason"):
             self._ending.append(event | {"choices": [choice | {"delta": {}}]})
@@ -143,7 +187,7 @@ class ChatMerger(Merger):
             self._call_at[index] = piece.get("id") or self._call_at.get(index, index)
             position = self._position(self._call_at[index], (piece.get("function") or {}).get("name"))
             calls += [] if position is None else [piece | {"index": position}]
-        repeated = ("tool_calls",) if self._first_leg else ("tool_calls", "role")
+        repeated = ("tool_calls",) if delta.get("role") and self._opens() else ("tool_calls", "role")
         return {key: value for key, value in delta.items() if key not in repeated} | (
             {"tool_calls": calls} if calls else {}
         )
@@ -163,9 +207,10 @@ class ChatMerger(Merger):
         made = messages[-1].get("tool_calls") or ()
         calls = [call for call in made if (call.get("function") or {}).get("name") not in self._hidden]
         message = {key: value for key, value in messages[-1].items() if key != "tool_calls" or not made}
-        for name in _TEXTS:
-            if text := "".join(each[name] for each in messages if isinstance(each.get(name), str)):
-                message[name] = text
+        said: Json = {}
+        for each in messages:
+            _merge(said, {name: each[name] for name in _SAID if each.get(name)})
+        message |= _joined(said)
         choice = _stopped(legs[-1]["choices"][0], bool(calls)) | {
             "message": message | ({"tool_calls": calls} if calls else {})
         }

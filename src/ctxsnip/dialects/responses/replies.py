@@ -11,6 +11,7 @@ from ctxsnip.dialects.responses.items import call_part
 
 _OUTPUT = ("output_tokens", "output_tokens_details")
 _OPENING = ("response.created", "response.queued", "response.in_progress")
+_ENDING = ("response.completed", "response.incomplete", "response.failed", "[DONE]")
 
 
 def read_reply(body: Json) -> Reply:
@@ -38,6 +39,11 @@ class Stream(StreamReader):
                     return _calls(self._items)
         return []
 
+    def is_opening(self, event: Json) -> bool:
+        # The ChatGPT backend has events of its own, such as `codex.rate_limits`.
+        kind = str(event.get("type"))
+        return kind in (*_OPENING, "response.metadata") or kind.startswith("codex.")
+
     def reply(self) -> Reply:
         return read_reply(self._response | {"output": self._items})
 
@@ -53,6 +59,13 @@ class ResponsesMerger(Merger):
         self._sequence = count()
         # A stream must end as the response that it began as.
         self._identity: Json = {}
+        # In this leg: whether any item has had an event of its own, and by its ids whether each is shown.
+        self._has_items = False
+        self._shown_by_id: dict[str | None, bool] = {}
+
+    def next_leg(self, unseen: Sequence[Json] = ()) -> None:
+        super().next_leg(unseen)
+        self._has_items, self._shown_by_id = False, {}
 
     def _usage_in(self, event: Json) -> Json | None:
         usage: Json | None = (event.get("response") or {}).get("usage")
@@ -66,10 +79,12 @@ class ResponsesMerger(Merger):
 
     def feed(self, event: Json) -> list[Json]:
         kind = event.get("type")
-        if kind in ("response.completed", "response.incomplete", "[DONE]"):
+        if kind in _ENDING:
+            if not self._has_items:
+                self._items += filter(self._is_shown, (event.get("response") or {}).get("output") or ())
             self._ending.append(event)
             return []
-        if kind in _OPENING and not self._first_leg:
+        if kind in _OPENING and not self._opens():
             return []
         if kind == "response.created":
             self._identity = {key: value for key, value in event["response"].items() if key in ("id", "created_at")}
@@ -78,20 +93,32 @@ class ResponsesMerger(Merger):
             if position is None:
                 return []
             event = event | {"output_index": position}
+        elif not self._is_about_shown(event):
+            return []
         if kind == "response.output_item.done":
+            self._has_items = True
             if not self._is_shown(event["item"]):
                 return []
             self._items.append(event["item"])
         return [self._numbered(event)]
 
+    def _is_about_shown(self, event: Json) -> bool:
+        """llama.cpp numbers no item, and may name none. Arguments then belong to the call that was added last."""
+        if item := event.get("item"):
+            shown = self._is_shown(item)
+            if item.get("type") == "function_call":
+                self._shown_by_id |= dict.fromkeys((item.get("id"), item.get("call_id"), None), shown)
+            return shown
+        if not event.get("type", "").startswith("response.function_call_arguments."):
+            return True
+        return self._shown_by_id.get(event.get("item_id"), self._shown_by_id.get(None, True))
+
     def end(self) -> list[Json]:
         def merged(response: Json) -> Json:
-            output = self._items or list(filter(self._is_shown, response.get("output") or ()))
-            return (
-                response
-                | self._identity
-                | {"output": output, "usage": summed(response.get("usage"), self._earlier_usage, *_OUTPUT)}
-            )
+            # A client goes on from a stored response by its id, and only the last one holds the answer.
+            identity = {} if response.get("store") else self._identity
+            usage = summed(response.get("usage"), self._earlier_usage, *_OUTPUT)
+            return response | identity | {"output": self._items, "usage": usage}
 
         ending = (
             event | {"response": merged(event["response"])} if "response" in event else event for event in self._ending
