@@ -158,7 +158,8 @@ class _FileLog(Log):
                     raise LogGone(self._key)
                 if size > start:
                     file.seek(start)
-                    yield from takewhile(_is_whole, BufferedReader(file, _BUFFER))
+                    with BufferedReader(file, _BUFFER) as lines:
+                        yield from takewhile(_is_whole, lines)
 
     def fetch(self, spans: Iterable[tuple[int, int]]) -> Iterator[bytes]:
         with self._store._working:
