@@ -139,7 +139,8 @@ class Responses(OpenAIStyle):
         body, usage, stopped = request.body, request.usage, first(Stop, request.parts)
         compacts = request.path.endswith("/compact")
         if state.triggered or compacts:
-            output = [{"type": "compaction", "id": self._id("cmp_"), "encrypted_content": f"fake..{digest([])}"}]
+            made = self._id("cmp_")
+            output = [{"type": "compaction", "id": made, "encrypted_content": f"fake.{made}.{digest([])}"}]
         else:
             output = self._output(request)
         usage.output = self._tokens(output)

@@ -162,7 +162,7 @@ class Person(Client):
 
     def pry(self, chance):
         """Recall the ids that the provider was last sent, which were most likely someone else's."""
-        self.begin_call(call("recall", id=" ".join(tags_in(self.fake.last)) or "none"))
+        self.begin_call(call("recall", id=" ".join(tags_in(self.fake.last) if self.fake.requests else ()) or "none"))
 
     def go_back(self, chance):
         if self.starts:

@@ -127,14 +127,14 @@ class Pool:
             opening = lookalikes.opening_of(described(), scope)
             labels = [chain(dialect.name, label) for label in opening.labels]
             key = self._labelled(labels[-1]) if len(labels) > 1 else None
-            told = None if key or len(labels) == 1 else self._told(described())
+            told = None if key else self._told(described())
         except MALFORMED as error:
             raise NotUnderstood(f"it is not in the {dialect.name} format") from error
         # Who has only begun may have joined the newest log with its opening. Who is further on has labels, or none.
         earlier = labels[-2:0:-1] if len(labels) > 2 else labels[:1]
         key = key or told or next(filter(None, map(self._labelled, earlier)), None)
         conversation = self.open(key or opening.name, dialect)
-        if len(labels) == 1 and conversation.responses >= _CROWDED:
+        if len(labels) == 1 and not told and conversation.responses >= _CROWDED:
             conversation = self.open(secrets.token_hex(16) + lookalikes.UNNAMED, dialect)
         # Where the client rewrites its first message, say with the time, no label of it would be met again.
         if not told or any(map(self._labelled, labels[:-1])):

@@ -57,7 +57,7 @@ class Request:
         # The provider's accepting it teaches us something, so `saw` should be told at once.
         self.is_trial = bool(attempt.trial) and not sent.aside
         # An aside's reply is of no interest, unless it may be what the conversation is known by from now on.
-        self.wants_reply = not sent.aside or state.history.is_shared
+        self.wants_reply = not sent.aside or (state.history.is_shared and state.dialect.compacts_apart)
         self.hides_calls = hiding is not None and not sent.aside
         # The messages that were given, as the conversation holds them. Giving these back makes comparing quick.
         self.history = asked.messages

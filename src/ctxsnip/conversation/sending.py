@@ -212,7 +212,7 @@ def log_response(state: State, sent: Outgoing, reply: Reply) -> Response:
     branch.regroup(first)
     history.log(state.setup.clock(), [response])
     if lookalikes.UNNAMED in state.key:
-        history.journal.label(*lookalikes.labels_of_reply(history.tree, branch, sent.tools))
+        history.journal.label(*lookalikes.labels_of_reply(history.tree, branch, branch.messages[first:], sent.tools))
     return response
 
 

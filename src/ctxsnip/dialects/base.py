@@ -129,6 +129,8 @@ class Dialect(ABC):
     # Servers may insist that user and assistant take turns. Added text then joins the message before it, and a
     # reply in words goes only with its prompt.
     alternates = False
+    # The provider compacts in a request of its own, whose reply then stands for the history.
+    compacts_apart = False
     # How many breakpoints a request may hold.
     breakpoint_slots = 0
     # An unknown kind of message is `fixed`. One that is malformed may raise any ordinary error.

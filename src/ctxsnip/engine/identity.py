@@ -33,7 +33,7 @@ def has_unguessable_ids(facts: Facts) -> bool:
 
 def is_telling(facts: Facts) -> bool:
     """Whether a reply holds what nobody could guess: random call ids, or a provider's own compaction."""
-    return facts.side == "assistant" and (facts.summary or has_unguessable_ids(facts))
+    return facts.side != "user" and (facts.summary or has_unguessable_ids(facts))
 
 
 def proves(tree: Tree, node: Node | None, facts: Facts) -> bool:
@@ -54,7 +54,7 @@ def known_reply(tree: Tree, facts: Facts) -> Node | None:
 
 def alias_of(branch: Branch, facts: Facts, before: int) -> str:
     """Return what stays the same when a client rewrites this message, which follows `before` messages."""
-    if facts.side == "assistant" and (facts.calls or facts.summary):
+    if facts.side != "user" and (facts.calls or facts.summary):
         return reply_alias(facts)
     if facts.side == "user" and facts.results:
         caller = branch.by_call.get(facts.results[0].call_id)
@@ -80,6 +80,9 @@ def _rewritten(tree: Tree, branch: Branch, facts: Facts, *, among_strangers: boo
         return None
     if facts.side == "user" and not facts.results:  # the same opening, word for word
         return node
+    if facts.summary and facts.side != "user" and not facts.calls:
+        # Under a name it starts a new history, which `_replaced_history` ties to the old one.
+        return node if among_strangers and proves(tree, node, facts) else None
     if is_new:
         return None
     if among_strangers:

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable
 from itertools import islice
 from typing import NamedTuple
 
-from ctxsnip.core.branch import Branch
+from ctxsnip.core.branch import Branch, Message
 from ctxsnip.core.facts import Facts
 from ctxsnip.core.ids import chain
 from ctxsnip.core.tree import Tree
@@ -33,7 +33,7 @@ def opening_of(messages: Iterable[Facts], scope: str) -> Opening:
     for count, facts in enumerate(messages):
         name = name if named else chain(name, facts.digest)
         named = named or facts.typed or facts.side == "assistant"
-        if facts.side == "user":
+        if facts.side == "user" or facts.summary:
             said = chain(said, facts.digest)
         elif facts.side == "assistant" and not replying:
             labels.append(said)
@@ -47,9 +47,8 @@ def telling(messages: Iterable[Facts]) -> list[Facts]:
     return list(islice(filter(is_telling, messages), _MOST_TELLING))
 
 
-def labels_of_reply(tree: Tree, branch: Branch, ours: Container[str]) -> list[str]:
+def labels_of_reply(tree: Tree, branch: Branch, reply: Iterable[Message], ours: Container[str]) -> list[str]:
     """Return the labels for the reply that ends the branch. One that the client is sure to keep is enough."""
-    reply = branch.rounds[-1].messages if branch.rounds else []
     told = [message.facts for message in reply if is_telling(message.facts)]
     earlier = (message for each in islice(branch.rounds, max(0, len(branch.rounds) - 1)) for message in each.messages)
     if told and any(

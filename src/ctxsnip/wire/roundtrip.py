@@ -92,7 +92,8 @@ class RoundTrip(Generic[R]):
 
     async def _goes_on(self, read: Callable[[], Reply]) -> bool:
         """Finish a leg, and say whether another follows."""
-        reply = or_lost_track(read, self.conversation.warn)
+        # The answer to an aside, such as a token count, need not be a reply.
+        reply = or_lost_track(read, (lambda _: None) if self.request.sent.aside else self.conversation.warn)
         following = await self._work(self.request.finish, reply, slow=self.request.hides_calls) if reply else None
         self.request = following or self.request
         return following is not None
@@ -103,7 +104,9 @@ class RoundTrip(Generic[R]):
             legs.append(await self._transport.read(response))
             if self.request.is_trial:
                 await self._work(self.request.saw)
-            if self.request.sent.aside or not await self._goes_on(lambda: self._dialect.read_reply(loads(legs[-1]))):
+            if not self.request.wants_reply or not await self._goes_on(
+                lambda: self._dialect.read_reply(loads(legs[-1]))
+            ):
                 break
             if isinstance(following := await self._ask(), Refusal):
                 return following.error, None
@@ -157,7 +160,7 @@ class RoundTrip(Generic[R]):
         None stands for the end of the stream.
         """
         reader = source.reader
-        if reader.done or self.request.sent.aside:
+        if reader.done or not self.request.wants_reply:
             return
         calls = or_lost_track(
             lambda: reader.end() if events is None else [part for event in events for part in reader.feed(event)],

@@ -18,6 +18,7 @@ class Responses(openai.OpenAIFormat):
     name = "responses"
     path = "/v1/responses"
     aside_paths = ("/v1/responses/input_tokens", "/v1/responses/compact")
+    compacts_apart = True
     history_field = "input"
     head_fields = ("model", "instructions", "tools", "max_output_tokens", "cache_control", *_SERVER_STATE)
     describe, parts = staticmethod(items.describe), staticmethod(items.parts)
