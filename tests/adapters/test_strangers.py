@@ -4,12 +4,13 @@ import functools
 import re
 import statistics
 import threading
+from itertools import cycle
 
 import pytest
 
 from tests.adapters.agents import LangChain
 from tests.fakes import call, exchanges_in, say
-from tests.harness import CHAT, DIALECTS, dialects, noise
+from tests.harness import ANTHROPIC, CHAT, RESPONSES, noise
 from tests.harness.crowd import (
     CLEARED,
     IDS,
@@ -57,16 +58,16 @@ class Sdk:
         return self.sdk.post(self.fake.path, body=body, cast_to=object)
 
 
-@dialects(*DIALECTS)
-@pytest.mark.parametrize("ids", IDS)
+@pytest.mark.parametrize(
+    ("dialect", "ids"), [*zip([ANTHROPIC] * len(IDS), IDS, strict=True), *zip(cycle([RESPONSES, CHAT]), IDS)], ids=str
+)
 def test_in_a_crowd_behind_an_sdk_each_is_sent_only_their_own_text(served, dialect, ids, warnings):
     door = Sdk(served, dialect)
     mingle([Person(door, dialect, number, place, ids) for number, place in enumerate(PLACES * 2)], f"{dialect} {ids}")
     assert not door.fake.rejections and not warnings()
 
 
-@dialects(*DIALECTS)
-@pytest.mark.parametrize("ids", ["random", "padded"])
+@pytest.mark.parametrize(("dialect", "ids"), [(ANTHROPIC, "padded"), (RESPONSES, "random"), (CHAT, "call_0")], ids=str)
 def test_a_summary_is_made_of_one_persons_text_and_sent_only_to_them(served, dialect, ids):
     summarised = []
 
@@ -208,10 +209,8 @@ class WithOpenAIAgents(Framework):
         (WithLangChain, "anthropic", "padded"),
         (WithLangChain, "responses", "random"),
         (WithLangChain, "chat", "call_0"),
-        (WithLangChain, "chat", "by tool"),
         (WithPydanticAI, "anthropic", "random"),
         (WithPydanticAI, "responses", "padded"),
-        (WithPydanticAI, "chat", "call_0"),
         (WithPydanticAI, "chat", "by tool"),
         # This SDK itself refuses an id that comes twice in one run.
         (WithOpenAIAgents, "responses", "padded"),

@@ -5,6 +5,7 @@ An item's id names the reasoning that it was made with, so any instance of the f
 
 import copy
 import json
+import uuid
 from dataclasses import dataclass
 
 from tests.fakes.cache import End
@@ -139,7 +140,8 @@ class Responses(OpenAIStyle):
         body, usage, stopped = request.body, request.usage, first(Stop, request.parts)
         compacts = request.path.endswith("/compact")
         if state.triggered or compacts:
-            output = [{"type": "compaction", "id": self._id("cmp_"), "encrypted_content": f"fake..{digest([])}"}]
+            blob = f"fake..{digest([])}.{uuid.uuid4().hex}"
+            output = [{"type": "compaction", "id": self._id("cmp_"), "encrypted_content": blob}]
         else:
             output = self._output(request)
         usage.output = self._tokens(output)

@@ -162,7 +162,8 @@ class Person(Client):
 
     def pry(self, chance):
         """Recall the ids that the provider was last sent, which were most likely someone else's."""
-        self.begin_call(call("recall", id=" ".join(tags_in(self.fake.last)) or "none"))
+        tags = [tag for request in self.fake.requests[-1:] for tag in request.tags]
+        self.begin_call(call("recall", id=" ".join(tags) or "none"))
 
     def go_back(self, chance):
         if self.starts:

@@ -242,10 +242,10 @@ def test_a_background_summary_outlives_the_session_that_began_it(tmp_path, slow)
 
 
 def test_without_automatic_cuts_the_model_is_still_nudged(tmp_path):
-    with client_through(Library, tmp_path, auto=False, window=WINDOW) as client:
+    with client_through(Library, tmp_path, auto=False, window=100_000) as client:
         client.explore("a", "b")
         assert "ctxsnip" not in client.sent.text
-        client.read_each(*range(12), size=6000)
+        client.read_each(*range(48), size=6000)
         assert "ctxsnip" in client.sent.text and not cuts_in(client.fake.requests)
 
 

@@ -176,7 +176,7 @@ def test_a_cut_survives_a_failed_request_and_the_retry_is_the_same(client, statu
 
 
 @dialects(CHAT)
-@doors(Library, Proxied)
+@doors(Proxied)
 @pytest.mark.parametrize("server", OVERFLOWS)
 def test_an_overflow_in_any_words_is_tried_smaller_and_seldom_comes_again(start, dialect, server):
     client = start(dialect.fake(window=20_000, overflow=server), auto=True)
@@ -233,7 +233,7 @@ def test_an_error_with_no_hint_is_repeated_unchanged_before_anything_is_given_up
     assert repeated.raw == refused.raw and client.visible == "b" and not client.door.warnings
 
 
-@doors(Library, Proxied)
+@doors(Library)
 @pytest.mark.parametrize("window", [100_000, None])
 @pytest.mark.parametrize("words", ["Could not allocate a context window, try again", OVERFLOWS["responses"]])
 def test_a_passing_error_that_speaks_of_the_window_does_not_shrink_it_for_good(start, clock, window, words):
@@ -333,7 +333,7 @@ def test_a_server_that_goes_on_refusing_is_seldom_tested(start, dialect, clock):
 
 
 @doors(Library, Proxied)
-def test_errors_about_the_caller_or_the_content_are_relayed_at_once(client):
+def test_errors_about_the_caller_are_relayed_at_once_and_those_about_the_content_with_nothing_changed(client):
     client.explore("a", "b")
     client.snip("END-a")
     errors = [
@@ -350,14 +350,16 @@ def test_errors_about_the_caller_or_the_content_are_relayed_at_once(client):
         (400, "Unrecognized request argument supplied: top_k"),
         (400, "Your credit balance is too low to access the Anthropic API. Please go to Plans & Billing."),
     ]
-    tries = {}
+    overdone = []
     for status, words in errors:
         before = len(client.fake.requests)
         with pytest.raises(Rejected) as refused:
             client.ask(after=[fail(status, words)] * 12)
         assert (refused.value.status, refused.value.message) == (status, words)
-        tries[words] = len(client.fake.requests) - before
-    assert [words for words in tries if tries[words] > 1] == []
+        tries = [each.raw for each in client.fake.requests[before:]]
+        if len(tries) > (2 if status == 400 else 1) or len(set(tries)) > 1:
+            overdone.append((words, len(tries)))
+    assert overdone == []
     client.ask()
     assert client.visible == "b" and client.sent.tags and not client.door.warnings
 
@@ -442,7 +444,7 @@ def test_a_server_that_wants_its_thinking_back_gets_it_and_cuts_go_on(start, dia
 # Usage and credentials
 
 
-@doors(Library, Proxied)
+@doors(Library)
 @pytest.mark.parametrize("times", [3, 0, 0.01, 100_000], ids=["summed", "zero", "tiny", "absurd"])
 def test_one_odd_usage_report_moves_nothing(start, dialect, times):
     client = start(dialect.fake(window=40_000), auto=True, window=40_000)

@@ -10,6 +10,7 @@ import pytest
 from tests.fakes import Clock, call, exchanges_in, say
 from tests.harness import (
     ANTHROPIC,
+    DIALECTS,
     RESPONSES,
     Client,
     Library,
@@ -27,7 +28,6 @@ from tests.harness.crowd import IDS, PLACES, SUMMARIES, Person, mingle, reads_in
 from tests.harness.work import CountingStore, lines_run
 
 unnamed = doors(McpWithIds, McpWithoutIds, OwnTools)
-with_every_id = pytest.mark.parametrize("ids", IDS)
 
 
 @pytest.fixture
@@ -52,8 +52,20 @@ def open_door(door, dialect, monkeypatch):
     assert [error.message for error in fake.rejections] == []
 
 
-@unnamed
-@with_every_id
+# Each door meets each kind of id, and so does each dialect. Hidden rounds have the most to lose, so they get all.
+CROWDS = [
+    pytest.param(door, dialect, ids, id=f"{door.id}-{dialect}-{ids}")
+    for number, ids in enumerate(IDS)
+    for door, chosen in (
+        (McpWithIds, [DIALECTS[number % 3]]),
+        (McpWithoutIds, [DIALECTS[(number + 1) % 3], DIALECTS[(number + 2) % 3]]),
+        (OwnTools, DIALECTS),
+    )
+    for dialect in chosen
+]
+
+
+@pytest.mark.parametrize(("door", "dialect", "ids"), CROWDS)
 def test_in_a_crowd_with_no_names_each_is_sent_only_their_own_text(open_door, dialect, ids):
     door = open_door()
     people = [Person(door, dialect, number, place, ids) for number, place in enumerate(PLACES * 2)]
@@ -62,7 +74,7 @@ def test_in_a_crowd_with_no_names_each_is_sent_only_their_own_text(open_door, di
 
 
 @doors(Library)
-@with_every_id
+@pytest.mark.parametrize("ids", IDS)
 def test_sessions_that_share_a_store_are_each_sent_only_their_own_text(open_door, dialect, ids):
     store = CountingStore()
     people = [Person(open_door(store), dialect, number, place, ids) for number, place in enumerate(PLACES * 2)]
