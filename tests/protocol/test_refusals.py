@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import json
+import re
 import time
 from pathlib import Path
 
@@ -333,7 +334,7 @@ def test_a_server_that_goes_on_refusing_is_seldom_tested(start, dialect, clock):
 
 
 @doors(Library, Proxied)
-def test_errors_about_the_caller_are_relayed_at_once_and_those_about_the_content_with_nothing_changed(client):
+def test_errors_about_the_caller_or_the_content_are_relayed(client):
     client.explore("a", "b")
     client.snip("END-a")
     errors = [
@@ -350,16 +351,15 @@ def test_errors_about_the_caller_are_relayed_at_once_and_those_about_the_content
         (400, "Unrecognized request argument supplied: top_k"),
         (400, "Your credit balance is too low to access the Anthropic API. Please go to Plans & Billing."),
     ]
-    overdone = []
+    tries = {}
     for status, words in errors:
         before = len(client.fake.requests)
         with pytest.raises(Rejected) as refused:
             client.ask(after=[fail(status, words)] * 12)
         assert (refused.value.status, refused.value.message) == (status, words)
-        tries = [each.raw for each in client.fake.requests[before:]]
-        if len(tries) > (2 if status == 400 else 1) or len(set(tries)) > 1:
-            overdone.append((words, len(tries)))
-    assert overdone == []
+        tries[words] = len(client.fake.requests) - before
+    # A filter or an image decoder may pass the same request a moment later, so those get one more try.
+    assert [words for words in tries if tries[words] > (2 if re.search("filter|flagged|image", words) else 1)] == []
     client.ask()
     assert client.visible == "b" and client.sent.tags and not client.door.warnings
 

@@ -33,7 +33,7 @@ def has_unguessable_ids(facts: Facts) -> bool:
 
 def is_telling(facts: Facts) -> bool:
     """Whether a reply holds what nobody could guess: random call ids, or a provider's own compaction."""
-    return facts.side == "assistant" and (facts.summary or has_unguessable_ids(facts))
+    return facts.side != "user" and (facts.summary or has_unguessable_ids(facts))
 
 
 def proves(tree: Tree, node: Node | None, facts: Facts) -> bool:
@@ -48,9 +48,13 @@ def reply_alias(facts: Facts) -> str:
     return chain("summary", facts.digest)[:20] if facts.summary else ""
 
 
+def known_reply(tree: Tree, facts: Facts) -> Node | None:
+    return tree.nodes.get(tree.aliases.get(reply_alias(facts), ""))
+
+
 def alias_of(branch: Branch, facts: Facts, before: int) -> str:
     """Return what stays the same when a client rewrites this message, which follows `before` messages."""
-    if facts.side == "assistant" and (facts.calls or facts.summary):
+    if facts.side != "user" and (facts.calls or facts.summary):
         return reply_alias(facts)
     if facts.side == "user" and facts.results:
         caller = branch.by_call.get(facts.results[0].call_id)
@@ -76,6 +80,9 @@ def _rewritten(tree: Tree, branch: Branch, facts: Facts, *, among_strangers: boo
         return None
     if facts.side == "user" and not facts.results:  # the same opening, word for word
         return node
+    if facts.summary and facts.side != "user" and not facts.calls:
+        # Under a name it starts a new history, which `_replaced_history` ties to the old one.
+        return node if among_strangers and proves(tree, node, facts) else None
     if is_new:
         return None
     if among_strangers:
@@ -94,10 +101,11 @@ def _rewritten(tree: Tree, branch: Branch, facts: Facts, *, among_strangers: boo
 
 def _echoed(tree: Tree, branch: Branch, source: Payload, facts: Facts, echoes: Echoes) -> Node | None:
     """Some clients give calls ids of their own."""
-    node = tree.nodes.get(tree.replies.get(branch.tip, "")) if facts.calls else None
+    known = tree.echoes.get((branch.tip, facts.digest))
+    node = tree.nodes.get(known or tree.replies.get(branch.tip, "")) if facts.calls else None
     if node is None or node.uuid in branch.by_uuid:
         return None
-    return node if facts.digest in node.versions or echoes(node, source) else None
+    return node if known or echoes(node, source) else None
 
 
 def extend(
