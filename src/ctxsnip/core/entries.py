@@ -18,6 +18,8 @@ HELD = Raw()
 
 # Who or what chose an edit.
 Trigger = Literal["model", "user", "auto", "microcompact", "collapse", "autocompact", "rejected"]
+# Where a note stands that may not be the user's: inside a tool result, or as a message of the model's.
+Voice = Literal["tool", "model"]
 # What ctxsnip has stopped doing in a conversation. The log's word for breakpoints is "markers".
 GivenUp = Literal["markers", "auto", "everything"]
 
@@ -145,6 +147,8 @@ class Change(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tr
     # Text to stand before, or after, a message. An empty one withdraws what stood there.
     notes: dict[str, str] = {}
     nudges: dict[str, str] = {}
+    # For the notes that quote a model or a tool. Any other holds only our own words, and stands on the user's side.
+    voices: dict[str, Voice] = {}
     tagged_uuids: tuple[str, ...] = ()
     fired_snips: tuple[str, ...] = field(default=(), name="firedMarkers")
     undoes: tuple[str, ...] = ()
