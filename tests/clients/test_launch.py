@@ -91,6 +91,7 @@ def test_defaults_that_a_custom_url_would_switch_off_are_kept_only_for_anthropic
 
     assert config.target("/v1/messages", {}) == "https://api.anthropic.com/v1/messages"
     assert (command.env["ENABLE_TOOL_SEARCH"], command.env[streaming]) == ("true", "1")
+    assert command.env["CLAUDE_CODE_GATEWAY_HINT_HEADERS"] == "1"
     assert "ENABLE_TOOL_SEARCH" not in planned("claude", ENABLE_TOOL_SEARCH="false")[1].env
     assert streaming not in planned("claude", ANTHROPIC_BASE_URL=GATEWAY)[1].env
 

@@ -17,7 +17,7 @@ def test_a_large_context_gets_a_nudge_whose_ids_can_be_snipped(make_agent):
 
     assert agent.sent.text.count(NUDGE) == 1
     assert not agent.cuts
-    names = re.findall(r"^(\w+) Bash make \w+ \([\d,]+ tokens\)$", agent.sent.text, re.M)
+    names = re.findall(r"^(\w+) Bash \([\d,]+ tokens\)$", agent.sent.text, re.M)
     assert "Snipped" in agent.use("snip", message_ids=names, force=True)
     agent.ask()
     assert NUDGE not in agent.sent.text

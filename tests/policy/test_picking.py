@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.fakes import call, results_in, say, think
-from tests.harness import ANTHROPIC, CHAT, HOUR, RESPONSES, Proxied, Streamed, dialects, doors, faulty, log, noise, text
+from tests.harness import HOUR, Proxied, Streamed, doors, log, noise, text
 
 
 def test_noise_goes_and_can_be_recalled_by_the_id_in_its_notice(agent):
@@ -60,7 +60,6 @@ def test_only_the_latest_to_do_list_is_kept(agent):
 
 
 REFUSAL = "The user doesn't want to proceed with this tool use. They said: never touch the database."
-MISSED = "A user's refusal is not recognised behind the 'Error: ' that stands for a flag in this format."
 
 
 def test_what_the_user_said_in_refusing_a_call_stays(agent):
@@ -69,7 +68,6 @@ def test_what_the_user_said_in_refusing_a_call_stays(agent):
     assert REFUSAL in agent.come_back().text
 
 
-@dialects(ANTHROPIC, faulty(RESPONSES, MISSED), faulty(CHAT, MISSED))
 def test_what_the_user_said_in_refusing_a_call_stays_if_the_client_reports_a_failure(agent):
     agent.run("Bash", REFUSAL, failed=True, command="drop " + "it " * 300)
 
@@ -149,7 +147,7 @@ def test_an_unknown_tool_keeps_its_call_and_the_ends_of_its_result(agent):
 
     sent = agent.come_back()
 
-    # In OpenAI's formats, the notice for the rounds after it joins this message.
+    # The notice for the rounds after it joins this result.
     result = next(iter(results_in(sent).values())).partition("[Removed by ctxsnip, recall by id:")[0]
     assert result.startswith("declined") and "balance unchanged" in result and len(result) < 600
     assert agent.dialect.arguments(agent.dialect.calls(sent.messages)[0])["order"] == "A-17"

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from tests.fakes import call, cuts_in, extends, results_in, say, tags_in, think
-from tests.harness import ANTHROPIC, CHAT, RESPONSES, dialects, faulty, noise, system, text
+from tests.harness import noise, system, text
 
 RULE = "<system-reminder>\nContents of sub/CLAUDE.md: use tabs.\n</system-reminder>"
 BUDGET = "<system-reminder>\n<total_tokens>1499 tokens left</total_tokens>\n</system-reminder>"
@@ -170,10 +170,6 @@ def test_instructions_beside_results_survive(client):
     assert "BEGIN-a" not in client.sent.text
 
 
-STAYS = "A user message that holds only reminders outlives its round whole, passing reminders too."
-
-
-@dialects(ANTHROPIC, faulty(RESPONSES, STAYS), faulty(CHAT, STAYS))
 def test_a_passing_reminder_beside_a_result_goes_with_its_round(client):
     client.type("Start.")
     client.read("a", None, text(RULE), text(BUDGET))

@@ -15,17 +15,17 @@ from ctxsnip.cli.options import conversation_and_ids, json_option, own_log, tran
 from ctxsnip.cli.terminal import one_line, page, print_json, say, styled
 from ctxsnip.conversation.reader import COMPACTED, REWOUND, Reader, Record
 from ctxsnip.core.codec import as_value
-from ctxsnip.core.facts import Part
+from ctxsnip.core.facts import OUTPUT, Part
 from ctxsnip.core.ids import short_id
 from ctxsnip.reports.escape import printable
 from ctxsnip.reports.lookup import find, short_names
-from ctxsnip.reports.scrollback import Group, Scrollback, model_view_as_json, text_of
+from ctxsnip.reports.scrollback import Group, Scrollback, model_view_as_json, speaker, text_of
 from ctxsnip.reports.wording import count
 from ctxsnip.session import Session, conversation_of
 from ctxsnip.store.base import Store
 
 _FATES = {COMPACTED: "replaced by the client's summary", REWOUND: "on another branch"}
-_COLOURS = {"user": "green", "assistant": "blue", "result": "magenta", "system": "yellow", "ctxsnip": "yellow"}
+_COLOURS = {"user": "green", "assistant": "blue", "result": "magenta", "tool": "magenta"}
 _WIDEST = 200
 
 
@@ -140,6 +140,8 @@ def _everything(scrollback: Scrollback, most: int | None) -> Iterator[str]:
             yield from (_body(part, most, not in_view) for part, in_view in fates)
         for cut in group.cuts:
             yield "\n" + styled(f"✂ {one_line(cut.line())}", fg="yellow", bold=not cut.undone)
+            if cut.summary:
+                yield _body(Part("text", cut.summary), most, cut.undone, "summary")
     cuts, others = len(standing.in_force), standing.messages - shown
     more = f" --branches shows {others:,} more that were rewound or retried." if others > 0 else ""
     yield f"\n{count(shown, 'message')}, {removed:,} out of the model's view, {count(cuts, 'cut')}.{more}"
@@ -150,15 +152,16 @@ def _model_view(reader: Reader, most: int | None) -> Iterator[str]:
     yield styled(one_line(f"{reader.key} · as the model gets it"), bold=True)
     for message in view.messages:
         parts = reader.dialect.any_parts(as_value(message.payload))
-        name, speaker = (short_id(message.uuid), _speaker(message.side, parts)) if message.uuid else ("-", "ctxsnip")
-        yield _heading(name, speaker, [count(round(message.tokens * view.scale), "token")], False)
+        name, who = (short_id(message.uuid), _speaker(message.side, parts)) if message.uuid else ("-", "ctxsnip")
+        yield _heading(name, who, [count(round(message.tokens * view.scale), "token")], False)
         yield from (_body(part, most, False) for part in parts)
     messages = count(len(view.messages), "message")
     yield f"\n{messages}, about {count(view.size, 'token')} with the system prompt and tools."
 
 
 def _speaker(side: str, parts: list[Part]) -> str:
-    return "result" if side == "user" and any(part.kind == "result" for part in parts) else side
+    answers = side == "user" and any(part.kind == "result" and part.call_id != OUTPUT for part in parts)
+    return "result" if answers else speaker(side, parts)
 
 
 def _time(record: Record) -> str:
@@ -177,14 +180,14 @@ def _fate(group: Group, record: Record) -> Iterator[str]:
         yield "pinned"
 
 
-def _heading(name: str, speaker: str, remarks: list[str], gone: bool) -> str:
+def _heading(name: str, who: str, remarks: list[str], gone: bool) -> str:
     said = " · ".join(remarks)
     if gone:
-        return "\n" + styled(f"{name:6} {speaker} · {said}", dim=True)
-    return f"\n{styled(f'{name:6}', fg='cyan')} {styled(speaker, fg=_COLOURS[speaker], bold=True)} · {said}"
+        return "\n" + styled(f"{name:6} {who} · {said}", dim=True)
+    return f"\n{styled(f'{name:6}', fg='cyan')} {styled(who, fg=_COLOURS.get(who, 'yellow'), bold=True)} · {said}"
 
 
-def _body(part: Part, most: int | None, gone: bool) -> str:
+def _body(part: Part, most: int | None, gone: bool, label: str = "") -> str:
     lines = printable(text_of(part)).replace("\r\n", "\n").rstrip("\n").split("\n")
     if most is not None:
         more = len(lines) - most
@@ -193,6 +196,9 @@ def _body(part: Part, most: int | None, gone: bool) -> str:
             lines.append(f"… {count(more, 'more line')}")
     if part.kind in ("call", "thinking", "instructions", "other") or part.failed:
         label = "failed" if part.failed else one_line(f"{part.kind} {part.name}")
+    elif part.kind == "result" and part.call_id == OUTPUT:
+        label = "tool output"
+    if label:
         lines.insert(0, f"[{label}]")
     # A pager starts each line afresh, so each has its own style.
     start, end = styled("\0", dim=True).split("\0") if gone else ("", "")

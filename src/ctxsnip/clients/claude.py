@@ -17,7 +17,11 @@ ANTHROPIC = "https://api.anthropic.com"
 TOOLS = ("mcp__ctxsnip__snip", "mcp__ctxsnip__recall")
 
 # On by default with Anthropic's own URL, and documented as off with any other unless these say otherwise.
-_FIRST_PARTY_DEFAULTS = {"ENABLE_TOOL_SEARCH": "true", "CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING": "1"}
+_FIRST_PARTY_DEFAULTS = {
+    "ENABLE_TOOL_SEARCH": "true",
+    "CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING": "1",
+    "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1",
+}
 _CLOUDS = {
     "CLAUDE_CODE_USE_BEDROCK": "Amazon Bedrock",
     "CLAUDE_CODE_USE_MANTLE": "Amazon Bedrock",

@@ -20,7 +20,8 @@ from ctxsnip.core.tools import read_recall
 from ctxsnip.core.view import View, relink
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import dialect_named
-from ctxsnip.engine.layout import Piece, Rules, lay_out
+from ctxsnip.engine.layout import Piece, Rules, lay_out, left_of
+from ctxsnip.engine.notes import SUMMARY_HEADING
 from ctxsnip.engine.recall import recall
 from ctxsnip.engine.situation import Situation
 from ctxsnip.store.base import Store
@@ -219,10 +220,9 @@ class Reader:
                 cleared = view.cleared.get(record.uuid, {})
                 yield [(part, part.kind == "call" or part.call_id not in cleared) for part in parts]
                 continue
-            if len(parts) > 1 and record.side == "user" and view.hides(record.uuid):
-                keep_typed = view.keeps_typed(record.uuid, in_round=bool(record.round_uuid))
+            if record.side == "user" and view.hides(record.uuid) and (len(parts) > 1 or not record.typed):
                 with suppress(*MALFORMED):
-                    residue = self.dialect.residue(message, keep_typed=keep_typed)
+                    residue = left_of(self.dialect, message, view, record.uuid, in_round=bool(record.round_uuid))
                     left = self.dialect.parts(residue) if residue else []
             yield [(part, part in left) for part in parts]
 
@@ -278,6 +278,12 @@ class Reader:
             )
 
 
+def summary_in(cut: Boundary) -> str:
+    """Return the summary that a cut put in place of its messages, if it did."""
+    notes = cut.snip_metadata.notes.values() if cut.snip_metadata.trigger in ("collapse", "autocompact") else ()
+    return "\n".join(note.removeprefix(SUMMARY_HEADING).strip() for note in notes if note)
+
+
 def _with_note(situation: Situation, view: View, text: str) -> View:
     for message in situation.branch.messages:
         if view.hides(message.uuid) or message.uuid in view.cleared or message.uuid in view.notes:
@@ -291,7 +297,11 @@ def _seen(situation: Situation, piece: Piece) -> Seen:
         return Seen(payload=piece.payload, side=piece.side, tokens=piece.tokens, key=piece.key)
     first = message.rounds[0] if message.rounds else None
     is_last = first is not None and first.messages[-1] is message
-    tools = {call.id: call.name for each in message.rounds for call in each.calls} if message.facts.results else {}
+    tools = (
+        {call.id: call.name for each in message.rounds for call in each.calls}
+        if piece.side == "user" or message.facts.results
+        else {}
+    )
     return Seen(
         payload=piece.payload,
         side=piece.side,

@@ -29,7 +29,35 @@ class Message:
         """A result that a program will parse must stay exactly as it is."""
         facts = self.facts
         for_code = any(call.for_code for each in self.rounds for call in each.calls)
-        return facts.side == "user" and (facts.typed or bool(facts.results)) and not for_code
+        return facts.side == "user" and bool(facts.typed or facts.results or facts.output) and not for_code
+
+    def _answers(self) -> set[str]:
+        """Return the calls whose whole result is a person's answer. A question that failed was put to nobody."""
+        asked = {call.id for each in self.rounds for call in each.calls if call.asks_person}
+        return {result.call_id for result in self.facts.results if result.call_id in asked and not result.failed}
+
+    @property
+    def holds_answer(self) -> bool:
+        """A person's words are inside one of its results."""
+        return any(result.typed_tokens for result in self.facts.results) or bool(self._answers())
+
+    @property
+    def takes_notes(self) -> bool:
+        """Text may join its last result. Beside a person's answer, it would pass for more of their words."""
+        results = self.facts.results
+        return (
+            bool(results) and results[-1].takes_text and self.taggable and not (self.facts.fixed or self.holds_answer)
+        )
+
+    def clearable(self) -> dict[str, int]:
+        """Return, by call, the tokens that only a tool wrote."""
+        facts, answers = self.facts, self._answers()
+        results = (*facts.results, facts.output) if facts.output else facts.results
+        return {
+            each.call_id: max(0, each.tokens - each.instruction_tokens - each.typed_tokens)
+            for each in results
+            if facts.side == "user" and each.call_id not in answers
+        }
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +67,8 @@ class Round:
     # The position of its first message.
     start: int
     messages: list[Message] = field(default_factory=list)
+    # The messages up to the next round that hold a tool's output and are no part of this one, such as a report.
+    followers: list[Message] = field(default_factory=list)
 
     @property
     def calls(self) -> list[Call]:
@@ -58,9 +88,19 @@ class Round:
         return any(result.instruction_tokens for message in self.messages for result in message.facts.results)
 
     @property
+    def holds_answer(self) -> bool:
+        return any(message.holds_answer for message in self.messages)
+
+    @property
+    def stays(self) -> bool:
+        """Its results hold more than a tool's output, so a cut can only clear around the rest."""
+        return self.instructs or self.holds_answer
+
+    @property
     def named_by(self) -> Message:
         """The message whose id a model knows the round by."""
-        return self.messages[-1]
+        last = self.messages[-1]
+        return next(each for each in reversed(self.messages) if not each.facts.trails) if last.facts.trails else last
 
     def unanswered(self, *, running: bool = False) -> list[Call]:
         """Return the calls with no result, and on request those with more to come."""
@@ -82,17 +122,20 @@ class Round:
 
     def is_hidden(self, view: View) -> bool:
         """Calls and results never part: a round goes whole, or comes back whole when a further result arrives."""
-        hidden = [view.hides(message.uuid) for message in self.messages]
+        paired = [message for message in self.messages if not message.facts.trails]
+        hidden = [view.hides(message.uuid) for message in paired]
         if all(hidden) or not any(hidden):
-            return hidden[0] and all(len(message.rounds) == 1 for message in self.messages)
+            return hidden[0] and all(len(message.rounds) == 1 for message in paired)
         # The client has regrouped or reworded parts of it, which are new messages now. The calls decide.
-        calling = [gone for gone, message in zip(hidden, self.messages, strict=True) if message.facts.calls]
+        calling = [gone for gone, message in zip(hidden, paired, strict=True) if message.facts.calls]
         answered = [result.call_id for message in self.messages for result in message.facts.results]
         return bool(calling) and all(calling) and len(answered) == len(set(answered)) and not self.why_fixed()
 
 
 def is_hidden(message: Message, view: View) -> bool:
-    return message.rounds[0].is_hidden(view) if message.rounds else view.hides(message.uuid)
+    """A message that only trails its round goes where a cut names it."""
+    paired = message.rounds and not message.facts.trails
+    return message.rounds[0].is_hidden(view) if paired else view.hides(message.uuid)
 
 
 class Branch:
@@ -123,6 +166,10 @@ class Branch:
             caller = self.by_call.get(result.call_id)
             if caller and caller.rounds[0] not in rounds:
                 rounds.append(caller.rounds[0])
+        if facts.trails and not message.after_gap and (last := self.in_progress()) and last.calls:
+            rounds.append(last)
+        elif facts.output and self.rounds and not rounds:
+            self.rounds[-1].followers.append(message)
         message.rounds = tuple(rounds)
         for each in rounds:
             each.messages.append(message)
@@ -157,6 +204,8 @@ class Branch:
             self._touch(message)
             for each in message.rounds:
                 each.messages.pop()
+            if message.facts.output and self.rounds and not message.rounds:
+                self.rounds[-1].followers.pop()
             if self.rounds and not self.rounds[-1].messages:
                 self.rounds.pop()
             del self.by_uuid[message.uuid]

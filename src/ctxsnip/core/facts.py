@@ -15,6 +15,8 @@ LOWEST_SCALE, HIGHEST_SCALE = 0.5, 2.0
 FRAME_TOKENS = 20
 # Why a message that its dialect could not read is fixed.
 UNREAD = "ctxsnip cannot read it"
+# In place of a call id: what tools wrote in a user message, outside any result.
+OUTPUT = "(output)"
 # What a dialect may raise on a message or a field that is not in its format.
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 # Providers bill images and PDFs by picture and by page, not by the length of their base64.
@@ -45,6 +47,8 @@ class Call(Struct, frozen=True, gc=False):
     kind: str = ""
     # Code on the provider's side made it, and gets the result.
     for_code: bool = False
+    # It puts a question to a person, so its result is their answer.
+    asks_person: bool = False
 
 
 class Result(Struct, frozen=True, gc=False):
@@ -53,8 +57,10 @@ class Result(Struct, frozen=True, gc=False):
     failed: bool = False
     # More results for the same call are to come.
     running: bool = False
-    # The part that is instructions, which no cut may take.
+    # The part that is instructions, which no cut may take, and the part that a person wrote.
     instruction_tokens: int = 0
+    typed_tokens: int = 0
+    takes_text: bool = True
 
 
 class Facts(Struct, frozen=True, gc=False):
@@ -71,6 +77,12 @@ class Facts(Struct, frozen=True, gc=False):
     only_results: bool = False
     # It holds something that a person wrote or attached.
     typed: bool = False
+    # What tools wrote in it outside any result. It is cleared as a result is, under the id OUTPUT.
+    output: Result | None = None
+    # It holds no result and nothing typed, but output or passing reminders, which go with the calls before it.
+    trails: bool = False
+    # It is a system message that applies only until a user message follows.
+    expires: bool = False
     # Why no cut may take it, in words for the model; empty if one may.
     fixed: str = ""
     # Names the signed thinking in it, where signatures bind the earlier content.

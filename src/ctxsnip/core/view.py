@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 
-from ctxsnip.core.entries import Boundary, CompactBoundary, Edit, GivenUp
+from ctxsnip.core.entries import Boundary, CompactBoundary, Edit, GivenUp, Voice
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +17,9 @@ class View:
     cleared: dict[str, dict[str, str]] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
     nudges: dict[str, str] = field(default_factory=dict)
+    voices: dict[str, Voice] = field(default_factory=dict)
+    # The messages at which a compaction has put its summary.
+    compacted: set[str] = field(default_factory=set)
     # Messages first sent without a tag, which gained one at a cut.
     tagged: set[str] = field(default_factory=set)
     # A pin holds against everyone but the user. What was restored holds against automatic cuts.
@@ -55,6 +58,11 @@ class View:
             standing.update(texts)
             for uuid in [uuid for uuid, text in texts.items() if not text]:
                 del standing[uuid]
+        for uuid in change.notes:
+            self.voices.pop(uuid, None)
+        self.voices.update(change.voices)
+        if isinstance(edit, CompactBoundary):
+            self.compacted.update(change.voices.keys() & change.notes.keys())
         for uuid in change.pinned_uuids:
             for cut in (self.removed, self.summarised, self.cleared):
                 cut.pop(uuid, None)
@@ -73,7 +81,7 @@ class View:
 
     def without_snips(self) -> "View":
         """Return the view that compactions alone would give."""
-        notes = {uuid: text for uuid, text in self.notes.items() if uuid in self.summarised}
+        notes = {uuid: text for uuid, text in self.notes.items() if uuid in self.summarised or uuid in self.compacted}
         return replace(self, removed={}, cleared={}, notes=notes)
 
     def differences(self, other: "View") -> set[str]:
@@ -81,7 +89,8 @@ class View:
         changed = self.tagged ^ other.tagged
         changed |= self.removed.keys() ^ other.removed.keys()
         changed |= self.summarised.keys() ^ other.summarised.keys()
-        for ours, theirs in ((self.cleared, other.cleared), (self.notes, other.notes), (self.nudges, other.nudges)):
+        for name in ("cleared", "notes", "nudges", "voices"):
+            ours, theirs = getattr(self, name), getattr(other, name)
             changed.update(uuid for uuid in ours.keys() | theirs.keys() if ours.get(uuid) != theirs.get(uuid))
         return changed
 

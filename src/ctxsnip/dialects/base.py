@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 from ctxsnip.core.codec import Json, dumps
 from ctxsnip.core.facts import MALFORMED, Call, Facts, Head, Lifetime, Part, Reply
+from ctxsnip.dialects import authors
+from ctxsnip.dialects.breakpoints import blocks
 
 Cause = Literal["too_long", "thinking", "breakpoints", "other"]
 
@@ -154,9 +156,9 @@ class Dialect(ABC):
         except MALFORMED:
             return [Part("other", dumps(message).decode())]
 
-    @abstractmethod
     def is_aside(self, message: Json) -> bool:
         """Whether a request with this among its last messages is an aside, such as a compaction."""
+        return message.get("role") == "user" and authors.is_aside(blocks(message.get("content")))
 
     def history(self, value: Any) -> Sequence[Any]:
         """Return the value of `history_field` as a list of messages."""
@@ -168,17 +170,25 @@ class Dialect(ABC):
     def append_text(self, message: Json, text: str, *, results_only: bool = False) -> Json:
         """Make a user-side message end in this text, or return it as it is where the provider forbids that."""
 
+    def append_to_result(self, message: Json, text: str) -> Json:
+        """Make the last result of a message that `takes_notes` end in this text."""
+        return self.append_text(message, text)
+
     @abstractmethod
     def residue(self, message: Json, *, keep_typed: bool) -> Json | None:
         """Return what outlives a removed user-side message: instructions beside its results, and maybe typed text."""
 
     @abstractmethod
     def clear(self, message: Json, texts: Mapping[str, str]) -> Json:
-        """Replace the results of these calls by these texts, keeping any instructions that ride in them."""
+        """Replace the results of these calls, or OUTPUT, by these texts, keeping any instructions that ride in them."""
 
     @abstractmethod
     def note(self, text: str) -> Json:
         """Return a user message with this text."""
+
+    def reply(self, text: str, beside: Json) -> Json:
+        """Return an assistant message with this text, in the manner of one that the model wrote."""
+        return {"role": "assistant", "content": text}
 
     @abstractmethod
     def results(self, answers: Sequence[tuple[Call, Sequence[Part]]], *, failed: bool = False) -> list[Json]:

@@ -9,7 +9,9 @@ from ctxsnip.core.facts import (
     BYTES_PER_TOKEN,
     FRAME_TOKENS,
     IMAGE_TOKENS,
+    Facts,
     Head,
+    Lifetime,
     Part,
     Result,
     Usage,
@@ -18,16 +20,17 @@ from ctxsnip.core.facts import (
 )
 from ctxsnip.core.ids import digest
 from ctxsnip.core.tools import own_tool
-from ctxsnip.dialects import breakpoints, instructions
+from ctxsnip.dialects import authors, breakpoints, shares
 from ctxsnip.dialects.base import Dialect
 
 _BREAKPOINT_KEYS = ("cache_control", "prompt_cache_breakpoint")
 _IMAGES = ("image_url", "input_image", "computer_screenshot")
 _FILES = ("file", "input_file", "input_audio")
 _DATA_URL = re.compile(r"data:([\w.+/-]+);base64,")
-_CODEX_COMPACTION = "You are performing a CONTEXT CHECKPOINT COMPACTION"
-# How Codex and OpenCode open what their own compaction leaves.
-_SUMMARIES = ("Another language model started to solve this problem", "What did we do so far?")
+# One white pixel, for a result that must be a picture.
+BLANK_IMAGE = (
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4//8/AAX+Av4N70a4AAAAAElFTkSuQmCC"
+)
 # These formats have no flag for a failed call, but agents say so at the top of the result.
 _FAILED = re.compile(
     r"(?:(?:Command|Chunk ID|Wall time): .*\n)*"
@@ -40,9 +43,6 @@ class OpenAIFormat(Dialect):
     provider = "https://api.openai.com"
     # Chat templates insist on it. And to OpenAI a new user message ends the turn, and with it the turn's reasoning.
     alternates = True
-
-    def is_aside(self, message: Json) -> bool:
-        return message.get("role") == "user" and text_of(message.get("content")).startswith(_CODEX_COMPACTION)
 
     def error(self, status: int, message: str) -> Json:
         kind = "server_error" if status >= 500 else "invalid_request_error"
@@ -102,10 +102,6 @@ def text_of(content: Any) -> str:
     return "\n".join(part["text"] for part in breakpoints.blocks(content) if "text" in part)
 
 
-def is_summary(content: Any) -> bool:
-    return any(part.get("text", "").startswith(_SUMMARIES) for part in breakpoints.blocks(content))
-
-
 def essence(content: Any) -> list[Any]:
     """Leave out what differs between a response and a client's echo of it."""
     return [
@@ -116,28 +112,24 @@ def essence(content: Any) -> list[Any]:
 
 
 def tokens_of(content: Any) -> int:
-    return sum(map(_part_tokens, breakpoints.blocks(content)))
+    return sum(map(part_tokens, breakpoints.blocks(content)))
 
 
-def _part_tokens(part: Json) -> int:
+def part_tokens(part: Json) -> int:
     if "text" in part:
         return estimate_tokens(part["text"])
     if part.get("type") in _IMAGES:
-        return IMAGE_TOKENS
+        return FRAME_TOKENS if part.get("image_url") == BLANK_IMAGE else IMAGE_TOKENS
     return document_tokens(len(as_text(part))) if part.get("type") in _FILES else estimate_tokens(as_text(part))
 
 
-def parts_of(content: Any, *, from_client: bool = False, call_id: str = "") -> list[Part]:
+def parts_of(content: Any) -> list[Part]:
     found = []
     for part in breakpoints.blocks(content):
         if "text" not in part:
-            found.append(_attachment(part, call_id))
+            found.append(_attachment(part, ""))
         elif part["text"]:
-            found.append(
-                Part(
-                    "instructions" if from_client or instructions.is_instruction(part["text"]) else "text", part["text"]
-                )
-            )
+            found.append(Part("instructions" if authors.is_instruction(part["text"]) else "text", part["text"]))
     return found
 
 
@@ -149,10 +141,28 @@ def _attachment(part: Json, call_id: str) -> Part:
     return Part("other", as_text(part), part.get("type", ""), call_id)
 
 
-def result_of(call_id: str, content: Any) -> Result:
-    text = text_of(content)
-    kept = estimate_tokens(instructions.instructions_in(text))
-    return Result(call_id, FRAME_TOKENS + tokens_of(content), bool(_FAILED.match(text)), instruction_tokens=kept)
+def result_of(call_id: str, content: Any, *, takes_text: bool = True) -> Result:
+    text, tokens = text_of(content), FRAME_TOKENS + tokens_of(content)
+    return shares.result_of(
+        call_id, text, tokens, failed=bool(_FAILED.match(text)), running=False, takes_text=takes_text
+    )
+
+
+def user_facts(content: shares.Shares, identity: str, tokens: int, marks: tuple[Lifetime, ...] = ()) -> Facts:
+    return Facts(
+        "user",
+        identity,
+        tokens,
+        typed=content.typed,
+        output=content.output(part_tokens),
+        trails=content.trails,
+        summary=authors.is_summary(content.parts),
+        breakpoints=marks,
+    )
+
+
+def user_parts(content: shares.Shares) -> list[Part]:
+    return content.read(lambda part: parts_of([part]))
 
 
 def result_parts(call_id: str, content: Any) -> list[Part]:

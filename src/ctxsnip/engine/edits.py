@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from ctxsnip.core.branch import Round
+from ctxsnip.core.branch import Message, Round
 from ctxsnip.core.codec import Json
 from ctxsnip.core.entries import (
     Boundary,
@@ -15,9 +15,13 @@ from ctxsnip.core.entries import (
     PendingSnip,
     Segment,
     Trigger,
+    Voice,
     timestamp,
 )
+from ctxsnip.core.facts import OUTPUT
 from ctxsnip.core.ids import derive_uuid, digest, short_id
+from ctxsnip.dialects.authors import typed_in
+from ctxsnip.engine.notes import gaps, is_summary, place, quotes
 from ctxsnip.engine.situation import Situation
 
 NOTHING = Change(removed_uuids=(), tokens_freed=0, trigger="auto")
@@ -33,12 +37,12 @@ def proposal(
     cleared: Mapping[str, dict[str, str]] | None = None,
     notes: Mapping[str, str] | None = None,
 ) -> Change:
-    """Propose to remove rounds. One whose results hold instructions stays, with all else in them cleared."""
+    """Propose to remove rounds. One whose results hold instructions or a person's words stays, cleared of all else."""
     removed: list[str] = []
     texts = dict(cleared or {})
     for each in rounds:
-        if each.instructs:
-            texts |= placeholders(each)
+        if each.stays:
+            texts |= placeholders(each.messages)
         else:
             removed += [message.uuid for message in each.messages]
     return replace(
@@ -46,15 +50,27 @@ def proposal(
     )
 
 
-def placeholders(each: Round, *, can_recall: bool = True) -> dict[str, dict[str, str]]:
-    """Return the texts that stand for a round's results once they are cleared."""
+def placeholder(uuid: str, call_id: str, *, can_recall: bool = True) -> str:
+    way_back = f"; recall id {short_id(uuid)} to read it" if can_recall else ""
+    return f"[{'Tool output' if call_id == OUTPUT else 'Result'} removed by ctxsnip{way_back}]"
+
+
+def placeholders(messages: Iterable[Message], *, can_recall: bool = True) -> dict[str, dict[str, str]]:
+    """Return the texts that stand for what tools wrote in these messages, once that is cleared."""
     texts: dict[str, dict[str, str]] = {}
-    for message in each.messages:
-        for result in message.facts.results if message.facts.side == "user" else ():
-            if result.tokens - result.instruction_tokens > SHORT_RESULT:
-                way_back = f"; recall id {short_id(message.uuid)} to read it" if can_recall else ""
-                texts.setdefault(message.uuid, {})[result.call_id] = f"[Result removed by ctxsnip{way_back}]"
+    for message in messages:
+        for call_id, tokens in message.clearable().items():
+            if tokens > SHORT_RESULT:
+                texts.setdefault(message.uuid, {})[call_id] = placeholder(message.uuid, call_id, can_recall=can_recall)
     return texts
+
+
+def _overlaid(*layers: Mapping[str, dict[str, str]]) -> dict[str, dict[str, str]]:
+    cleared: dict[str, dict[str, str]] = {}
+    for layer in layers:
+        for uuid, texts in layer.items():
+            cleared[uuid] = cleared.get(uuid, {}) | texts
+    return cleared
 
 
 def with_snips(situation: Situation, change: Change | None, snips: Sequence[PendingSnip]) -> Change:
@@ -65,7 +81,8 @@ def with_snips(situation: Situation, change: Change | None, snips: Sequence[Pend
     def goes(uuid: str) -> bool:
         return uuid in messages and uuid not in view.pinned and not view.hides(uuid)
 
-    removed = [*change.removed_uuids, *(uuid for pending in snips for uuid in pending.removed_uuids if goes(uuid))]
+    asked = (uuid for pending in snips for uuid in pending.removed_uuids if goes(uuid))
+    removed = [*change.removed_uuids, *(uuid for uuid in asked if not any(one.stays for one in messages[uuid].rounds))]
     cleared = {uuid: texts for pending in snips for uuid, texts in pending.cleared.items() if goes(uuid)}
     return replace(
         change,
@@ -77,14 +94,10 @@ def with_snips(situation: Situation, change: Change | None, snips: Sequence[Pend
 
 def merged(changes: Sequence[Change]) -> Change:
     """Return one cut that does what these do one after another."""
-    cleared: dict[str, dict[str, str]] = {}
-    for change in changes:
-        for uuid, texts in change.cleared.items():
-            cleared[uuid] = cleared.get(uuid, {}) | texts
     return replace(
         changes[0],
         removed_uuids=tuple(uuid for change in changes for uuid in change.removed_uuids),
-        cleared=cleared,
+        cleared=_overlaid(*(change.cleared for change in changes)),
         notes={uuid: text for change in changes for uuid, text in change.notes.items()},
     )
 
@@ -92,6 +105,8 @@ def merged(changes: Sequence[Change]) -> Change:
 def seal(situation: Situation, change: Change, preserved: Segment | None = None) -> tuple[Edit, Situation]:
     """Complete and measure a change. Return its edit, and the situation once that applies."""
     cuts = bool(change.removed_uuids or change.cleared or change.notes)
+    if cuts:
+        change = _by_author(situation, _voiced(situation, change))
     if cuts or change.undoes:
         change = _tidied(situation, change)
     anchor, previous = situation.branch.tip, situation.view.id
@@ -114,13 +129,72 @@ def seal(situation: Situation, change: Change, preserved: Segment | None = None)
     return edit, after
 
 
-def _tidied(situation: Situation, change: Change) -> Change:
-    """What follows a cut is written afresh anyway, so there old nudges go and missing tags come."""
-    view, messages = situation.view, situation.branch.by_uuid
+def _first_touched(situation: Situation, change: Change) -> int:
+    messages = situation.branch.by_uuid
     touched = [*change.removed_uuids, *change.cleared, *change.notes]
     for uuid in change.undoes:
         touched += situation.tree.edits[uuid].snip_metadata.removed_uuids
-    first = min((messages[uuid].index for uuid in touched if uuid in messages), default=len(messages))
+    return min((messages[uuid].index for uuid in touched if uuid in messages), default=len(messages))
+
+
+def _voiced(situation: Situation, change: Change) -> Change:
+    """Keep every note that quotes out of the user's voice, and keep the rounds that must carry them.
+
+    An older log has such notes on the user's side. They move where this cut rewrites their place anyway.
+    """
+    view, messages, first = situation.view, situation.branch.by_uuid, _first_touched(situation, change)
+    quoting = {uuid: text for uuid, text in (view.notes | change.notes).items() if uuid in messages and quotes(text)}
+    standing = {uuid: voice for uuid, voice in view.voices.items() if uuid in quoting and uuid not in change.notes}
+    voices: dict[str, Voice] = {
+        uuid: "tool" for uuid in quoting if uuid not in standing and messages[uuid].index >= first
+    }
+    in_results = {uuid: quoting[uuid] for uuid, voice in (standing | voices).items() if voice == "tool"}
+    if not in_results:
+        return change
+    carriers, stranded = place(situation, set(change.removed_uuids), in_results)
+    # A model wrote the summary, so with no result to hold it, it can be the model's. A notice waits for one.
+    voices |= {uuid: "model" for uuid in stranded if is_summary(quoting[uuid])}
+    return replace(_sparing(situation, change, carriers), voices=voices)
+
+
+def _sparing(situation: Situation, change: Change, rounds: Iterable[Round]) -> Change:
+    """Clear the results of these rounds, and do not remove them."""
+    staying = {message.uuid: message for each in rounds for message in each.messages}
+    fresh = [message for uuid, message in staying.items() if uuid not in situation.view.cleared]
+    return replace(
+        change,
+        removed_uuids=tuple(uuid for uuid in change.removed_uuids if uuid not in staying),
+        cleared=_overlaid(placeholders(fresh, can_recall=situation.can_recall), change.cleared),
+    )
+
+
+def _by_author(situation: Situation, change: Change) -> Change:
+    """Write down what else goes and stays in the messages that a cut touches. A logged cut then never changes."""
+    messages, going = situation.branch.by_uuid, set(change.removed_uuids)
+    cleared = {uuid: _with_answers(situation, messages.get(uuid), texts) for uuid, texts in change.cleared.items()}
+    outputs = {uuid: {OUTPUT: ""} for uuid in change.removed_uuids if uuid in messages and messages[uuid].facts.output}
+    # With the reply to it gone, a system message that has expired would come after the newest prompt, and apply again.
+    expired = []
+    if going and any(message.facts.expires for message in situation.branch.messages):
+        spent = (each for gap in gaps(situation, going) for each in gap.messages if each.index < gap.last_reply)
+        expired = [each.uuid for each in spent if each.facts.expires and situation.is_visible(each)]
+    removed = tuple(dict.fromkeys([*change.removed_uuids, *expired]))
+    return replace(change, removed_uuids=removed, cleared=_overlaid(cleared, outputs))
+
+
+def _with_answers(situation: Situation, message: Message | None, texts: dict[str, str]) -> dict[str, str]:
+    """Put a person's words after the placeholder of the result that they were in."""
+    texts = dict(texts)
+    for part in situation.parts(message) if message and message.holds_answer else ():
+        if part.kind == "result" and part.call_id in texts and part.call_id != OUTPUT:
+            words = typed_in(part.text)
+            texts[part.call_id] += "" if texts[part.call_id].endswith(words) else f"\n\n{words}"
+    return texts
+
+
+def _tidied(situation: Situation, change: Change) -> Change:
+    """What follows a cut is written afresh anyway, so there old nudges go and missing tags come."""
+    view, messages, first = situation.view, situation.branch.by_uuid, _first_touched(situation, change)
     untagged = [
         message.uuid
         for message in situation.branch.messages[first:]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -10,6 +11,7 @@ from ctxsnip.core.codec import as_value
 from ctxsnip.core.entries import Change, Segment
 from ctxsnip.core.facts import FRAME_TOKENS, estimate_tokens
 from ctxsnip.engine.edits import NOTHING, placeholders, proposal
+from ctxsnip.engine.notes import SUMMARY_HEADING, is_summary
 from ctxsnip.engine.recall import write_out
 from ctxsnip.engine.situation import RELAXED, Situation
 
@@ -18,17 +20,23 @@ LEAST = 0.04
 _PLACEHOLDER_TOKENS = FRAME_TOKENS + 25
 # Shares of the window: the most that one collapse folds, the least worth folding, and the tail that stays as it is.
 _SPAN, _LEAST, _TAIL = 0.4, 0.1, 0.15
-SUMMARY_HEADING = "[ctxsnip: a summary of earlier messages. Their exact text is still there: use recall with a query.]"
 
 
 def clearable(situation: Situation, each: Round) -> int:
     """Return the estimated tokens that clearing this round's results would free."""
     return sum(
-        max(0, result.tokens - result.instruction_tokens - _PLACEHOLDER_TOKENS)
-        for message in each.messages
-        for result in message.facts.results
-        if result.call_id not in situation.view.cleared.get(message.uuid, ())
+        max(0, tokens - _PLACEHOLDER_TOKENS)
+        for message in (*each.messages, *followers(situation, each))
+        for call_id, tokens in message.clearable().items()
+        if call_id not in situation.view.cleared.get(message.uuid, ())
     )
+
+
+def followers(situation: Situation, each: Round) -> list[Message]:
+    """Return the messages after a round whose tool output may be cleared. What comes with a new prompt may not."""
+    if not each.followers or (each is situation.branch.rounds[-1] and each is not situation.in_progress):
+        return []
+    return [one for one in each.followers if situation.is_visible(one) and not situation.why_held([one], "auto")]
 
 
 def _worth(situation: Situation, freed: float) -> bool:
@@ -43,7 +51,7 @@ def microcompact(situation: Situation, rounds: Iterable[Round]) -> Change | None
         if freed >= wanted:
             break
         if tokens := clearable(situation, each):
-            cleared |= placeholders(each, can_recall=situation.can_recall)
+            cleared |= placeholders([*each.messages, *followers(situation, each)], can_recall=situation.can_recall)
             freed += tokens
     if not cleared or not _worth(situation, freed):
         return None
@@ -52,7 +60,7 @@ def microcompact(situation: Situation, rounds: Iterable[Round]) -> Change | None
 
 def thin_out(situation: Situation, rounds: Iterable[Round]) -> Change | None:
     """Take the oldest of these rounds whole, with the notes among them, and leave one line for them all."""
-    allowed, view = set(rounds), situation.view
+    allowed, view, alternates = set(rounds), situation.view, situation.dialect.alternates
     as_sent = {piece.message: piece.patch.tokens for piece in situation.layout.pieces if piece.patch}
     taken: list[Round] = []
     notes: dict[str, str] = {}
@@ -62,17 +70,19 @@ def thin_out(situation: Situation, rounds: Iterable[Round]) -> Change | None:
             break
         for message in each.messages if each.start >= situation.frozen_until else ():
             # A summary is all that is left of its span, so it outlasts mere notices.
-            if message.uuid in view.notes and not view.notes[message.uuid].startswith(SUMMARY_HEADING):
+            if message.uuid in view.notes and not is_summary(view.notes[message.uuid]):
                 notes[message.uuid] = ""
                 freed += estimate_tokens(view.notes[message.uuid])
-        if each in allowed and not each.instructs:
+        # A reply in words is among the rounds for the output that follows it, until nothing else will do.
+        if each in allowed and not each.stays and (each.calls or (situation.overflows() and not alternates)):
             taken.append(each)
             freed += sum(
-                as_sent[message] if message in as_sent and message.facts.results else message.facts.tokens
+                as_sent[message] if message in as_sent and message.facts.side == "user" else message.facts.tokens
                 for message in each.messages
             )
         gone += each in taken[-1:] or each.is_hidden(view)
-    places = [*notes, *(each.messages[0].uuid for each in taken[:1])]
+    starts = (each.messages[0].uuid for each in taken)
+    places = [*notes, *islice((uuid for uuid in starts if not is_summary(view.notes.get(uuid, ""))), 1)]
     if not places or not _worth(situation, freed):
         return None
     way_back = " Use recall with a query before repeating one." if situation.can_recall else ""
@@ -85,7 +95,8 @@ def expendable(situation: Situation, *, replies: bool = False) -> list[Round]:
     """Return, oldest first, every round that may go when the only other choice is a refusal."""
     replies = replies and not situation.dialect.alternates
     rounds = situation.visible_rounds()
-    return [each for each in rounds if (each.calls or replies) and not situation.why_kept(each, "auto")]
+    rounds = [each for each in rounds if each.calls or replies or clearable(situation, each)]
+    return [each for each in rounds if not situation.why_kept(each, "auto")]
 
 
 def oversized(situation: Situation) -> list[Round]:
@@ -132,7 +143,7 @@ def collapse(situation: Situation) -> Job | None:
     """Fold the oldest rounds. What the user typed stays."""
     end = min(_first_round_past(situation, _SPAN * situation.window / situation.scale), _tail_start(situation))
     rounds = [each for each in situation.visible_rounds() if each.start < end and _may_fold(situation, each)]
-    rounds = [each for each in rounds if each.calls or not situation.dialect.alternates]
+    rounds = [each for each in rounds if (each.calls or not situation.dialect.alternates) and not each.holds_answer]
     job = _job(situation, [message for each in rounds for message in each.messages], end)
     return job if job and estimate_tokens(job.text) * situation.scale >= _LEAST * situation.window else None
 
@@ -141,6 +152,8 @@ def autocompact(situation: Situation) -> Job | None:
     """Summarise all but the tail. Instructions stay, and so does the user's latest message."""
     messages, end = situation.branch.messages, _tail_start(situation)
     latest = next((message for message in reversed(messages) if message.facts.typed), None)
+    # Some clients send all that a person says, after the first prompt, inside results.
+    answer = next((each for each in reversed(messages[latest.index if latest else 0 :]) if each.holds_answer), None)
 
     def goes(message: Message) -> bool:
         if message.uuid in situation.view.summarised or message.facts.fixed or situation.why_held([message], "auto"):
@@ -149,9 +162,10 @@ def autocompact(situation: Situation) -> Job | None:
             return (
                 message.rounds[0].start < end
                 and latest not in message.rounds[0].messages
+                and answer not in message.rounds[0].messages
                 and _may_fold(situation, message.rounds[0])
             )
-        return message.index < end and message is not latest and message.facts.typed
+        return message.index < end and message is not latest and (message.facts.typed or bool(message.facts.output))
 
     job = _job(situation, [message for message in messages if goes(message)], end)
     return Job(job.text, job.uuids, job.notes, Segment(messages[end].uuid, messages[-1].uuid)) if job else None
@@ -185,4 +199,7 @@ def _job(situation: Situation, messages: list[Message], end: int) -> Job | None:
             parts = situation.dialect.parts(as_value(piece.payload))
             texts.append(write_out(piece.side, [part for part in parts if part.kind != "instructions"]))
     notes = [message.uuid for message in situation.branch.messages[: end + 1] if message.uuid in situation.view.notes]
-    return Job("\n".join(texts), tuple(message.uuid for message in messages), tuple(notes))
+    text = "\n".join(texts)
+    # A note may stand in a result that comes after the span.
+    later = [situation.view.notes[uuid] for uuid in notes if situation.view.notes[uuid] not in text]
+    return Job("\n".join([text, *later]), tuple(message.uuid for message in messages), tuple(notes))

@@ -6,6 +6,9 @@ it, starting at the first message that changed.
 Signed thinking binds everything sent before it. The layout keeps a running hash of that, and sends a message's
 thinking only if the hash is the one that its response recorded. So no cut, tag, undo or restart needs to remember
 what it has voided.
+
+A note that quotes a model or a tool never stands on the user's side. It joins the nearest result between the same two
+replies, or else the next result there is. `engine/notes.py` sees to it that one is close by.
 """
 
 from collections.abc import Callable
@@ -16,7 +19,7 @@ from msgspec.structs import replace
 from ctxsnip.core.branch import Branch, Message, Round, is_hidden
 from ctxsnip.core.codec import Json, Payload, as_value, like
 from ctxsnip.core.entries import Response
-from ctxsnip.core.facts import Lifetime, Part, Side, estimate_tokens
+from ctxsnip.core.facts import OUTPUT, Lifetime, Part, Side, estimate_tokens
 from ctxsnip.core.ids import chain, tag
 from ctxsnip.core.view import View
 from ctxsnip.dialects.base import Dialect
@@ -79,6 +82,8 @@ class Progress(Struct, frozen=True, kw_only=True):
     # The round of the last assistant message, and the provider's own calls that are still open.
     round: Round | None = None
     server_calls: frozenset[str] = frozenset()
+    # Notes that wait for a result to stand in.
+    waiting: str = ""
 
 
 class Layout(Struct, frozen=True):
@@ -127,6 +132,13 @@ def _first_change(earlier: Layout, view: View, rules: Rules) -> int:
     return first
 
 
+def left_of(dialect: Dialect, message: Json, view: View, uuid: str, *, in_round: bool) -> Json | None:
+    """Return what outlives a hidden user-side message."""
+    if (placeholder := view.cleared.get(uuid, {}).get(OUTPUT)) is not None:
+        message = dialect.clear(message, {OUTPUT: placeholder})
+    return dialect.residue(message, keep_typed=view.keeps_typed(uuid, in_round=in_round))
+
+
 class _Builder:
     def __init__(self, dialect: Dialect, view: View, rules: Rules, signer: Signer) -> None:
         self._dialect, self._view, self._rules, self._signer = dialect, view, rules, signer
@@ -152,51 +164,68 @@ class _Builder:
         run: list[Piece] = []  # what lies between two assistant messages
         seam = hidden = False
         judged: Round | None = None
+        # The notes for the run's results, by the position in the run at which they stand.
+        quoted: dict[int, str] = {}
         for message in messages[progress.messages :]:
             if message.uuid in view.notes:
-                run.append(self._added(view.notes[message.uuid], message))
-                seam = True
-            if not message.rounds or message.rounds[0] is not judged:
-                hidden, judged = is_hidden(message, view), message.rounds[0] if message.rounds else None
+                note, voice, seam = view.notes[message.uuid], view.voices.get(message.uuid), True
+                if voice == "tool":
+                    quoted[len(run)] = f"{quoted.get(len(run), '')}\n\n{note}"
+                elif voice == "model":
+                    progress = self._close_run(progress, run, quoted, seam, message, opens=True)
+                    progress, run, quoted = self._send_as_reply(progress, note, messages[message.index :]), [], {}
+                else:
+                    run.append(self._added(note, message))
+            paired = message.rounds[0] if message.rounds and not message.facts.trails else None
+            if paired is None or paired is not judged:
+                hidden, judged = is_hidden(message, view), paired
             seam = seam or hidden or message.after_gap
             if message.facts.side == "assistant":
                 if not hidden:
-                    progress = self._send_reply(self._close_run(progress, run, seam, message), message)
-                    self.stops.append(progress)
-                    run, seam = [], False
+                    opens = paired is not progress.round
+                    progress = self._close_run(progress, run, quoted, seam, message, opens=opens)
+                    self.stops.append(progress := self._send_reply(progress, message))
+                    run, quoted, seam = [], {}, False
                 continue
-            more_results = bool(message.rounds) and message.rounds[0].messages[-1] is not message
-            if piece := self._user_side(message, hidden, more_results or bool(progress.server_calls)):
+            if piece := self._user_side(message, hidden, progress):
                 run.append(piece)
             if message.uuid in view.nudges:
                 run.append(self._added(view.nudges[message.uuid], message))
                 seam = True
-        return self._close_run(progress, run, seam, None)
+        return self._close_run(progress, run, quoted, seam, None, opens=self._rules.repair_end)
 
     def _added(self, text: str, beside: Message) -> Piece:
         return Piece(like(beside.source, self._dialect.note(text)), "user", estimate_tokens(text), text)
 
-    def _user_side(self, message: Message, hidden: bool, results_only: bool) -> Piece | None:
+    def _user_side(self, message: Message, hidden: bool, progress: Progress, notes: str = "") -> Piece | None:
         view, facts, uuid = self._view, message.facts, message.uuid
-        if hidden and facts.only_results:
+        if hidden and (facts.only_results or facts.side == "system"):
             return None
         tagged = self._rules.tagging and (message.tagged or uuid in view.tagged)
         cleared = view.cleared.get(uuid)
-        if not (hidden or tagged or cleared):
+        if not (hidden or tagged or cleared or notes):
             return Piece(message.source, facts.side, facts.tokens, facts.digest, message, facts.breakpoints)
-        keep_typed = hidden and facts.typed and view.keeps_typed(uuid, in_round=bool(message.rounds))
+        in_round, keep_typed = bool(message.rounds), False
         if hidden:
-            tagged, cleared = tagged and keep_typed, None
+            cleared = {OUTPUT: cleared[OUTPUT]} if cleared and OUTPUT in cleared else None
+            said = facts.typed or (facts.output is not None and not cleared)
+            keep_typed = said and view.keeps_typed(uuid, in_round=in_round)
+            tagged = tagged and keep_typed
+        results_only = bool(progress.server_calls) or (in_round and message.rounds[0].named_by.index > message.index)
         # Logged responses are bound to this key, so its form must never change.
         key = f"{facts.digest}{hidden:d}{keep_typed:d}{tagged and uuid}{sorted(cleared.items()) if cleared else ''}"
+        key += notes
         made_from, patch = (message.source, key, results_only), self._patches.get(message)
         if patch is None or patch.made_from != made_from:
             value: Json | None = as_value(message.source) or None
             if value and hidden:
-                value = self._dialect.residue(value, keep_typed=keep_typed)
+                value = left_of(self._dialect, value, view, uuid, in_round=in_round)
             elif value and cleared:
                 value = self._dialect.clear(value, cleared)
             tokens = self._dialect.describe(value).tokens if value and (hidden or cleared) else facts.tokens
+            if value and notes:
+                value = self._dialect.append_to_result(value, notes)
+                tokens += estimate_tokens(notes)
             if value and tagged:
                 value = self._dialect.append_text(value, tag(uuid), results_only=results_only)
                 tokens += _TAG_TOKENS
@@ -208,11 +237,25 @@ class _Builder:
             breakpoints = self._dialect.describe(as_value(patch.payload)).breakpoints
         return Piece(patch.payload, facts.side, patch.tokens, key, message, breakpoints, patch)
 
-    def _close_run(self, progress: Progress, run: list[Piece], seam: bool, reply: Message | None) -> Progress:
-        """Put what lies between two replies in an order that the provider accepts, and send it."""
+    def _close_run(
+        self,
+        progress: Progress,
+        run: list[Piece],
+        quoted: dict[int, str],
+        seam: bool,
+        following: Message | None,
+        *,
+        opens: bool,
+    ) -> Progress:
+        """Put what lies between two replies in an order that the provider accepts, and send it.
+
+        `opens` says that what follows is no part of the last round.
+        """
+        if quoted or progress.waiting:
+            progress = self._put_in_results(progress, run, quoted)
         if seam:
-            run = self._mend_seam(run, progress, reply)
-        if progress.round and (reply.rounds[0] is not progress.round if reply else self._rules.repair_end):
+            run = self._mend_seam(run, following if opens else None)
+        if progress.round and opens:
             repairs = self._repairs(progress.round)
             run, seam = repairs + run, seam or bool(repairs)
         tokens, binding, untouched = progress.tokens, progress.binding, progress.untouched and not seam
@@ -223,10 +266,26 @@ class _Builder:
             untouched = untouched and piece.message is not None and piece.payload is piece.message.source
         return replace(progress, pieces=len(self.pieces), tokens=tokens, binding=binding, untouched=untouched)
 
-    def _mend_seam(self, run: list[Piece], progress: Progress, reply: Message | None) -> list[Piece]:
+    def _put_in_results(self, progress: Progress, run: list[Piece], quoted: dict[int, str]) -> Progress:
+        hosts = {
+            at: message
+            for at, piece in enumerate(run)
+            if (message := piece.message) and message.takes_notes and not is_hidden(message, self._view)
+        }
+        if not hosts:
+            return replace(progress, waiting=progress.waiting + "".join(quoted.values()))
+        joining = {min(hosts): progress.waiting}
+        for place, note in quoted.items():
+            host = max((at for at in hosts if at < place), default=min(hosts))
+            joining[host] = joining.get(host, "") + note
+        for at, notes in joining.items():
+            run[at] = self._user_side(hosts[at], False, progress, notes) or run[at]
+        return replace(progress, waiting="")
+
+    def _mend_seam(self, run: list[Piece], reply: Message | None) -> list[Piece]:
         if self._dialect.alternates:
             run = self._join_added(run)
-        if reply and reply.rounds[0] is not progress.round and not any(piece.side == "user" for piece in run):
+        if reply and not any(piece.side == "user" for piece in run):
             run = [*run, self._added(_GAP, reply)]
         if self._dialect.system_follows_user:
             run = sorted(run, key=lambda piece: piece.side == "system")
@@ -259,6 +318,15 @@ class _Builder:
         source = last.messages[0].source
         return [Piece(like(source, each), "user", self._dialect.describe(each).tokens, repr(each)) for each in values]
 
+    def _send_as_reply(self, progress: Progress, text: str, rest: list[Message]) -> Progress:
+        """Send a summary as a message of the model's."""
+        replies = (each for each in rest if each.facts.side == "assistant" and not is_hidden(each, self._view))
+        beside = next(replies, rest[0]).source
+        payload = like(beside, self._dialect.reply(text, as_value(beside)))
+        self._send(piece := Piece(payload, "assistant", estimate_tokens(text), text), progress.tokens)
+        tokens, binding = progress.tokens + piece.tokens, chain(progress.binding, f"assistant{text}")
+        return replace(progress, pieces=len(self.pieces), tokens=tokens, binding=binding, round=None)
+
     def _send_reply(self, progress: Progress, message: Message) -> Progress:
         facts = message.facts
         piece = Piece(message.source, "assistant", facts.tokens, facts.digest, message, facts.breakpoints)
@@ -289,6 +357,7 @@ class _Builder:
             untouched=untouched,
             round=message.rounds[0],
             server_calls=server_calls,
+            waiting=progress.waiting,
         )
 
     def _thinking_holds(self, progress: Progress, message: Message) -> bool:

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from ctxsnip.core.branch import Message, Round
 from ctxsnip.core.entries import Change, Trigger
+from ctxsnip.core.facts import OUTPUT
 from ctxsnip.core.ids import short_id
 from ctxsnip.core.tools import Wanted
-from ctxsnip.engine.edits import proposal
+from ctxsnip.engine.edits import placeholders, proposal
 from ctxsnip.engine.situation import Chooser, Situation
 
 _MOST_LISTED = 12
@@ -48,12 +49,14 @@ class Selection:
     by: Chooser
     rounds: list[Round] = field(default_factory=list)
     typed: list[Message] = field(default_factory=list)
+    # Messages outside the rounds, of which only a tool's output goes.
+    outputs: list[Message] = field(default_factory=list)
     # By reason, the ids of what stays.
     kept: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     problems: list[str] = field(default_factory=list)
 
     def change(self, trigger: Trigger, reason: str) -> Change:
-        change = proposal(trigger, reason, self.rounds)
+        change = proposal(trigger, reason, self.rounds, cleared=placeholders(self.outputs))
         messages = [*self.typed, *(message for each in self.rounds for message in each.messages)]
         going = {*change.removed_uuids, *(message.uuid for message in self.typed)}
         in_order = sorted((message for message in messages if message.uuid in going), key=lambda message: message.index)
@@ -75,6 +78,8 @@ def select(situation: Situation, wanted: Wanted, by: Chooser) -> Selection:
     for message in (found for found in named if isinstance(found, Message)):
         if not situation.is_visible(message):
             selection.kept["its result is already removed, and the user typed the rest"].append(short_id(message.uuid))
+        elif message.facts.output and not (message.facts.typed or _in_visible_round(situation, message)):
+            _take_output(situation, message, selection)
         elif message.rounds:
             rounds[message.rounds[0]] = None
         elif why := _why_prompt_stays(situation, message, by):
@@ -83,14 +88,32 @@ def select(situation: Situation, wanted: Wanted, by: Chooser) -> Selection:
             selection.typed.append(message)
             replies.update(_reply_in_words(situation, message))
     for each in sorted(rounds.keys() | replies, key=lambda each: each.start):
-        why = situation.why_kept(each, by)
+        why, name = situation.why_kept(each, by), short_id(each.named_by.uuid)
         if situation.dialect.alternates and not each.calls and each not in replies:
             why = why or "a reply in words goes only with its prompt"
         if why:
-            selection.kept[why].append(short_id(each.named_by.uuid))
+            selection.kept[why].append(name)
         else:
             selection.rounds.append(each)
+            if each.holds_answer:
+                selection.kept["the user's words in its result stay, and so does its call"].append(name)
     return selection
+
+
+def _in_visible_round(situation: Situation, message: Message) -> bool:
+    return bool(message.rounds) and not message.rounds[0].is_hidden(situation.view)
+
+
+def _take_output(situation: Situation, message: Message, selection: Selection) -> None:
+    name = short_id(message.uuid)
+    if why := situation.why_held([message], selection.by):
+        selection.kept[why].append(name)
+    elif OUTPUT in situation.view.cleared.get(message.uuid, ()):
+        selection.kept["its output is already removed"].append(name)
+    elif not placeholders([message]):
+        selection.kept["it is too short to be worth a cut"].append(name)
+    elif message not in selection.outputs:
+        selection.outputs.append(message)
 
 
 def _range(situation: Situation, one: Message, other: Message, selection: Selection, wanted: Wanted) -> list[Round]:
@@ -99,6 +122,8 @@ def _range(situation: Situation, one: Message, other: Message, selection: Select
         name = short_id(message.uuid)
         if message.facts.typed and situation.is_visible(message) and name not in wanted.ids:
             selection.kept["the user typed it"].append(name)
+        if message.facts.output and situation.is_visible(message) and not _in_visible_round(situation, message):
+            _take_output(situation, message, selection)
     return [each for each in situation.visible_rounds() if low <= each.start <= high]
 
 
@@ -133,18 +158,17 @@ def explain(situation: Situation, selection: Selection, change: Change, tokens: 
     """Say what goes, when, how much that frees, and what stays and why."""
     lines = []
     if change.removed_uuids or change.cleared:
-        going = sorted(
-            [*selection.typed, *(each.named_by for each in selection.rounds)], key=lambda message: message.index
-        )
+        named = {*selection.typed, *selection.outputs, *(each.named_by for each in selection.rounds)}
+        going = sorted(named, key=lambda message: message.index)
         names = _listed([short_id(message.uuid) for message in going])
         lines.append(f"Snipped {names}: about {tokens:,} tokens, {when}.")
-        if change.cleared:
+        if any(each.instructs for each in selection.rounds):
             lines.append("Where a result holds instructions, they and its call stay.")
     else:
         lines.append("Nothing was snipped.")
     lines += [f"Kept {_listed(names)}: {why}." for why, names in selection.kept.items()]
     lines += [f"Note: {problem}." for problem in selection.problems[:_MOST_LISTED]]
-    if not (selection.rounds or selection.typed or selection.kept):
+    if not (selection.rounds or selection.typed or selection.outputs or selection.kept):
         free = [each for each in situation.visible_rounds() if each.calls and not situation.why_kept(each, "model")]
         largest = sorted(free, key=lambda each: -each.tokens)[:5]
         sizes = ", ".join(f"{short_id(each.named_by.uuid)} ({each.tokens:,} tokens)" for each in largest)
@@ -164,9 +188,9 @@ def tokens_of(situation: Situation, change: Change) -> int:
     messages = situation.branch.by_uuid
     removed = sum(messages[uuid].facts.tokens for uuid in change.removed_uuids)
     cleared = sum(
-        result.tokens - result.instruction_tokens
+        tokens
         for uuid, texts in change.cleared.items()
-        for result in messages[uuid].facts.results
-        if result.call_id in texts
+        for call_id, tokens in messages[uuid].clearable().items()
+        if call_id in texts
     )
     return round((removed + cleared) * situation.scale)

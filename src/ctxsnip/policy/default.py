@@ -1,5 +1,6 @@
 """The default policy: cut what is stale, seldom and in bulk, once that pays."""
 
+import re
 from collections.abc import Sequence
 from heapq import nlargest
 from typing import Self
@@ -12,7 +13,9 @@ from ctxsnip.core.codec import Json
 from ctxsnip.core.cost import SECONDS
 from ctxsnip.core.entries import Change
 from ctxsnip.core.ids import short_id
-from ctxsnip.engine.edits import proposal
+from ctxsnip.engine.edits import placeholders, proposal
+from ctxsnip.engine.ladder import followers
+from ctxsnip.engine.notes import place
 from ctxsnip.engine.outgoing import Breakpoints
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import notices, timing
@@ -40,6 +43,8 @@ REGROWN, REGROWN_SHARE = 60_000, 0.25
 # It is wasteful if the rounds that a nudge would name are this share of it.
 WASTEFUL = 0.1
 _NAMED, _MOST_STANDING = 6, 2
+# A nudge stands on the user's side, and a model may call a tool by any words that it likes.
+_TOOL_NAME = re.compile(r"[\w.-]{1,128}")
 
 
 class _Unsaved(Struct, frozen=True):
@@ -78,6 +83,7 @@ class DefaultPolicy(Struct, frozen=True):
             situation, frozenset(uuid for each in situation.pending for uuid in each.removed_uuids)
         )
         stale = survey.stale(_bar(cache, learned.unsaved.regrets)) if situation.can_recall else survey.repeated()
+        stale = _less_carriers(situation, stale)
         savings = [*snipped, *(Saving(each.round.start, each.freed, each.age) for each in stale)]
         if snipped:
             # They go with any cut, so no cut starts later than they do.
@@ -105,6 +111,7 @@ class DefaultPolicy(Struct, frozen=True):
         while sum(each.freed for each in stale) < excess and bar <= _LAST_BAR:
             bar *= _GENTLY if bar < _STEEP_FROM else _STEEPLY
             stale = survey.stale(bar)
+        stale = _less_carriers(situation, stale)
         return _change(situation, stale, "it was stale") if stale else None, learned
 
     def least_needed(self, situation: Situation) -> tuple[list[Round], Self]:
@@ -158,8 +165,10 @@ def _bar(cache: CacheState, new_regrets: int) -> float:
 
 
 def _is_prompted(situation: Situation) -> bool:
-    """Whether the user has spoken since the model last did, so that no reasoning is under way."""
+    """Whether a prompt or a report has come since the model last spoke, so that no reasoning is under way."""
     branch = situation.branch
+    if branch.rounds and branch.rounds[-1].followers:
+        return True
     return any(message.facts.typed for message in branch.messages[branch.rounds[-1].start if branch.rounds else 0 :])
 
 
@@ -172,6 +181,15 @@ def _snipped(situation: Situation) -> list[Saving]:
         if places:
             savings.append(Saving(min(places), round(snip.tokens / situation.scale), timing.SOON + waited))
     return savings
+
+
+def _less_carriers(situation: Situation, picks: list[Pick]) -> list[Pick]:
+    """Of a round that will stay to carry a notice, only the results count."""
+    whole = [pick.round for pick in picks if pick.whole]
+    going = {message.uuid for each in whole for message in each.messages}
+    carriers, _ = place(situation, going, {each.messages[0].uuid: "" for each in whole}) if whole else ([], [])
+    picks = [pick.as_carrier(situation.view.cleared) if pick.round in carriers else pick for pick in picks]
+    return [pick for pick in picks if pick.freed > 0 or pick.round not in carriers]
 
 
 def _change(situation: Situation, chosen: Sequence[Pick], reason: str, *, repeats: bool = False) -> Change:
@@ -190,6 +208,7 @@ def _change(situation: Situation, chosen: Sequence[Pick], reason: str, *, repeat
             spans.append([pick])
     notes = {}
     for span in spans:
+        cleared |= placeholders(message for each in span for message in followers(situation, each.round))
         first = span[0].round.messages[0].uuid
         notice = notices.notice(row for each in span for row in each.work.rows)
         notice = notices.count(len(span)) if span[-1].age > _OLDEST_LISTED else notice
@@ -236,8 +255,8 @@ def _nudge_text(situation: Situation, survey: Survey) -> str | None:
         return None
     lines = []
     for size, each in largest:
-        action = each.work.uses[0].action
-        lines.append(f"{short_id(each.round.named_by.uuid)} {action.tool} {action.target} ({size:,} tokens)")
+        tool = name if _TOOL_NAME.fullmatch(name := each.round.calls[0].name) else "tool"
+        lines.append(f"{short_id(each.round.named_by.uuid)} {tool} ({size:,} tokens)")
     opening = f"[ctxsnip, not the user: your context holds {situation.size:,} tokens. The largest old steps are:"
     closing = "If you are done with some, snip them in one call beside your next step. Otherwise just carry on.]"
     return "\n".join([opening, *lines, closing])

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from ctxsnip.core.branch import Message, Round
 from ctxsnip.core.codec import strings
-from ctxsnip.core.facts import Part, estimate_tokens
+from ctxsnip.core.facts import OUTPUT, Part, estimate_tokens
+from ctxsnip.engine.ladder import followers
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import notices
 from ctxsnip.policy.actions import Action, action_of, files_in
@@ -27,13 +28,11 @@ _MOST_READ = 100_000
 
 _MOST_POINTED, _OWN_WORDS = 12, 400
 _ATTACHED = re.compile(r"(?<!\S)@\S{1,300}")
-_CLIENT_NEWS = re.compile(r"\s*<(?:task-notification|subagent_notification|local-command-std|bash-std)")
 _PUNCTUATION = "\"'`()<>[],.;:!?"
 _FAILED = re.compile(
     r"\W*(?:error|traceback|failed|fatal)\b|.{0,200}?(?:exit(?:ed with)?[ _]code|returncode)\W{1,3}[1-9]", re.I | re.S
 )
 _DELETED = re.compile(r"^-.*", re.M)
-_FROM_USER = re.compile(r"\W*(?:the )?user(?:'s)? (?:has answered|doesn't |did|answer|rejected|said|declined)", re.I)
 # A model's words up to this length move into the notice. Longer ones keep their round.
 _LONGEST_QUOTED = 600
 # An unknown tool's call up to this size stays: with the ends of its result, it is the best record of what was done.
@@ -65,8 +64,6 @@ def terms_in(text: str) -> Terms:
 
 def mentions_in(typed: str) -> frozenset[str]:
     """Return the files that a user points to, and the words by which they may point to anything else."""
-    if _CLIENT_NEWS.match(typed):
-        return frozenset()
     typed = _ends(typed)
     files = files_in(typed)
     if len(files) > _MOST_POINTED:
@@ -91,7 +88,7 @@ class Text:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ToolUse:
-    """A call and its result."""
+    """A call and its result, or the output that came as a user message."""
 
     id: str
     action: Action
@@ -102,7 +99,6 @@ class ToolUse:
     # The same for equal results.
     fingerprint: int
     failed: bool
-    from_user: bool
 
 
 class Work(NamedTuple):
@@ -153,8 +149,11 @@ def _read_round(situation: Situation, each: Round, terms_of: Callable[[str], Ter
     replaced = new_terms("\n".join(_replaced(part) for part, action in asked if action.kind == "edit"))
     removable = len(words) <= _LONGEST_QUOTED and all(part.kind in ("text", "thinking", "call") for part in said)
 
-    uses = []
-    for message in (message for message in each.messages if message.facts.side == "user"):
+    uses, outputs = [], []
+    for message in (
+        message for message in (*each.messages, *followers(situation, each)) if message.facts.side == "user"
+    ):
+        clearable = message.clearable()
         parts: dict[str, list[Part]] = {}
         for part in situation.parts(message):
             parts.setdefault(part.call_id, []).append(part)
@@ -169,20 +168,34 @@ def _read_round(situation: Situation, each: Round, terms_of: Callable[[str], Ter
                     action=action,
                     uuid=message.uuid,
                     arguments=Text(terms, 0, quotable),
-                    result=Text(new_terms(text), result.tokens - result.instruction_tokens, quotable),
+                    result=Text(new_terms(text), clearable.get(result.call_id, 0), quotable),
                     fingerprint=hash((call.text, *(part.text for part in own))),
                     failed=result.failed or (action.kind != "look" and bool(_FAILED.match(text[:300]))),
-                    from_user=bool(_FROM_USER.match(text[:60])),
                 )
             )
-            removable &= action.kind != "other" or len(call.text) > _LARGEST_RECORD
+            removable &= result.takes_text and (action.kind != "other" or len(call.text) > _LARGEST_RECORD)
+        if own := parts.get(OUTPUT, []):
+            output = Text(
+                new_terms("\n".join(part.text for part in own if part.kind == "result")), clearable[OUTPUT], True
+            )
+            action, fingerprint = _source_of(own, [action for _, action in asked]), hash(tuple(p.text for p in own))
+            outputs.append(ToolUse(OUTPUT, action, message.uuid, Text(Terms()), output, fingerprint, failed=False))
     rows = []
-    if removable and len(uses) == len(calls) > 0 and not each.instructs:
+    if removable and len(uses) == len(calls) > 0 and not each.stays:
         rows = notices.said_rows(each.named_by.uuid, findings)
         rows += [notices.call_row(done.uuid, done.action, done.failed) for done in uses]
+    uses += outputs
     texts = [prose, *(text for done in uses for text in (done.arguments, done.result))]
     size = sum(estimate_tokens(row.text) + _ROW_TOKENS for row in rows)
     return Work(prose, uses, texts, rows, size, lasting.names, replaced.lines)
+
+
+def _source_of(output: list[Part], calls: list[Action]) -> Action:
+    """Media are what the round's calls fetched. Text is a report, from a subagent or a command."""
+    if calls and any(part.kind != "result" for part in output):
+        files, references = zip(*((call.files, call.references) for call in calls), strict=True)
+        return calls[0]._replace(files=frozenset().union(*files), references=frozenset().union(*references))
+    return Action("", "report", "", frozenset(), frozenset(), patches=False)
 
 
 def _written(call: Part) -> str:
@@ -223,7 +236,8 @@ def read(situation: Situation, before: Reading, leaving: frozenset[str]) -> tupl
         if message.facts.side != "assistant" and (message.facts.typed or not message.rounds):
             key: tuple[str, ...] = (message.uuid, message.facts.digest)
         elif message.facts.side == "assistant" and message is message.rounds[0].messages[0]:
-            key = (message.uuid, *(other.uuid + other.facts.digest for other in message.rounds[0].messages))
+            others = (*message.rounds[0].messages, *followers(situation, message.rounds[0]))
+            key = (message.uuid, *(other.uuid + other.facts.digest for other in others))
         else:
             continue
         if key in before.known:

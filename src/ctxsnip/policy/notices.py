@@ -1,7 +1,7 @@
 """The words that stand where something was taken.
 
-They are mechanical, and for models to read: ids, tools and paths. A notice speaks as the user, so it never quotes a
-tool's output, which anyone may have written.
+They are mechanical, and for models to read: ids, tools and paths. A notice quotes the model, so it stands inside a
+result (engine/notes.py).
 """
 
 import re
@@ -9,11 +9,13 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import NamedTuple
 
+from ctxsnip.core.facts import OUTPUT
 from ctxsnip.core.ids import short_id
+from ctxsnip.engine import edits
+from ctxsnip.engine.notes import NOTICE_HEADING
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy.actions import Action
 
-HEADING = "[Removed by ctxsnip, recall by id:"
 REPEATED = "[Removed by ctxsnip: a later call returned exactly the same.]"
 # How much of each end of a result stays, where it is the only record of what an unknown tool did.
 END_CHARACTERS = 200
@@ -47,7 +49,7 @@ def call_row(uuid: str, action: Action, failed: bool) -> NoticeRow:
 def notice(rows: Iterable[NoticeRow]) -> str:
     merged = groupby(rows, key=lambda row: row.text)
     lines = [f"{', '.join(dict.fromkeys(row.id for row in same))} {text}" for text, same in merged]
-    return "\n".join([HEADING, *lines]) + "]"
+    return "\n".join([NOTICE_HEADING, *lines]) + "]"
 
 
 def count(rounds: int) -> str:
@@ -57,6 +59,8 @@ def count(rounds: int) -> str:
 
 def placeholder(situation: Situation, uuid: str, call_id: str, action: Action, failed: bool) -> str:
     """Return the text that stands for one result, whose call stays."""
+    if call_id == OUTPUT:
+        return edits.placeholder(uuid, call_id)
     way_back = f"recall id {short_id(uuid)} to read it"
     if action.kind != "other":
         return f"[{'Failed. ' if failed else ''}Result removed by ctxsnip; {way_back}]"

@@ -8,8 +8,8 @@ if its worth for each token is under a bar.
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, compress, repeat
 from typing import NamedTuple
 
@@ -85,7 +85,7 @@ def protected(situation: Situation, rounds: Sequence[InView], mentions: Sequence
                 or (kind == "report" and len(mentions) - turn < REPORT_TURNS)
             ):
                 found.kept.add(done)
-            if done.from_user or kind == "lasting" or (kind == "list" and action.tool not in lists):
+            if kind == "lasting" or (kind == "list" and action.tool not in lists):
                 found.kept.add(done)
             lists.add(action.tool)
             if done.id not in situation.view.cleared.get(done.uuid, ()):
@@ -133,6 +133,11 @@ class Pick:
     # Estimated tokens, and the terms that leave the view.
     freed: int = 0
     lost: set[int] = field(default_factory=set)
+
+    def as_carrier(self, cleared: Mapping[str, Container[str]]) -> "Pick":
+        """Return what is left of this pick if its round has to stay for a notice."""
+        uses = (done for done in self.work.uses if done.id not in cleared.get(done.uuid, ()))
+        return replace(self, freed=sum(_clearing_saves(done) for done in uses if done.result.tokens > _SHORTEST_RESULT))
 
 
 class Survey:
@@ -248,7 +253,8 @@ class Survey:
     def idle(self) -> list[InView]:
         """Return the old rounds with nothing in them that is protected or being worked on."""
         plain = filter(self._is_plain, self._rounds[:-YOUNG])
-        return [each for each in plain if self._in_use.isdisjoint(each.work.texts) and self._is_free(each)]
+        unused = (each for each in plain if each.round.calls and self._in_use.isdisjoint(each.work.texts))
+        return [each for each in unused if not each.round.holds_answer and self._is_free(each)]
 
     def least_needed(self) -> list[InView]:
         """Return the rounds with nothing protected in them, those worth least for their size first."""

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ctxsnip.conversation.reader import Reader, Record
+from ctxsnip.conversation.reader import Reader, Record, summary_in
 from ctxsnip.core.codec import Json, as_value, dumps
-from ctxsnip.core.entries import Boundary
-from ctxsnip.core.facts import Part
+from ctxsnip.core.entries import Boundary, Change
+from ctxsnip.core.facts import OUTPUT, Part
 from ctxsnip.core.ids import short_id
 from ctxsnip.reports import wording
 
@@ -32,7 +32,12 @@ class Cut:
 
     @property
     def results_cleared(self) -> int:
-        return sum(map(len, self.boundary.snip_metadata.cleared.values()))
+        return results_cleared(self.boundary.snip_metadata)
+
+    @property
+    def summary(self) -> str:
+        """What the model gets in place of the messages, if the cut is a summary."""
+        return summary_in(self.boundary)
 
     @property
     def extent(self) -> str:
@@ -64,6 +69,7 @@ class Cut:
             "tokens_freed": change.tokens_freed,
             "thinking_dropped": change.thinking_dropped,
             "undone": self.undone,
+            "summary": self.summary or None,
         }
 
 
@@ -134,6 +140,7 @@ class Scrollback:
                 "id": record.id,
                 "uuid": record.uuid,
                 "side": record.side,
+                "typed": record.typed,
                 "timestamp": record.timestamp,
                 "tokens": self.tokens(record),
                 "removed_by": record.removed_by,
@@ -162,6 +169,17 @@ def model_view_as_json(reader: Reader) -> Json:
         for each in view.messages
     ]
     return {"id": reader.key, "dialect": reader.dialect.name, "tokens": view.size, "messages": messages}
+
+
+def results_cleared(change: Change) -> int:
+    """An empty text stands for output that went with its message."""
+    return sum(bool(text) for texts in change.cleared.values() for text in texts.values())
+
+
+def speaker(side: str, parts: Sequence[Part]) -> str:
+    """A user message that holds a tool's output, and nothing of a person's, is the tool's."""
+    said = [part for part in parts if part.kind != "instructions"]
+    return "tool" if said and all(part.call_id == OUTPUT for part in said) else side
 
 
 def text_of(part: Part) -> str:

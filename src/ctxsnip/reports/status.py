@@ -7,7 +7,7 @@ from ctxsnip.core.errors import DamagedLog, NoSuchConversation
 from ctxsnip.core.options import Options
 from ctxsnip.core.tools import own_tools
 from ctxsnip.reports import wording
-from ctxsnip.reports.scrollback import Cut
+from ctxsnip.reports.scrollback import Cut, results_cleared
 from ctxsnip.reports.totals import running
 from ctxsnip.store.base import Store
 
@@ -48,7 +48,7 @@ class Outcome:
         last = next(reversed(standing.responses), None)
         self.key, self.location, self.cuts, self.totals = reader.key, reader.location, len(cuts), running(last)
         self.messages_removed = sum(len(cut.removed_uuids) for cut in cuts)
-        self.results_cleared = sum(len(texts) for cut in cuts for texts in cut.cleared.values())
+        self.results_cleared = sum(map(results_cleared, cuts))
         self.tokens_freed = sum(cut.tokens_freed for cut in cuts)
         self.can_recall = "recall" in own_tools(standing.head.tools).values()
         # Without ctxsnip, the client's own history would overflow the model's window.

@@ -8,8 +8,8 @@ from uuid import uuid4
 
 from ctxsnip.core.codec import Json, dumps, loads
 from ctxsnip.core.entries import timestamp
+from ctxsnip.dialects.authors import is_instruction
 from ctxsnip.dialects.breakpoints import bare, blocks
-from ctxsnip.dialects.instructions import is_instruction
 from ctxsnip.transcripts.claude_rows import decode_fields, shown_blocks
 from ctxsnip.transcripts.lines import pick_lines, raw_fields
 from ctxsnip.transcripts.model import Exported

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator
 from ctxsnip.conversation.conversation import Conversation
 from ctxsnip.conversation.reader import Record, Seen
 from ctxsnip.core.codec import Json, as_value
-from ctxsnip.core.facts import Part
+from ctxsnip.core.facts import OUTPUT, Part
 from ctxsnip.core.ids import chain, short_id
 from ctxsnip.reports import wording
 from ctxsnip.reports.charts import Breakdown, growth_of
 from ctxsnip.reports.escape import printable
 from ctxsnip.reports.overview import opening
-from ctxsnip.reports.scrollback import Cut, Group, Scrollback, text_of
+from ctxsnip.reports.scrollback import Cut, Group, Scrollback, speaker, text_of
 from ctxsnip.reports.status import Status
 from ctxsnip.store.base import Store
 
@@ -145,6 +145,7 @@ class Watched:
             found[key] = {
                 "id": record.id if record else "",
                 "time": record.timestamp if record else "",
+                "speaker": speaker(parts[0][0], [part for _, part, _ in parts]) if parts else "assistant",
                 "parts": [_card(*each, whole=whole) for each in parts],
             }
         return found
@@ -164,7 +165,8 @@ class Watched:
 def _cut(cut: Cut, places: dict[str, int]) -> Json:
     change = cut.boundary.snip_metadata
     first = places.get(next(iter(change.cleared), ""))
-    return cut.as_json() | {"reason": printable(change.reason), "by": printable(cut.chooser), "first": first}
+    words = {"reason": change.reason, "by": cut.chooser, "summary": cut.summary}
+    return cut.as_json() | {name: printable(text) for name, text in words.items()} | {"first": first}
 
 
 def _card(side: str, given: Part, in_view: bool, *, whole: bool) -> Json:
@@ -173,6 +175,7 @@ def _card(side: str, given: Part, in_view: bool, *, whole: bool) -> Json:
     return {
         "side": side,
         "kind": given.kind,
+        "output": given.call_id == OUTPUT,
         "name": printable(given.name),
         "call": printable(given.call_id),
         "gist": _gist(given, text),

@@ -10,6 +10,7 @@ from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import DIALECTS
 
 NAME_HEADER = "x-ctxsnip-conversation"
+_CLAUDE_ASIDES = ("auxiliary", "compaction")
 _CODEX_ASIDE = re.compile(r'"request_kind"\s*:\s*"(?!turn")')
 
 
@@ -48,7 +49,8 @@ def _named(headers: Mapping[str, str]) -> Caller:
         return Caller(conversation=named)
     if session := headers.get("x-claude-code-session-id"):
         agent = headers.get("x-claude-code-agent-id")
-        return Caller("claude", f"{agent}-{session}", session) if agent else Caller("claude", session)
+        aside = headers.get("x-claude-code-request-class") in _CLAUDE_ASIDES
+        return Caller("claude", f"{agent}-{session}" if agent else session, session if agent else "", aside)
     if session := headers.get("x-opencode-session-id"):
         return Caller("opencode", session, headers.get("x-parent-session-id", ""))
     if thread := headers.get("thread-id"):

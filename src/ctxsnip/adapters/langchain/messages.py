@@ -68,7 +68,7 @@ class Messages(Translator[BaseMessage]):
             return original.model_copy(update={"content": content})
         if message["role"] == "tool":
             return ToolMessage(content, tool_call_id=message["tool_call_id"], name=message["name"], status="error")
-        return HumanMessage(content)
+        return AIMessage(content) if message["role"] == "assistant" else HumanMessage(content)
 
 
 def as_messages(given: Any) -> list[BaseMessage]:

@@ -99,6 +99,8 @@ class Items(Translator[Item]):
         if isinstance(value, ModelResponse):
             said = [part for part in value.parts if not _is_bound(part, value)]
             return Item(replace(value, parts=said or [TextPart(message["content"])]))
+        if message["role"] == "assistant":
+            return Item(ModelResponse([TextPart(message["content"])]))
         if message["role"] == "user":
             content = _restored(message["content"], value.content if value else "")
             return Item(replace(value, content=content) if value else UserPromptPart(content), request)

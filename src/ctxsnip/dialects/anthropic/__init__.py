@@ -3,17 +3,17 @@
 from collections.abc import Mapping, Sequence
 
 from ctxsnip.core.codec import Json, dumps
-from ctxsnip.core.facts import BYTES_PER_TOKEN, Call, Head, Lifetime, Part
+from ctxsnip.core.facts import BYTES_PER_TOKEN, OUTPUT, Call, Head, Lifetime, Part
 from ctxsnip.core.ids import digest
 from ctxsnip.core.tools import own_tool
-from ctxsnip.dialects import breakpoints, instructions
+from ctxsnip.dialects import authors, breakpoints
 from ctxsnip.dialects.anthropic import content, replies
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.breakpoints import blocks
+from ctxsnip.dialects.shares import Shares
 
 # Claude Code's first system block changes from run to run, and the provider takes it off the prompt.
 _BILLING = "x-anthropic-billing-header:"
-_ASIDES = ("CRITICAL: Respond with TEXT ONLY", "[SUGGESTION MODE:")
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 413: "request_too_large"}
 
 
@@ -66,17 +66,13 @@ class Anthropic(Dialect):
             repeats=bool(fields.get("fallback_credit_token") or (fields.get("resumption") or {}).get("token")),
         )
 
-    def is_aside(self, message: Json) -> bool:
-        said = blocks(message["content"]) if message["role"] == "user" else []
-        return bool(said) and said[-1].get("text", "").startswith(_ASIDES)
-
     def append_text(self, message: Json, text: str, *, results_only: bool = False) -> Json:
         if isinstance(message["content"], str):
             return message | {"content": message["content"] + text}
         *before, last = message["content"]
         if last["type"] == "tool_result":
             # Inside the result where it can be: text after results teaches models to wait for the user.
-            if all(each["type"] in ("text", "image", "document") for each in blocks(last.get("content"))):
+            if content.takes_text(last):
                 inner = self.append_text(last | {"content": last.get("content") or ""}, text)
                 return message | {"content": [*before, inner]}
             if results_only:
@@ -85,27 +81,29 @@ class Anthropic(Dialect):
             return message | {"content": [*before, last | {"text": last["text"] + text}]}
         return message | {"content": [*before, last, {"type": "text", "text": text}]}
 
+    def append_to_result(self, message: Json, text: str) -> Json:
+        said = message["content"]
+        end = max(at for at, block in enumerate(said, 1) if block["type"] == "tool_result")
+        return message | {"content": [*self.append_text({"content": said[:end]}, text)["content"], *said[end:]]}
+
     def residue(self, message: Json, *, keep_typed: bool) -> Json | None:
-        kept = [
-            block
-            for block in blocks(message["content"])
-            if block["type"] != "tool_result"
-            and (keep_typed if content.is_typed(block) else not instructions.is_passing(block.get("text", "")))
-        ]
+        kept = list(Shares.of(blocks(message["content"])).residue(keep_typed=keep_typed).values())
         return message | {"content": kept} if kept else None
 
     def clear(self, message: Json, texts: Mapping[str, str]) -> Json:
         def cleared(block: Json) -> Json:
             if block["type"] != "tool_result" or block["tool_use_id"] not in texts:
                 return block
-            return block | {
-                "content": instructions.in_place_of(content.result_text(block), texts[block["tool_use_id"]])
-            }
+            return block | {"content": authors.in_place_of(content.result_text(block), texts[block["tool_use_id"]])}
 
-        return message | {"content": [cleared(block) for block in blocks(message["content"])]}
+        kept = Shares.of(blocks(message["content"])).cleared(texts.get(OUTPUT))
+        return message | {"content": [cleared(block) for block in kept.values()]}
 
     def note(self, text: str) -> Json:
         return {"role": "user", "content": [{"type": "text", "text": text}]}
+
+    def reply(self, text: str, beside: Json) -> Json:
+        return self.note(text) | {"role": "assistant"}
 
     def results(self, answers: Sequence[tuple[Call, Sequence[Part]]], *, failed: bool = False) -> list[Json]:
         def block(part: Part) -> Json:

@@ -5,12 +5,12 @@ from typing import Any, Literal
 from ctxsnip.core.codec import Json, dumps
 from ctxsnip.core.facts import FRAME_TOKENS, IMAGE_TOKENS, Call, Facts, Part, Result, document_tokens, estimate_tokens
 from ctxsnip.core.ids import digest
-from ctxsnip.dialects import instructions
+from ctxsnip.dialects import authors
 from ctxsnip.dialects.breakpoints import blocks, lifetimes
+from ctxsnip.dialects.shares import Shares, result_of
 
 THINKING = ("thinking", "redacted_thinking")
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
-_SUMMARY = ("This session is being continued from a previous conversation", "What did we do so far?")
 _DEFINES_TOOLS = "it holds tool definitions"
 
 
@@ -23,7 +23,7 @@ def describe(message: Json) -> Facts:
     calls: list[Call] = []
     results: list[Result] = []
     tools: list[str] = []
-    tokens, typed, summary, fixed = 0, False, False, "it is a system message" if role == "system" else ""
+    tokens, summary, fixed = 0, authors.is_summary(content), "it is a system message" if role == "system" else ""
     for block in content:
         if (kind := block["type"]) in THINKING:
             thinking.append(block)
@@ -32,7 +32,8 @@ def describe(message: Json) -> Facts:
         tokens += (size := _tokens(block))
         if kind == "tool_use" or kind in _SERVER_CALLS:
             answered: Literal["next", "server"] = "next" if kind == "tool_use" else "server"
-            calls.append(Call(block["id"], block["name"], answered, for_code=_is_from_code(block)))
+            asks = authors.asks_a_person(block["name"])
+            calls.append(Call(block["id"], block["name"], answered, for_code=_is_from_code(block), asks_person=asks))
         elif "tool_use_id" in block:
             # A server's call that is answered in the same message is over, and no concern of the history's.
             if over := [call for call in calls if call.id == block["tool_use_id"] and call.answered == "server"]:
@@ -41,18 +42,22 @@ def describe(message: Json) -> Facts:
                 results.append(_result(block, size))
         elif kind == "tool_addition":
             tools += _names(block)
-        typed = typed or (role == "user" and is_typed(block))
-        summary = summary or kind == "compaction" or block.get("text", "").startswith(_SUMMARY)
+        summary = summary or kind == "compaction"
         fixed = fixed or _why_fixed(block)
     extras = {key: value for key, value in message.items() if key != "content" and value is not None}
+    only_results = role == "user" and len(results) == len(content)
+    shares = Shares.of(content) if role == "user" and not only_results else None
     return Facts(
         side=role,
         digest=digest([extras, said]),
         tokens=tokens,
         calls=tuple(calls),
         results=tuple(results),
-        only_results=role == "user" and len(results) == len(content),
-        typed=typed,
+        only_results=only_results,
+        typed=shares is not None and shares.typed,
+        output=shares.output(_tokens) if shares else None,
+        trails=shares is not None and not results and shares.trails,
+        expires=role == "system" and message.get("clear_at") == "next_user_message",
         fixed=fixed,
         thinking=digest([block.get("signature") or block.get("data") for block in thinking]) if thinking else "",
         thinking_tokens=sum(map(_thinking_tokens, thinking)),
@@ -63,10 +68,8 @@ def describe(message: Json) -> Facts:
     )
 
 
-def is_typed(block: Json) -> bool:
-    if block["type"] == "text":
-        return not instructions.is_instruction(block["text"])
-    return block["type"] not in ("tool_result", "compaction")
+def takes_text(result: Json) -> bool:
+    return all(each["type"] in ("text", "image", "document") for each in blocks(result.get("content")))
 
 
 def result_text(block: Json) -> str:
@@ -76,8 +79,10 @@ def result_text(block: Json) -> str:
 def _result(block: Json, tokens: int) -> Result:
     if block["type"] != "tool_result":
         return Result(block["tool_use_id"], tokens)
-    kept = estimate_tokens(instructions.instructions_in(result_text(block)))
-    return Result(block["tool_use_id"], tokens, bool(block.get("is_error")), block.get("status") == "running", kept)
+    failed, running = bool(block.get("is_error")), block.get("status") == "running"
+    return result_of(
+        block["tool_use_id"], result_text(block), tokens, failed=failed, running=running, takes_text=takes_text(block)
+    )
 
 
 def _essence(block: Json) -> Any:
@@ -147,6 +152,8 @@ def _json(value: object) -> str:
 
 
 def parts(message: Json) -> list[Part]:
+    if message["role"] == "user":
+        return Shares.of(blocks(message["content"])).read(lambda block: parts_of([block]))
     return parts_of(message["content"])
 
 
@@ -155,7 +162,7 @@ def parts_of(content: Any, call_id: str = "") -> list[Part]:
     for block in blocks(content):
         kind = block["type"]
         if kind == "text":
-            found.append(Part("instructions" if instructions.is_instruction(block["text"]) else "text", block["text"]))
+            found.append(Part("instructions" if authors.is_instruction(block["text"]) else "text", block["text"]))
         elif kind in THINKING:
             found.append(Part("thinking", block.get("thinking") or ""))
         elif kind == "tool_use" or kind in _SERVER_CALLS:

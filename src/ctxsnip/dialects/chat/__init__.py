@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from ctxsnip.core.codec import Json
-from ctxsnip.core.facts import Call, Head, Lifetime, Part
-from ctxsnip.dialects import breakpoints, instructions, openai
+from ctxsnip.core.facts import OUTPUT, Call, Head, Lifetime, Part
+from ctxsnip.dialects import authors, breakpoints, openai
 from ctxsnip.dialects.chat import messages, replies
+from ctxsnip.dialects.shares import Shares
 
 
 class Chat(openai.OpenAIFormat):
@@ -28,20 +29,24 @@ class Chat(openai.OpenAIFormat):
         return message | {"content": openai.ending_in(message.get("content"), text, "text")}
 
     def residue(self, message: Json, *, keep_typed: bool) -> Json | None:
-        kept = [
-            part
-            for part in breakpoints.blocks(message.get("content") if message["role"] == "user" else None)
-            if (keep_typed if messages.is_typed(part) else not instructions.is_passing(part["text"]))
-        ]
+        said = breakpoints.blocks(message.get("content") if message["role"] == "user" else None)
+        kept = list(Shares.of(said).residue(keep_typed=keep_typed).values())
         return message | {"content": kept} if kept else None
 
     def clear(self, message: Json, texts: Mapping[str, str]) -> Json:
+        if message["role"] == "user":
+            kept = Shares.of(breakpoints.blocks(message.get("content"))).cleared(texts.get(OUTPUT))
+            return message | {"content": list(kept.values())}
         if (placeholder := texts.get(message.get("tool_call_id", ""))) is None:
             return message
-        return message | {"content": instructions.in_place_of(openai.text_of(message.get("content")), placeholder)}
+        return message | {"content": authors.in_place_of(openai.text_of(message.get("content")), placeholder)}
 
     def note(self, text: str) -> Json:
         return {"role": "user", "content": text}
+
+    def reply(self, text: str, beside: Json) -> Json:
+        # A server that sends this field may refuse an assistant message without it.
+        return super().reply(text, beside) | ({"reasoning_content": ""} if "reasoning_content" in beside else {})
 
     def results(self, answers: Sequence[tuple[Call, Sequence[Part]]], *, failed: bool = False) -> list[Json]:
         def text(part: Part) -> str:

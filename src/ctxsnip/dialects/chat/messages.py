@@ -3,8 +3,9 @@
 from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import FRAME_TOKENS, Call, Facts, Part, estimate_tokens
 from ctxsnip.core.ids import digest
-from ctxsnip.dialects import instructions, openai
+from ctxsnip.dialects import authors, openai
 from ctxsnip.dialects.breakpoints import blocks, lifetimes
+from ctxsnip.dialects.shares import Shares
 
 # Where servers put reasoning: as text, and as the signed blocks of a Claude model behind a gateway.
 REASONING_TEXTS = ("reasoning_content", "reasoning")
@@ -27,10 +28,7 @@ def describe(message: Json) -> Facts:
             breakpoints=breakpoints,
         )
     if role == "user":
-        typed, summary = any(map(is_typed, blocks(content))), openai.is_summary(content)
-        return Facts(
-            role, digest([said, message.get("name")]), tokens, typed=typed, summary=summary, breakpoints=breakpoints
-        )
+        return openai.user_facts(Shares.of(blocks(content)), digest([said, message.get("name")]), tokens, breakpoints)
     if role != "assistant":
         return Facts("system", digest(said), tokens, fixed=f"it is a {role} message", breakpoints=breakpoints)
 
@@ -42,16 +40,12 @@ def describe(message: Json) -> Facts:
         role,
         digest([said, asked, message.get("function_call")]),
         tokens + sum(FRAME_TOKENS + estimate_tokens(call.text) for call in calls) + (0 if signatures else reasoning),
-        calls=tuple(Call(call.call_id, call.name) for call in calls),
+        calls=tuple(Call(call.call_id, call.name, asks_person=authors.asks_a_person(call.name)) for call in calls),
         fixed=_UNPAIRED if message.get("function_call") else "",
         thinking=digest(signatures) if signatures else "",
         thinking_tokens=reasoning if signatures else 0,
         breakpoints=breakpoints,
     )
-
-
-def is_typed(part: Json) -> bool:
-    return not instructions.is_instruction(part.get("text", ""))
 
 
 def call_part(call: Json) -> Part:
@@ -75,5 +69,7 @@ def _reasoning_text(message: Json) -> str:
 def parts(message: Json) -> list[Part]:
     if message["role"] == "tool":
         return openai.result_parts(message["tool_call_id"], message.get("content"))
+    if message["role"] == "user":
+        return openai.user_parts(Shares.of(blocks(message.get("content"))))
     thinking = [Part("thinking", text)] if (text := _reasoning_text(message)) else []
     return [*thinking, *openai.parts_of(message.get("content")), *map(call_part, message.get("tool_calls") or ())]

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ctxsnip.core.codec import Json
-from ctxsnip.core.facts import Call, Head, Part
-from ctxsnip.dialects import instructions, openai
+from ctxsnip.core.facts import OUTPUT, Call, Head, Part
+from ctxsnip.dialects import authors, openai
 from ctxsnip.dialects.breakpoints import blocks
 from ctxsnip.dialects.responses import items, replies
 
 _SERVER_STATE = ("previous_response_id", "conversation")
+_NO_SCREENSHOT = {"type": "computer_screenshot", "image_url": openai.BLANK_IMAGE}
 
 
 class Responses(openai.OpenAIFormat):
@@ -52,29 +53,32 @@ class Responses(openai.OpenAIFormat):
     def residue(self, message: Json, *, keep_typed: bool) -> Json | None:
         if items.kind_of(message) != "message":
             return None
-        content = blocks(message["content"])
-        kept = [
-            index
-            for index, typed in enumerate(items.typed_parts(message))
-            if (keep_typed if typed else not instructions.is_passing(content[index].get("text", "")))
-        ]
-        if len(kept) == len(content):
+        kept = items.shares_of(message).residue(keep_typed=keep_typed)
+        if len(kept) == len(blocks(message["content"])):
             return message
-        return _with_parts(message, [content[index] for index in kept], kept) if kept else None
+        return _with_parts(message, list(kept.values()), list(kept)) if kept else None
 
     def clear(self, message: Json, texts: Mapping[str, str]) -> Json:
+        if items.kind_of(message) == "message":
+            kept = items.shares_of(message).cleared(texts.get(OUTPUT), "input_text")
+            return _with_parts(message, list(kept.values()), list(kept))
         placeholder = texts.get(message.get("call_id") or message.get("id") or "")
         if placeholder is None:
             return message
         if message["type"] == "shell_call_output":
             emptied = [each | {"stdout": placeholder, "stderr": ""} for each in message["output"]]
             return message | {"output": emptied}
+        if message["type"] == "computer_call_output":
+            return message | {"output": dict(_NO_SCREENSHOT)}
         if message["type"] not in items.PLAIN_OUTPUTS:
             return message
-        return message | {"output": instructions.in_place_of(openai.text_of(message.get("output")), placeholder)}
+        return message | {"output": authors.in_place_of(openai.text_of(message.get("output")), placeholder)}
 
     def note(self, text: str) -> Json:
         return {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]}
+
+    def reply(self, text: str, beside: Json) -> Json:
+        return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
 
     def results(self, answers: Sequence[tuple[Call, Sequence[Part]]], *, failed: bool = False) -> list[Json]:
         return [_result(call, parts, failed) for call, parts in answers]
@@ -103,6 +107,8 @@ def _result(call: Call, parts: Sequence[Part], failed: bool) -> Json:
         case "shell_call":
             outcome = {"type": "exit", "exit_code": int(failed)}
             return item | {"output": [{"stdout": text, "stderr": "", "outcome": outcome}]}
+        case "computer_call":
+            return item | {"output": dict(_NO_SCREENSHOT)}
         case "apply_patch_call":
             return item | {"status": "failed" if failed else "completed", "output": text}
         case "local_shell_call":

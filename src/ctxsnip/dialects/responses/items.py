@@ -8,8 +8,9 @@ from typing import Any
 from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import FRAME_TOKENS, IMAGE_TOKENS, Call, Facts, Part, Result, Side, estimate_tokens
 from ctxsnip.core.ids import digest
-from ctxsnip.dialects import instructions, openai
+from ctxsnip.dialects import authors, openai
 from ctxsnip.dialects.breakpoints import blocks
+from ctxsnip.dialects.shares import Shares
 
 # The outputs that hold text or content parts, and so can take a tag or a placeholder.
 PLAIN_OUTPUTS = (
@@ -28,14 +29,6 @@ _CLIENT_CALLS = (
     "local_shell_call",
     "shell_call",
     "computer_call",
-)
-_CODEX_CONTEXT = (
-    "<environment_context>",
-    "<user_instructions>",
-    "<turn_aborted>",
-    "<subagent_notification>",
-    "<codex_internal_context",
-    "<recommended_plugins>",
 )
 # Clients add, drop and renew these, and a reasoning blob is encrypted anew for each event that holds it.
 _INCIDENTAL = ("id", "status", "encrypted_content", LABELS)
@@ -72,23 +65,20 @@ def _message(item: Json) -> Facts:
         return Facts(role, identity, tokens)
     if role != "user":
         return Facts("system", identity, tokens, fixed=f"it is a {role} message")
-    return Facts(role, identity, tokens, typed=any(typed_parts(item)), summary=openai.is_summary(content))
+    return openai.user_facts(shares_of(item), identity, tokens)
 
 
-def typed_parts(item: Json) -> list[bool]:
-    """Say of each part of a user message whether a person wrote or attached it."""
+def shares_of(item: Json) -> Shares:
+    """Where Codex has labelled a user message's parts, the labels tell which are a person's."""
     content = blocks(item["content"])
+    found = authors.of_parts(content, context=True)
     labels = (item.get(LABELS) or {}).get("content_item_kinds") or ()
-    if len(labels) != len(content):
-        labels = ["unknown"] * len(content)
-    return [
-        not _is_context(part.get("text", "")) if label == "unknown" else label.startswith("user.")
-        for part, label in zip(content, labels, strict=True)
-    ]
-
-
-def _is_context(text: str) -> bool:
-    return instructions.is_instruction(text) or (text.startswith(_CODEX_CONTEXT) and text.rstrip().endswith(">"))
+    for at, label in enumerate(labels if len(labels) == len(content) else ()):
+        if label.startswith("user."):
+            found[at] = "person"
+        elif label != "unknown" and found[at] == "person":
+            found[at] = "client"
+    return Shares(content, found)
 
 
 def _is_call(item: Json, kind: str) -> bool:
@@ -100,11 +90,12 @@ def _call(item: Json, kind: str) -> Facts:
     part = call_part(item)
     # Any other kind is the provider's to answer.
     late = item.get("async") or not (kind in _CLIENT_CALLS or item.get("execution") == "client")
+    asks = authors.asks_a_person(part.name)
     return Facts(
         "assistant",
         digest([part.call_id, part.name, part.text if part.arguments is None else part.arguments]),
         FRAME_TOKENS + estimate_tokens(part.text),
-        calls=(Call(part.call_id, part.name, "late" if late else "next", kind),),
+        calls=(Call(part.call_id, part.name, "late" if late else "next", kind, asks_person=asks),),
         fixed=_why_tied(item, kind),
     )
 
@@ -134,7 +125,8 @@ def _output(item: Json, kind: str, call_id: str) -> Facts:
             "user", _digest(item), tokens, results=results, fixed="it holds tool definitions", tools=_tools(item)
         )
     content = output_content(item)
-    result = openai.result_of(call_id, content)
+    takes_text = kind in PLAIN_OUTPUTS or (kind == "shell_call_output" and bool(item.get("output")))
+    result = openai.result_of(call_id, content, takes_text=takes_text)
     side: Side = "assistant" if kind == "program_output" else "user"
     return Facts(side, digest([call_id, openai.essence(content)]), result.tokens, results=(result,), only_results=True)
 
@@ -192,8 +184,7 @@ def _reasoning_text(item: Json) -> str:
 def parts(item: Json) -> list[Part]:
     kind = kind_of(item)
     if kind == "message" and item["role"] == "user":
-        pairs = zip(blocks(item["content"]), typed_parts(item), strict=True)
-        return [part for each, typed in pairs for part in openai.parts_of([each], from_client=not typed)]
+        return openai.user_parts(shares_of(item))
     if kind in ("message", "agent_message"):
         return openai.parts_of(item["content"])
     if kind == "reasoning":

@@ -2,7 +2,7 @@
 
 import { count, el, icon, tokens } from "./basics.js";
 
-const SPEAKERS = { user: "You", assistant: "Model", system: "System", ctxsnip: "ctxsnip" };
+const SPEAKERS = { user: "You", assistant: "Model", system: "System", tool: "Tool", ctxsnip: "ctxsnip" };
 const FATES = { client: "replaced by the client’s summary", branch: "rewound or retried" };
 const LABELS = { thinking: "Thinking", instructions: "Instructions", result: "Result", media: "Attachment", other: "Other" };
 const MOST_MARKS = 300;
@@ -52,6 +52,7 @@ function contents(parts, look) {
   }
   return groups.map((group) => {
     const [part] = group;
+    if (part.output) return folded(group, part.kind === "result" ? "Tool output" : "Tool attachment", look);
     if (part.kind !== "text") return folded(group, part.kind === "call" ? part.name : LABELS[part.kind], look);
     if (part.side === "system") return folded(group, LABELS.instructions, look);
     const aside = part.side !== parts[0].side && el("b", { class: "aside" }, SPEAKERS[part.side]);
@@ -60,7 +61,7 @@ function contents(parts, look) {
 }
 
 export function roundRow(row, content, look) {
-  const side = content.parts[0]?.side ?? "assistant";
+  const side = content.speaker;
   const time = Date.parse(content.time);
   const ours = row.uuid && !(row.removedBy in FATES);
   const pin = row.pinned ? ["unpin", "Unpin"] : ["pin", row.removedBy || row.cleared ? "Bring back and pin" : "Pin"];
@@ -100,6 +101,7 @@ export function cutRow({ cut }) {
     icon("snip"),
     el("div", {},
       el("p", {}, el("b", {}, `Cut by ${cut.by}`), el("code", {}, cut.id), extent.filter(Boolean).join(" · ")),
-      el("p", { class: "why" }, cut.reason, !cut.undone && cut.request == null && " · applies from the next request")),
+      el("p", { class: "why" }, cut.reason, !cut.undone && cut.request == null && " · applies from the next request"),
+      cut.summary && el("details", {}, el("summary", {}, icon("right"), el("b", {}, "Summary")), el("pre", { class: "text" }, cut.summary))),
     cut.undone ? el("span", { class: "badge" }, "undone") : [button("reveal", null, "Show"), button("undo", "undo", "Undo", { title: "Undo (u)" })]);
 }

@@ -1,0 +1,233 @@
+"""Who wrote each part of a message, whatever role it travels in.
+
+The model wrote what is in an assistant message, and ctxsnip what the layout adds. A user message is a person's and a
+result a tool's, except where `CLIENTS` says otherwise. A request need not name its client, so every row applies to all.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from ctxsnip.core.codec import Json
+
+Author = Literal["person", "tool", "client", "model", "ctxsnip"]
+
+_OPEN, _CLOSE = "<system-reminder>", "</system-reminder>"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Client:
+    """How one client marks what a role does not tell. Each text is how a part opens, unless it is a tag's name."""
+
+    # The client's, in a user message: its instructions, its own summary, and what it asks in an aside.
+    instructions: tuple[str, ...] = ()
+    summaries: tuple[str, ...] = ()
+    asides: tuple[str, ...] = ()
+    # Patterns for the reminders that speak of their moment only. Any other is taken to be an instruction.
+    passing: tuple[str, ...] = ()
+    # The client's only in the Responses format, and only if nothing follows the closing tag.
+    context: tuple[str, ...] = ()
+    # A tool's, in a user message: tags, a line that may follow them, and the text that comes before a tool's media.
+    output_tags: tuple[str, ...] = ()
+    output_footers: tuple[str, ...] = ()
+    media: tuple[str, ...] = ()
+    # A person's, in a result: patterns for a whole result, tags at any position, and the tools that ask a person.
+    answers: tuple[str, ...] = ()
+    answer_tags: tuple[str, ...] = ()
+    asking_tools: tuple[str, ...] = ()
+
+
+CLIENTS = {
+    "Claude Code": Client(
+        instructions=("Base directory for this skill:",),
+        summaries=("This session is being continued from a previous conversation",),
+        asides=(
+            "CRITICAL: Respond with TEXT ONLY",
+            "[SUGGESTION MODE:",
+            "The user stepped away and is coming back.",
+            f"{_OPEN}This is a side question from the user.",
+        ),
+        passing=(
+            rf"<total_tokens>[^<]*</total_tokens>\s*{_CLOSE}",
+            "Whenever you read a file",
+            "The (?:TodoWrite tool hasn't|task tools haven't) been used",
+            "Warning: the file exists",
+        ),
+        # The caveat only introduces a command's output, and so goes with it.
+        output_tags=(
+            "task-notification",
+            "local-command-stdout",
+            "local-command-stderr",
+            "local-command-caveat",
+            "bash-stdout",
+            "bash-stderr",
+        ),
+        output_footers=("Read the output file to retrieve the result:", "Full transcript available at:"),
+        answers=(
+            "(?:the )?user (?:has answered|answered|doesn't want|did not answer|said|declined)",
+            "your questions have been answered",
+            "permission for this tool use was denied",
+        ),
+        asking_tools=("AskUserQuestion",),
+    ),
+    "Codex": Client(
+        instructions=("<skill>", "# AGENTS.md instructions"),
+        summaries=("Another language model started to solve this problem",),
+        asides=("You are performing a CONTEXT CHECKPOINT COMPACTION",),
+        context=(
+            "<environment_context>",
+            "<user_instructions>",
+            "<turn_aborted>",
+            "<codex_internal_context",
+            "<recommended_plugins>",
+        ),
+        output_tags=("subagent_notification",),
+        # From inside `exec`, the call does not show which tool was used.
+        answers=(r'\{\s*"answers"\s*:\s*\{\s*"[^"]*"\s*:\s*\{\s*"answers"',),
+        asking_tools=("request_user_input",),
+    ),
+    "OpenCode": Client(
+        instructions=("<skill_content",),
+        summaries=("What did we do so far?",),
+        media=("Attached media from tool result:", "Attached image(s) from tool result:"),
+        answers=("(?:the )?user (?:rejected|dismissed)",),
+        asking_tools=("question",),
+    ),
+    "Cline and Roo Code": Client(
+        answers=(r'\{\s*"status"\s*:\s*"(?:denied|approved)"[^{}]{0,200}"feedback"\s*:\s*"(?:[^"\\]|\\.)*"\s*\}\s*$',),
+        answer_tags=("feedback", "user_message", "answer"),
+        asking_tools=("ask_followup_question",),
+    ),
+    "Frameworks": Client(asking_tools=("ask_user", "ask_human", "human", "human_assistance")),
+}
+
+
+def _all(column: Callable[[Client], tuple[str, ...]]) -> tuple[str, ...]:
+    return tuple(each for client in CLIENTS.values() for each in column(client))
+
+
+_INSTRUCTIONS, _CONTEXT = _all(lambda row: row.instructions), _all(lambda row: row.context)
+_SUMMARIES, _ASIDES = _all(lambda row: row.summaries), _all(lambda row: row.asides)
+_MEDIA, _FOOTERS = _all(lambda row: row.media), _all(lambda row: row.output_footers)
+_ASKING_TOOLS = _all(lambda row: row.asking_tools)
+_PASSING = re.compile(rf"{_OPEN}\s*(?:{'|'.join(_all(lambda row: row.passing))})")
+_OUTPUT_TAG = re.compile(rf"\s*<({'|'.join(_all(lambda row: row.output_tags))})>")
+_ANSWER_TAG = re.compile(rf"<({'|'.join(_all(lambda row: row.answer_tags))})>")
+# Formats with no flag for a failure say it in words, ahead of the answer.
+_ANSWER = re.compile(rf"\s*(?:Error: |<tool_use_error>)*(?:{'|'.join(_all(lambda row: row.answers))})", re.IGNORECASE)
+# The line before a tag says whether the user approved or refused.
+_LEAD_IN = re.compile(r"\bThe user [^\n<]{0,150}\n?\Z")
+_LEAD_IN_REACH = 170
+# A result with more tagged answers than this is a file that uses the same tags. A client adds its own at an end.
+_MOST_ANSWERS = 8
+
+
+# In a user message
+
+
+def of_parts(parts: Iterable[Json], *, context: bool = False) -> list[Author]:
+    """Return the author of each content part of a user message."""
+    found: list[Author] = []
+    attaching = False
+    for part in parts:
+        if (text := part.get("text")) is None:
+            kind = part.get("type")
+            found.append(
+                "tool" if attaching or kind == "tool_result" else "client" if kind == "compaction" else "person"
+            )
+        elif (attaching := text in _MEDIA) or _is_output(text):
+            found.append("tool")
+        elif is_instruction(text) or (context and text.startswith(_CONTEXT) and text.rstrip().endswith(">")):
+            found.append("client")
+        else:
+            found.append("person")
+    return found
+
+
+def _is_output(text: str) -> bool:
+    """Clients may join what was typed to a tool's output. All of such a text counts as typed."""
+    end = 0
+    while opening := _OUTPUT_TAG.match(text, end):
+        closing = f"</{opening[1]}>"
+        if (end := text.find(closing, opening.end())) < 0:
+            return False
+        end += len(closing)
+    if not end:
+        return False
+    rest = text[end:].strip()
+    return not rest or (rest.startswith(_FOOTERS) and "\n" not in rest)
+
+
+def is_instruction(text: str) -> bool:
+    """Whether a text block is the client's doing and holds nothing that was typed."""
+    text = text.strip()
+    if not text.startswith(_OPEN):
+        return text.startswith(_INSTRUCTIONS)
+    return text.endswith(_CLOSE) and not any(
+        after.partition(_OPEN)[0].strip() for after in text.split(_CLOSE)[1:] if _OPEN in after
+    )
+
+
+def is_passing(text: str) -> bool:
+    text = text.strip()
+    return bool(_PASSING.match(text)) and text.count(_OPEN) == 1 and text.endswith(_CLOSE)
+
+
+def is_summary(parts: Iterable[Json]) -> bool:
+    return any(part.get("text", "").startswith(_SUMMARIES) for part in parts)
+
+
+def is_aside(parts: Sequence[Json]) -> bool:
+    """A side question has the person's words after the client's."""
+    return any(part.get("text", "").startswith(_ASIDES) for part in parts[-2:])
+
+
+# In a result. Whatever is kept stays inside it: lifting it out would let any web page pose as the user.
+
+
+@lru_cache(maxsize=1024)
+def asks_a_person(tool: str) -> bool:
+    return tool.rpartition("__")[2].rpartition(".")[2] in _ASKING_TOOLS
+
+
+def typed_in(result: str) -> str:
+    """Return a person's words, with the client's marks around them."""
+    if _ANSWER.match(result):
+        return result
+    found: list[str] = []
+    unclosed: set[str] = set()
+    end = 0
+    for opening in _ANSWER_TAG.finditer(result):
+        start, closing = opening.start(), f"</{opening[1]}>"
+        if start < end or closing in unclosed:
+            continue
+        if (closed := result.find(closing, start)) < 0:
+            unclosed.add(closing)
+            continue
+        lead_in = _LEAD_IN.search(result, max(end, start - _LEAD_IN_REACH), start)
+        end = closed + len(closing)
+        found.append(result[lead_in.start() if lead_in else start : end])
+    return "\n".join(found if len(found) <= _MOST_ANSWERS else [found[0], found[-1]])
+
+
+def instructions_in(result: str) -> str:
+    """Return the client's lasting words: all of a skill, or the lasting reminders at a result's end."""
+    if result.startswith("<skill_content"):
+        return result
+    kept: list[str] = []
+    end = len(result.rstrip())
+    while result.endswith(_CLOSE, 0, end) and (start := result.rfind(_OPEN, 0, end)) >= 0:
+        if not is_passing(result[start:end]):
+            kept.append(result[start:end])
+        end = start
+        while end and result[end - 1].isspace():
+            end -= 1
+    return "\n\n".join(reversed(kept))
+
+
+def in_place_of(result: str, placeholder: str) -> str:
+    """A person's words are part of the placeholder, so that a logged cut does not change with the table."""
+    kept = instructions_in(result)
+    return f"{placeholder}\n\n{kept}" if kept else placeholder

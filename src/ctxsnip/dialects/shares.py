@@ -1,0 +1,83 @@
+"""Describing and patching content by its authors, in any dialect."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ctxsnip.core.codec import Json
+from ctxsnip.core.facts import OUTPUT, Part, Result, estimate_tokens
+from ctxsnip.dialects import authors
+from ctxsnip.dialects.authors import Author
+
+
+def result_of(call_id: str, text: str, tokens: int, *, failed: bool, running: bool, takes_text: bool) -> Result:
+    typed = authors.typed_in(text)
+    # Where a person wrote all of the text, any picture is theirs too.
+    typed_tokens = tokens if typed and typed == text else estimate_tokens(typed)
+    instruction_tokens = estimate_tokens(authors.instructions_in(text))
+    return Result(call_id, tokens, failed, running, instruction_tokens, typed_tokens, takes_text)
+
+
+class Shares(NamedTuple):
+    """The content parts of a user message, each with its author."""
+
+    parts: Sequence[Json]
+    authors: list[Author]
+
+    @classmethod
+    def of(cls, parts: Sequence[Json]) -> "Shares":
+        return cls(parts, authors.of_parts(parts))
+
+    @property
+    def typed(self) -> bool:
+        return "person" in self.authors
+
+    def _outputs(self) -> list[int]:
+        """Return where a tool's output stands outside a result."""
+        by_tools = (at for at, author in enumerate(self.authors) if author == "tool")
+        return [at for at in by_tools if self.parts[at].get("type") != "tool_result"]
+
+    def output(self, tokens_of: Callable[[Json], int]) -> Result | None:
+        outputs = self._outputs()
+        return Result(OUTPUT, sum(tokens_of(self.parts[at]) for at in outputs)) if outputs else None
+
+    @property
+    def trails(self) -> bool:
+        return not self.typed and any(
+            author == "tool" or authors.is_passing(part.get("text", ""))
+            for part, author in zip(self.parts, self.authors, strict=True)
+        )
+
+    def read(self, parts_of: Callable[[Json], list[Part]]) -> list[Part]:
+        found, outputs = [], self._outputs()
+        for at, author in enumerate(self.authors):
+            for part in parts_of(self.parts[at]):
+                if at in outputs:
+                    found.append(replace(part, kind="result" if part.kind == "text" else part.kind, call_id=OUTPUT))
+                elif part.kind == "text" and author == "client":
+                    found.append(replace(part, kind="instructions"))
+                else:
+                    found.append(part)
+        return found
+
+    def residue(self, *, keep_typed: bool) -> dict[int, Json]:
+        """Return by position what outlives the message's removal. Output stays with typed text until it is cleared."""
+        return {
+            at: part
+            for at, (part, author) in enumerate(zip(self.parts, self.authors, strict=True))
+            if part.get("type") != "tool_result"
+            and (not authors.is_passing(part.get("text", "")) if author == "client" else keep_typed)
+        }
+
+    def cleared(self, placeholder: str | None, text_type: str = "text") -> dict[int, Json]:
+        """Return the parts by position, with this text for all output. An empty one leaves nothing in its place."""
+        outputs = [] if placeholder is None else self._outputs()
+        kept = dict(enumerate(self.parts))
+        for at in outputs[:-1] if placeholder else outputs:
+            del kept[at]
+        if placeholder and outputs:
+            # The last part is the one that may hold the client's breakpoint.
+            breakpoint = {key: value for key, value in kept[outputs[-1]].items() if key == "cache_control"}
+            kept[outputs[-1]] = {"type": text_type, "text": placeholder, **breakpoint}
+        return kept

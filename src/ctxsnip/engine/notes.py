@@ -1,0 +1,85 @@
+"""Notes that quote a model or a tool, and the results that they stand in.
+
+On the user's side such a note would pass for the user's words, which a permission check reads as approvals. So it joins
+a result next to its place. Where a cut would leave none, one of its rounds stays as the *carrier*, with its results
+cleared. A call is never made up: it would lack the thinking or the signature that some providers demand.
+"""
+
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field
+
+from ctxsnip.core.branch import Message, Round
+from ctxsnip.engine.situation import Situation
+
+NOTICE_HEADING = "[Removed by ctxsnip, recall by id:"
+SUMMARY_HEADING = "[ctxsnip: a summary of earlier messages. Their exact text is still there: use recall with a query.]"
+# A carrier keeps its call. Beyond this share of the window, that would defeat a summary.
+_HEAVIEST = 0.05
+
+
+@dataclass(slots=True)
+class Gap:
+    """What will lie between two replies that stay."""
+
+    messages: list[Message] = field(default_factory=list)
+    # One of its results takes notes.
+    has_result: bool = False
+    # The rounds that are about to go, and could stay as a carrier.
+    carriers: list[Round] = field(default_factory=list)
+    # The position of the last reply in it that is, or will be, out of view.
+    last_reply: int = -1
+
+
+def gaps(situation: Situation, going: Container[str]) -> Iterator[Gap]:
+    """Yield the branch in stretches, as it will be once these messages have gone."""
+    view, gap, lost_words = situation.view, Gap(), False
+    hidden = {each for each in situation.branch.rounds if each.is_hidden(view)}
+    leaving = {each for each in situation.branch.rounds if each.messages[0].uuid in going} - hidden
+    for message in situation.branch.messages:
+        gap.messages.append(message)
+        each = message.rounds[0] if message.rounds else None
+        gone = each in hidden or each in leaving
+        if each is None:
+            # Strict chat templates take no prompt right after a result, so a carrier must come after this one.
+            if lost_words and situation.dialect.alternates and message.uuid not in going:
+                gap.carriers = gap.carriers if view.hides(message.uuid) or message.facts.side != "user" else []
+        elif message.facts.side != "assistant":
+            if not gap.has_result and each not in hidden and message.takes_notes:
+                gap.carriers += [each] if gone else []
+                gap.has_result = not gone
+        elif gone:
+            gap.last_reply, lost_words = message.index, lost_words or not each.calls
+        elif message.index == each.start:
+            yield gap
+            gap, lost_words = Gap(), False
+    yield gap
+
+
+def place(situation: Situation, going: Container[str], notes: dict[str, str]) -> tuple[list[Round], list[str]]:
+    """Return the rounds that must stay to carry these notes, and the notes that have no result near them."""
+    carriers, stranded = [], []
+    stretches = list(gaps(situation, going))
+    for gap, following in zip(stretches, [*stretches[1:], Gap()], strict=True):
+        here = [message.uuid for message in gap.messages if message.uuid in notes]
+        if not here or gap.has_result or following.has_result:
+            continue
+        lightest = min(gap.carriers, key=_weight, default=None)
+        summaries_only = all(is_summary(notes[uuid]) for uuid in here)
+        if lightest and not (summaries_only and _weight(lightest) * situation.scale > _HEAVIEST * situation.window):
+            carriers.append(lightest)
+        else:
+            stranded += here
+    return carriers, stranded
+
+
+def _weight(each: Round) -> int:
+    return sum(message.facts.tokens for message in each.messages if message.facts.side == "assistant")
+
+
+def is_summary(note: str) -> bool:
+    return note.startswith(SUMMARY_HEADING)
+
+
+def quotes(note: str) -> bool:
+    """Whether a note holds words of a model's or a tool's."""
+    return is_summary(note) or NOTICE_HEADING in note
