@@ -19,6 +19,7 @@ from ctxsnip.core.tree import Node, Tree
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.breakpoints import taken_off
 from ctxsnip.engine import identity
+from ctxsnip.engine.layout import left_of
 from ctxsnip.engine.situation import inherited_view
 
 Described = list[tuple[Payload, Facts]]
@@ -182,9 +183,9 @@ class History:
         view, self._freed_under = self.tree.view(response.view), response.view
         kept, gap = Branch(), False
         for message in [message for message in messages if is_hidden(message, view)]:
-            keep_typed = view.keeps_typed(message.uuid, in_round=bool(message.facts.results))
-            said = message.facts.side == "user" and message.source
-            message.source = (said and self.dialect.residue(as_value(message.source), keep_typed=keep_typed)) or {}
+            said, in_round = message.facts.side == "user" and message.source, bool(message.rounds)
+            left = said and left_of(self.dialect, as_value(message.source), view, message.uuid, in_round=in_round)
+            message.source = left or {}
         standing = {message for message in messages if message.source or message.uuid in view.notes}
         standing |= {other for message in standing for each in message.rounds for other in each.messages}
         for message in messages:
