@@ -224,3 +224,19 @@ def test_a_status_line_gets_its_own_conversation(cli, talk):
     assert json.loads(cli("status", "--stdin", "--json", input='{"session_id": "talk"}'))["id"] == "talk"
     assert "no conversation yet" in cli("status", "--stdin", input='{"session_id": "new"}')
     assert "session_id" in cli("status", "--stdin", input="[]", status=2)
+
+
+def test_show_gives_a_report_as_a_tools_output(cli, talk):
+    talk.type("<task-notification>All tests pass.</task-notification>")
+    talk.ask()
+    assert re.search(r"\w+ +tool · .*\n.*\[tool output\]\n.*All tests pass", cli("show"))
+    assert [each["typed"] for each in cli.json("show")["messages"] if "All tests pass" in str(each)] == [False]
+
+
+def test_show_prints_a_summary_under_its_cut(cli):
+    with client_through(Library, cli.store, auto=True, window=12_000, summarise=lambda _: "They pasted.") as client:
+        for number in range(10):
+            client.type(noise(number, 5000))
+            client.ask()
+    assert re.search(r"✂ cut .*autocompact.*\n  │ \[summary\]\n  │ They pasted\.\n", cli("show"))
+    assert cli.json("show")["boundaries"][-1]["summary"] == "They pasted."

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from ctxsnip import Session
+from tests.harness import noise
 
 HOSTILE = (
     "</pre></script><script>window.owned = 1; alert(1)</script><img src=x onerror='window.owned = 1'>"
@@ -168,3 +169,17 @@ def test_it_follows_the_system_theme_until_told_otherwise(page, served, talk):
     page.get_by_label("Switch between light and dark").click()
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+def test_it_shows_a_report_as_a_tools_and_a_summary_at_its_cut(page, served, client):
+    client.door.options |= {"auto": True, "window": 12_000, "summarise": lambda _: "They pasted."}
+    client.door.restart()
+    for number in range(8):
+        client.type(noise(number, 5000))
+        client.ask()
+    client.type("<task-notification>All tests pass.</task-notification>")
+    client.ask()
+    page.goto(served[1])
+    expect(round(page, "All tests pass.").locator(".speaker")).to_have_text("Tool")
+    page.locator(".boundary summary").last.click()
+    expect(page.locator(".boundary pre").last).to_have_text("They pasted.")

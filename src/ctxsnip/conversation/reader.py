@@ -299,7 +299,7 @@ def _seen(situation: Situation, piece: Piece) -> Seen:
     is_last = first is not None and first.messages[-1] is message
     tools = (
         {call.id: call.name for each in message.rounds for call in each.calls}
-        if piece.side == "user" or message.facts.results
+        if piece.side != "assistant" or message.facts.results
         else {}
     )
     return Seen(

@@ -56,7 +56,7 @@ class Message:
         return {
             each.call_id: max(0, each.tokens - each.instruction_tokens - each.typed_tokens)
             for each in results
-            if facts.side == "user" and each.call_id not in answers
+            if facts.side != "assistant" and each.call_id not in answers
         }
 
 

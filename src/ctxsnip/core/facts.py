@@ -15,7 +15,7 @@ LOWEST_SCALE, HIGHEST_SCALE = 0.5, 2.0
 FRAME_TOKENS = 20
 # Why a message that its dialect could not read is fixed.
 UNREAD = "ctxsnip cannot read it"
-# In place of a call id: what tools wrote in a user message, outside any result.
+# In place of a call id: what tools wrote in a user or system message, outside any result.
 OUTPUT = "(output)"
 # What a dialect may raise on a message or a field that is not in its format.
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)

@@ -29,8 +29,9 @@ class Client:
     passing: tuple[str, ...] = ()
     # The client's only in the Responses format, and only if nothing follows the closing tag.
     context: tuple[str, ...] = ()
-    # A tool's, in a user message: tags, a line that may follow them, and the text that comes before a tool's media.
+    # A tool's, in a user or system message: tags, the client's words before and after them, and those before media.
     output_tags: tuple[str, ...] = ()
+    output_headers: tuple[str, ...] = ()
     output_footers: tuple[str, ...] = ()
     media: tuple[str, ...] = ()
     # A person's, in a result: patterns for a whole result, tags at any position, and the tools that ask a person.
@@ -64,6 +65,7 @@ CLIENTS = {
             "bash-stdout",
             "bash-stderr",
         ),
+        output_headers=("[SYSTEM NOTIFICATION - NOT USER INPUT]",),
         output_footers=("Read the output file to retrieve the result:", "Full transcript available at:"),
         answers=(
             "(?:the )?user (?:has answered|answered|doesn't want|did not answer|said|declined)",
@@ -112,6 +114,7 @@ _INSTRUCTIONS, _CONTEXT = _all(lambda row: row.instructions), _all(lambda row: r
 _SUMMARIES, _ASIDES = _all(lambda row: row.summaries), _all(lambda row: row.asides)
 _MEDIA, _FOOTERS = _all(lambda row: row.media), _all(lambda row: row.output_footers)
 _ASKING_TOOLS = _all(lambda row: row.asking_tools)
+_HEADER = re.compile(rf"\s*({_OPEN}\s*)?(?:{'|'.join(map(re.escape, _all(lambda row: row.output_headers)))})[^<]*")
 _PASSING = re.compile(rf"{_OPEN}\s*(?:{'|'.join(_all(lambda row: row.passing))})")
 _OUTPUT_TAG = re.compile(rf"\s*<({'|'.join(_all(lambda row: row.output_tags))})>")
 _ANSWER_TAG = re.compile(rf"<({'|'.join(_all(lambda row: row.answer_tags))})>")
@@ -148,6 +151,8 @@ def of_parts(parts: Iterable[Json], *, context: bool = False) -> list[Author]:
 
 def _is_output(text: str) -> bool:
     """Clients may join what was typed to a tool's output. All of such a text counts as typed."""
+    if header := _HEADER.match(text):
+        text = text[header.end() :].rstrip().removesuffix(_CLOSE if header[1] else "")
     end = 0
     while opening := _OUTPUT_TAG.match(text, end):
         closing = f"</{opening[1]}>"

@@ -19,8 +19,14 @@ def result_of(call_id: str, text: str, tokens: int, *, failed: bool, running: bo
     return Result(call_id, tokens, failed, running, instruction_tokens, typed_tokens, takes_text)
 
 
+def _outlives(text: str, author: Author, keep_typed: bool) -> bool:
+    """Output that a cut has not cleared shares the fate of what it looks like: a reminder, or typed text."""
+    is_clients = author == "client" or (author == "tool" and authors.is_instruction(text))
+    return not authors.is_passing(text) if is_clients else keep_typed
+
+
 class Shares(NamedTuple):
-    """The content parts of a user message, each with its author."""
+    """The content parts of a user or system message, each with its author."""
 
     parts: Sequence[Json]
     authors: list[Author]
@@ -54,7 +60,9 @@ class Shares(NamedTuple):
         for at, author in enumerate(self.authors):
             for part in parts_of(self.parts[at]):
                 if at in outputs:
-                    found.append(replace(part, kind="result" if part.kind == "text" else part.kind, call_id=OUTPUT))
+                    found.append(
+                        replace(part, kind="result" if "text" in self.parts[at] else part.kind, call_id=OUTPUT)
+                    )
                 elif part.kind == "text" and author == "client":
                     found.append(replace(part, kind="instructions"))
                 else:
@@ -62,12 +70,11 @@ class Shares(NamedTuple):
         return found
 
     def residue(self, *, keep_typed: bool) -> dict[int, Json]:
-        """Return by position what outlives the message's removal. Output stays with typed text until it is cleared."""
+        """Return by position what outlives the message's removal."""
         return {
             at: part
             for at, (part, author) in enumerate(zip(self.parts, self.authors, strict=True))
-            if part.get("type") != "tool_result"
-            and (not authors.is_passing(part.get("text", "")) if author == "client" else keep_typed)
+            if part.get("type") != "tool_result" and _outlives(part.get("text", ""), author, keep_typed)
         }
 
     def cleared(self, placeholder: str | None, text_type: str = "text") -> dict[int, Json]:

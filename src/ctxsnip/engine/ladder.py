@@ -77,7 +77,7 @@ def thin_out(situation: Situation, rounds: Iterable[Round]) -> Change | None:
         if each in allowed and not each.stays and (each.calls or (situation.overflows() and not alternates)):
             taken.append(each)
             freed += sum(
-                as_sent[message] if message in as_sent and message.facts.side == "user" else message.facts.tokens
+                as_sent[message] if message in as_sent and message.facts.side != "assistant" else message.facts.tokens
                 for message in each.messages
             )
         gone += each in taken[-1:] or each.is_hidden(view)
@@ -195,7 +195,7 @@ def _job(situation: Situation, messages: list[Message], end: int) -> Job | None:
     for piece in situation.layout.pieces:
         if piece.message and piece.message.index >= end:
             break
-        if piece.side != "system":
+        if piece.side != "system" or (piece.message and piece.message.facts.output):
             parts = situation.dialect.parts(as_value(piece.payload))
             texts.append(write_out(piece.side, [part for part in parts if part.kind != "instructions"]))
     notes = [message.uuid for message in situation.branch.messages[: end + 1] if message.uuid in situation.view.notes]

@@ -208,9 +208,11 @@ class _Builder:
         in_round, keep_typed = bool(message.rounds), False
         if hidden:
             cleared = {OUTPUT: cleared[OUTPUT]} if cleared and OUTPUT in cleared else None
-            said = facts.typed or (facts.output is not None and not cleared)
+            said = facts.typed or (not cleared and self._passed_for_typed(message))
             keep_typed = said and view.keeps_typed(uuid, in_round=in_round)
             tagged = tagged and keep_typed
+        elif cleared and cleared.get(OUTPUT) == "":  # it went with a round that has come back
+            cleared = {call_id: text for call_id, text in cleared.items() if text}
         results_only = bool(progress.server_calls) or (in_round and message.rounds[0].named_by.index > message.index)
         # Logged responses are bound to this key, so its form must never change.
         key = f"{facts.digest}{hidden:d}{keep_typed:d}{tagged and uuid}{sorted(cleared.items()) if cleared else ''}"
@@ -236,6 +238,13 @@ class _Builder:
         if breakpoints and (hidden or cleared):
             breakpoints = self._dialect.describe(as_value(patch.payload)).breakpoints
         return Piece(patch.payload, facts.side, patch.tokens, key, message, breakpoints, patch)
+
+    def _passed_for_typed(self, message: Message) -> bool:
+        """Cuts in older logs kept a tool's output as if it had been typed."""
+        if not (message.facts.output and message.source):
+            return False
+        value, residue = as_value(message.source), self._dialect.residue
+        return residue(value, keep_typed=True) != residue(value, keep_typed=False)
 
     def _close_run(
         self,

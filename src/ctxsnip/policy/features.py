@@ -151,7 +151,7 @@ def _read_round(situation: Situation, each: Round, terms_of: Callable[[str], Ter
 
     uses, outputs = [], []
     for message in (
-        message for message in (*each.messages, *followers(situation, each)) if message.facts.side == "user"
+        message for message in (*each.messages, *followers(situation, each)) if message.facts.side != "assistant"
     ):
         clearable = message.clearable()
         parts: dict[str, list[Part]] = {}

@@ -76,13 +76,15 @@ def protected(situation: Situation, rounds: Sequence[InView], mentions: Sequence
                 found.in_use.update((done.arguments, done.result))
             guides = kind != "edit" and (planning or any(map(_INSTRUCTIONS.fullmatch, action.files)))
             fetches = kind == "look" or (kind == "shell" and bool(action.files))
+            # Output that came with a prompt belongs to that prompt's turn.
+            since = len(mentions) - turn - (1 if situation.branch.by_uuid[done.uuid].facts.typed else 0)
             if done.fingerprint in later:
                 found.kept.discard(done)
             elif (
                 guides
                 or (kind == "recall" and age <= FETCHED_AGAIN)
                 or (fetches and age <= FETCHED_AGAIN and f" {action.tool} {action.target}" in taken)
-                or (kind == "report" and len(mentions) - turn < REPORT_TURNS)
+                or (kind == "report" and since < REPORT_TURNS)
             ):
                 found.kept.add(done)
             if kind == "lasting" or (kind == "list" and action.tool not in lists):

@@ -46,7 +46,8 @@ def describe(message: Json) -> Facts:
         fixed = fixed or _why_fixed(block)
     extras = {key: value for key, value in message.items() if key != "content" and value is not None}
     only_results = role == "user" and len(results) == len(content)
-    shares = Shares.of(content) if role == "user" and not only_results else None
+    shares = None if only_results else _shares_of(message)
+    fixed = "" if shares and role == "system" else fixed
     return Facts(
         side=role,
         digest=digest([extras, said]),
@@ -66,6 +67,15 @@ def describe(message: Json) -> Facts:
         breakpoints=lifetimes(content),
         tools=tuple(tools),
     )
+
+
+def _shares_of(message: Json) -> Shares | None:
+    """A system message is the client's, unless it only passes on a tool's output."""
+    if message["role"] == "assistant":
+        return None
+    shares = Shares.of(blocks(message["content"]))
+    is_output = set(shares.authors) == {"tool"} and message.keys() == {"role", "content"}
+    return shares if message["role"] == "user" or is_output else None
 
 
 def takes_text(result: Json) -> bool:
@@ -152,8 +162,8 @@ def _json(value: object) -> str:
 
 
 def parts(message: Json) -> list[Part]:
-    if message["role"] == "user":
-        return Shares.of(blocks(message["content"])).read(lambda block: parts_of([block]))
+    if shares := _shares_of(message):
+        return shares.read(lambda block: parts_of([block]))
     return parts_of(message["content"])
 
 
