@@ -232,7 +232,7 @@ def thinking_must_stay(head: Head, branch: Branch) -> int | None:
     for message in branch.messages[branch.open_turn() :] if head.manual_thinking else ():
         if message.facts.thinking and opening:
             lead = message.index
-        opening = message.facts.typed or (opening and not message.facts.thinking)
+        opening = message.facts.typed or bool(message.facts.output) or (opening and not message.facts.thinking)
     return lead
 
 
