@@ -147,8 +147,7 @@ def test_an_unknown_tool_keeps_its_call_and_the_ends_of_its_result(agent):
 
     sent = agent.come_back()
 
-    # The notice for the rounds after it joins this result.
-    result = next(iter(results_in(sent).values())).partition("[Removed by ctxsnip, recall by id:")[0]
+    result = next(iter(results_in(sent).values()))
     assert result.startswith("declined") and "balance unchanged" in result and len(result) < 600
     assert agent.dialect.arguments(agent.dialect.calls(sent.messages)[0])["order"] == "A-17"
 

@@ -268,8 +268,9 @@ def test_nothing_that_a_model_or_a_tool_wrote_goes_out_in_the_users_voice(make_a
 
 
 def test_a_notice_outlives_the_result_that_it_stood_in(agent):
-    agent.run("Skill", log("skill"), skill="deploy")
     agent.run("Bash", log("push"), command="git push")
+    agent.run("Skill", log("skill"), skill="deploy")
+    agent.prompt()
     agent.come_back()
     agent.snip("END-skill", force=True)
     agent.finish()
@@ -277,11 +278,10 @@ def test_a_notice_outlives_the_result_that_it_stood_in(agent):
 
 
 def test_a_notice_never_joins_a_persons_answer(agent):
-    agent.run(*ANSWERS["permission"], command="x")
     agent.run("Bash", log("push"), say("Yes, drop it."), command="git push")
-    sent = agent.come_back()
-    answer, *others = results_in(sent).values()
-    assert "Yes, drop it." not in answer and "Yes, drop it." in "".join(others)
+    agent.run(*ANSWERS["permission"], command="x")
+    carrier, answer, *_ = results_in(agent.come_back()).values()
+    assert "Yes, drop it." in carrier and WORDS in answer and "Yes, drop it." not in answer
 
 
 @doors(Library)

@@ -118,6 +118,7 @@ _HEADER = re.compile(rf"\s*({_OPEN}\s*)?(?:{'|'.join(map(re.escape, _all(lambda 
 _PASSING = re.compile(rf"{_OPEN}\s*(?:{'|'.join(_all(lambda row: row.passing))})")
 _OUTPUT_TAG = re.compile(rf"\s*<({'|'.join(_all(lambda row: row.output_tags))})>")
 _ANSWER_TAG = re.compile(rf"<({'|'.join(_all(lambda row: row.answer_tags))})>")
+_ANSWER_ENDS = tuple(f"</{tag}>" for tag in _all(lambda row: row.answer_tags))
 # Formats with no flag for a failure say it in words, ahead of the answer.
 _ANSWER = re.compile(rf"\s*(?:Error: |<tool_use_error>)*(?:{'|'.join(_all(lambda row: row.answers))})", re.IGNORECASE)
 # The line before a tag says whether the user approved or refused.
@@ -201,6 +202,9 @@ def typed_in(result: str) -> str:
     """Return a person's words, with the client's marks around them."""
     if _ANSWER.match(result):
         return result
+    # Nearly every result ends here, and a plain search is quicker than the pattern.
+    if "<" not in result or not any(closing in result for closing in _ANSWER_ENDS):
+        return ""
     found: list[str] = []
     unclosed: set[str] = set()
     end = 0

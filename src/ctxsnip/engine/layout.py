@@ -7,8 +7,8 @@ Signed thinking binds everything sent before it. The layout keeps a running hash
 thinking only if the hash is the one that its response recorded. So no cut, tag, undo or restart needs to remember
 what it has voided.
 
-A note that quotes a model or a tool never stands on the user's side. It joins the nearest result between the same two
-replies, or else the next result there is. `engine/notes.py` sees to it that one is close by.
+A note that quotes a model or a tool never stands on the user's side. It joins the next result, so that all before its
+place stays cached. `engine/notes.py` sees to it that one is close by.
 """
 
 from collections.abc import Callable
@@ -164,16 +164,14 @@ class _Builder:
         run: list[Piece] = []  # what lies between two assistant messages
         seam = hidden = False
         judged: Round | None = None
-        # The notes for the run's results, by the position in the run at which they stand.
-        quoted: dict[int, str] = {}
         for message in messages[progress.messages :]:
             if message.uuid in view.notes:
                 note, voice, seam = view.notes[message.uuid], view.voices.get(message.uuid), True
                 if voice == "tool":
-                    quoted[len(run)] = f"{quoted.get(len(run), '')}\n\n{note}"
+                    progress = replace(progress, waiting=f"{progress.waiting}\n\n{note}")
                 elif voice == "model":
-                    progress = self._close_run(progress, run, quoted, seam, message, opens=True)
-                    progress, run, quoted = self._send_as_reply(progress, note, messages[message.index :]), [], {}
+                    progress = self._close_run(progress, run, seam, message, opens=True)
+                    progress, run = self._send_as_reply(progress, note, messages[message.index :]), []
                 else:
                     run.append(self._added(note, message))
             paired = message.rounds[0] if message.rounds and not message.facts.trails else None
@@ -183,21 +181,24 @@ class _Builder:
             if message.facts.side == "assistant":
                 if not hidden:
                     opens = paired is not progress.round
-                    progress = self._close_run(progress, run, quoted, seam, message, opens=opens)
+                    progress = self._close_run(progress, run, seam, message, opens=opens)
                     self.stops.append(progress := self._send_reply(progress, message))
-                    run, quoted, seam = [], {}, False
+                    run, seam = [], False
                 continue
-            if piece := self._user_side(message, hidden, progress):
+            notes = progress.waiting if progress.waiting and not hidden and message.takes_notes else ""
+            if piece := self._user_side(message, hidden, progress, notes):
                 run.append(piece)
+            if notes:
+                progress = replace(progress, waiting="")
             if message.uuid in view.nudges:
                 run.append(self._added(view.nudges[message.uuid], message))
                 seam = True
-        return self._close_run(progress, run, quoted, seam, None, opens=self._rules.repair_end)
+        return self._close_run(progress, run, seam, None, opens=self._rules.repair_end)
 
     def _added(self, text: str, beside: Message) -> Piece:
         return Piece(like(beside.source, self._dialect.note(text)), "user", estimate_tokens(text), text)
 
-    def _user_side(self, message: Message, hidden: bool, progress: Progress, notes: str = "") -> Piece | None:
+    def _user_side(self, message: Message, hidden: bool, progress: Progress, notes: str) -> Piece | None:
         view, facts, uuid = self._view, message.facts, message.uuid
         if hidden and (facts.only_results or facts.side == "system"):
             return None
@@ -247,21 +248,12 @@ class _Builder:
         return residue(value, keep_typed=True) != residue(value, keep_typed=False)
 
     def _close_run(
-        self,
-        progress: Progress,
-        run: list[Piece],
-        quoted: dict[int, str],
-        seam: bool,
-        following: Message | None,
-        *,
-        opens: bool,
+        self, progress: Progress, run: list[Piece], seam: bool, following: Message | None, *, opens: bool
     ) -> Progress:
         """Put what lies between two replies in an order that the provider accepts, and send it.
 
         `opens` says that what follows is no part of the last round.
         """
-        if quoted or progress.waiting:
-            progress = self._put_in_results(progress, run, quoted)
         if seam:
             run = self._mend_seam(run, following if opens else None)
         if progress.round and opens:
@@ -274,22 +266,6 @@ class _Builder:
             binding = chain(binding, piece.key)
             untouched = untouched and piece.message is not None and piece.payload is piece.message.source
         return replace(progress, pieces=len(self.pieces), tokens=tokens, binding=binding, untouched=untouched)
-
-    def _put_in_results(self, progress: Progress, run: list[Piece], quoted: dict[int, str]) -> Progress:
-        hosts = {
-            at: message
-            for at, piece in enumerate(run)
-            if (message := piece.message) and message.takes_notes and not is_hidden(message, self._view)
-        }
-        if not hosts:
-            return replace(progress, waiting=progress.waiting + "".join(quoted.values()))
-        joining = {min(hosts): progress.waiting}
-        for place, note in quoted.items():
-            host = max((at for at in hosts if at < place), default=min(hosts))
-            joining[host] = joining.get(host, "") + note
-        for at, notes in joining.items():
-            run[at] = self._user_side(hosts[at], False, progress, notes) or run[at]
-        return replace(progress, waiting="")
 
     def _mend_seam(self, run: list[Piece], reply: Message | None) -> list[Piece]:
         if self._dialect.alternates:

@@ -1,7 +1,7 @@
 """Notes that quote a model or a tool, and the results that they stand in.
 
 On the user's side such a note would pass for the user's words, which a permission check reads as approvals. So it joins
-a result next to its place. Where a cut would leave none, one of its rounds stays as the *carrier*, with its results
+the results of the next round. Where that has none to take it, one of its rounds stays as the *carrier*, with its results
 cleared. A call is never made up: it would lack the thinking or the signature that some providers demand.
 """
 
@@ -19,7 +19,7 @@ _HEAVIEST = 0.05
 
 @dataclass(slots=True)
 class Gap:
-    """What will lie between two replies that stay."""
+    """What will lie between the starts of two rounds that stay."""
 
     messages: list[Message] = field(default_factory=list)
     # One of its results takes notes.
@@ -41,12 +41,13 @@ def gaps(situation: Situation, going: Container[str]) -> Iterator[Gap]:
         gone = each in hidden or each in leaving
         if each is None:
             # Strict chat templates take no prompt right after a result, so a carrier must come after this one.
-            if lost_words and situation.dialect.alternates and message.uuid not in going:
-                gap.carriers = gap.carriers if view.hides(message.uuid) or message.facts.side != "user" else []
+            prompts = message.facts.side == "user" and message.uuid not in going and not view.hides(message.uuid)
+            if prompts and lost_words and situation.dialect.alternates:
+                gap.carriers.clear()
         elif message.facts.side != "assistant":
-            if not gap.has_result and each not in hidden and message.takes_notes:
-                gap.carriers += [each] if gone else []
-                gap.has_result = not gone
+            if each in leaving and message.takes_notes:
+                gap.carriers.append(each)
+            gap.has_result = gap.has_result or (not gone and message.takes_notes)
         elif gone:
             gap.last_reply, lost_words = message.index, lost_words or not each.calls
         elif message.index == each.start:
@@ -60,15 +61,15 @@ def place(situation: Situation, going: Container[str], notes: dict[str, str]) ->
     carriers, stranded = [], []
     stretches = list(gaps(situation, going))
     for gap, following in zip(stretches, [*stretches[1:], Gap()], strict=True):
-        here = [message.uuid for message in gap.messages if message.uuid in notes]
-        if not here or gap.has_result or following.has_result:
+        here = [message for message in gap.messages if message.uuid in notes]
+        if not here or following.has_result:
             continue
-        lightest = min(gap.carriers, key=_weight, default=None)
-        summaries_only = all(is_summary(notes[uuid]) for uuid in here)
+        lightest = min((each for each in gap.carriers if each.start >= here[-1].index), key=_weight, default=None)
+        summaries_only = all(is_summary(notes[message.uuid]) for message in here)
         if lightest and not (summaries_only and _weight(lightest) * situation.scale > _HEAVIEST * situation.window):
             carriers.append(lightest)
         else:
-            stranded += here
+            stranded += [message.uuid for message in here]
     return carriers, stranded
 
 

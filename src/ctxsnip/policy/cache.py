@@ -147,9 +147,11 @@ class CacheState:
         layout = self._situation.layout
         kept, prompted, replied = layout.end.tokens, False, False
         for offset, facts in ((each.offset, each.message.facts) for each in reversed(layout.pieces) if each.message):
-            if facts.typed and replied:
+            # To the provider, a tool's output in a user message is a prompt too.
+            is_prompt = facts.typed or facts.output is not None
+            if is_prompt and replied:
                 break
-            prompted, replied = prompted or facts.typed, replied or facts.side == "assistant"
+            prompted, replied = prompted or is_prompt, replied or facts.side == "assistant"
             if facts.silent and prompted:
                 kept = offset
         return kept

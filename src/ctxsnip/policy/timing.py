@@ -60,7 +60,7 @@ def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *,
     for saving in reversed(savings):
         freed += saving.tokens
         rent += saving.tokens * min(saving.age, OLDEST) * model.read
-        point, thinking = places.before(saving.start, notice=True)
+        point, thinking = places.before(saving.start)
         # Voided thinking is not written again. That is never a gain, and in mid-turn it is charged as if it were.
         outlay = places.rewrite(point, freed + thinking) * dearer
         price = outlay
@@ -101,13 +101,13 @@ class _Places:
             return 0.0
         return max(0.0, self._cached - start.tokens - freed + (0 if start.pieces else self._head))
 
-    def before(self, start: int, *, notice: bool = False) -> tuple[Point, int]:
+    def before(self, start: int) -> tuple[Point, int]:
         """Return the longest prefix that a cut at this position leaves readable, and the thinking after it."""
         position = bisect_right(self._positions, start - 1)
         thinking, intact = self._thinking[position], position
-        # A notice joins the result before it. What stays of a cut goes ahead of a system message or replaces a nudge.
+        # The message before may hold a nudge that goes, or be one, or be a system message that has to move.
         before = self._pieces[position - 1]
-        if self._alternates or before.side == "system" or not before.message or (notice and before.message.takes_notes):
+        if self._alternates or before.side == "system" or before.message is None:
             intact -= 1
         return self._points[max(0, bisect_right(self._ends, intact) - 1)], thinking
 
