@@ -1,8 +1,8 @@
 """Notes that quote a model or a tool, and the results that they stand in.
 
 On the user's side such a note would pass for the user's words, which a permission check reads as approvals. So it joins
-the results of the next round. Where that has none to take it, one of its rounds stays as the *carrier*, with its results
-cleared. A call is never made up: it would lack the thinking or the signature that some providers demand.
+the next round's result. Where that round has none to take it, one of the cut's own stays as the *carrier*, with its
+results cleared. A call is never made up: it would lack the thinking or the signature that some providers demand.
 """
 
 from collections.abc import Container, Iterator
