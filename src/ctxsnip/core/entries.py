@@ -21,6 +21,8 @@ Trigger = Literal["model", "user", "auto", "microcompact", "collapse", "autocomp
 # What refusals have taught a conversation to do without: our breakpoints ("markers"), automatic cuts, the stripping of
 # void thinking, the tools that we add, any change at all, or the size that the listed window allows.
 GivenUp = Literal["markers", "auto", "stripping", "tools", "everything", "size"]
+# Where a note stands that may not be the user's: inside a tool result, or as a message of the model's.
+Voice = Literal["tool", "model"]
 
 
 def timestamp(now: float) -> str:
@@ -162,6 +164,8 @@ class Change(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tr
     # Text to stand before, or after, a message. An empty one withdraws what stood there.
     notes: dict[str, str] = {}
     nudges: dict[str, str] = {}
+    # For the notes that quote a model or a tool. Any other holds only our own words, and stands on the user's side.
+    voices: dict[str, Voice] = {}
     tagged_uuids: tuple[str, ...] = ()
     fired_snips: tuple[str, ...] = field(default=(), name="firedMarkers")
     undoes: tuple[str, ...] = ()

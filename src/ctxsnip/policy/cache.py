@@ -27,6 +27,8 @@ NEXT_PAUSE = 0.8
 AHEAD = 40_000
 # No cache is in use once this many responses in a row have reported none.
 _UNCACHED = 4
+# A cut further back than this many requests is priced from the anchor or the start.
+_MOST_ENTRIES = 300
 
 
 class Point(NamedTuple):
@@ -128,7 +130,7 @@ class CacheState:
             and "markers" not in situation.view.refused
         ):
             points.add(self.anchor)
-            for response in situation.responses():
+            for response in islice(situation.responses(), _MOST_ENTRIES):
                 if not self._alive(response, memo := Memo.of(response)):
                     break
                 points.add(memo.end)
@@ -147,9 +149,11 @@ class CacheState:
         layout = self._situation.layout
         kept, prompted, replied = layout.end.tokens, False, False
         for offset, facts in ((each.offset, each.message.facts) for each in reversed(layout.pieces) if each.message):
-            if facts.typed and replied:
+            # To the provider, a tool's output in a user message is a prompt too.
+            is_prompt = facts.typed or facts.output is not None
+            if is_prompt and replied:
                 break
-            prompted, replied = prompted or facts.typed, replied or facts.side == "assistant"
+            prompted, replied = prompted or is_prompt, replied or facts.side == "assistant"
             if facts.silent and prompted:
                 kept = offset
         return kept

@@ -105,7 +105,7 @@ class _Places:
         """Return the longest prefix that a cut at this position leaves readable, and the thinking after it."""
         position = bisect_right(self._positions, start - 1)
         thinking, intact = self._thinking[position], position
-        # The notice joins the message before it, or goes ahead of a system message or in place of a nudge.
+        # The message before may hold a nudge that goes, or be one, or be a system message that has to move.
         before = self._pieces[position - 1]
         if self._alternates or before.side == "system" or before.message is None:
             intact -= 1
