@@ -30,6 +30,8 @@ T = TypeVar("T")
 _log = logging.getLogger("ctxsnip")
 # Callers like to patch the last messages of a request, so those are copies.
 _COPIED = 4
+# In a history of more messages, comparing those that are not even sent would be most of a request's time.
+_LONG = 500
 
 
 class SessionKeywords(OptionKeywords, total=False):
@@ -90,6 +92,8 @@ class Session:
         if dialect and self._dialect.name != dialect:
             raise CtxsnipError(f"The log of {self.name} is in the {self._dialect.name} dialect, not {dialect}.")
         self._messages = Recogniser()
+        # The view whose removed messages are no longer compared.
+        self._watched: str | None = None
         # The last request that was no aside: as it was given, and as it is being sent.
         self._given: Json = {}
         self._request: Request | None = None
@@ -126,7 +130,15 @@ class Session:
                 )
             return conversation.begin(fields, None, aside=aside, tools="add")
         messages = or_untouched(lambda: self._read(given), conversation.warn)
-        return None if messages is None else conversation.begin(fields, messages, aside=aside, tools="add")
+        if messages is None:
+            return None
+        request = conversation.begin(fields, messages, aside=aside, tools="add")
+        if request and (self._watched or len(messages) > _LONG) and request.sent.entry.view != self._watched:
+            self._watched = request.sent.entry.view
+            sent = [at for _, at, _ in request.sent.origins() if at is not None]
+            if not self._messages.watch_only(self._dialect.history(given[field]), sent):
+                return self._begin(given, aside)
+        return request
 
     def _read(self, given: Json) -> list[Json]:
         try:

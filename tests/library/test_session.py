@@ -191,3 +191,16 @@ def test_the_two_ways_of_passing_messages_do_not_mix():
         Session(store=":memory:").add({"role": "user", "content": "Go."})
     with pytest.raises(CtxsnipError, match="add"):
         Session(store=":memory:", headless=True).prepare(HEAD, messages=[{"role": "user", "content": "Go."}])
+
+
+def test_in_a_long_history_an_edit_in_place_is_sent_also_where_an_undo_brings_it_back(tmp_path):
+    with client_through(Library, tmp_path, Anthropic(keep=2, binds=False)) as client:
+        client.explore("a", "b")
+        client.read_each(*range(260), size=40)
+        client.snip("END-a")
+        client.read("c")
+        for name in "ab":
+            client.history[client.at(f"END-{name}")]["content"][0]["content"] = f"Redacted {name}."
+        assert "Redacted b." in client.finish().text and "Redacted a." not in client.sent.text
+        client.session.undo()
+        assert "Redacted a." in client.finish().text and client.visible == "c"

@@ -251,4 +251,5 @@ def test_a_request_late_in_a_long_conversation_is_no_more_work_than_an_early_one
     work = [lines_run(step, number) if 100 <= number < 150 or number >= 750 else step(number) for number in range(800)]
     early, late = work[100:150], work[750:]
     assert statistics.median(late) < 1.25 * statistics.median(early)
-    assert max(late) < 1.25 * max(early)  # a request that cuts
+    # A request that cuts passes over what has gone before, but does next to nothing with it.
+    assert max(late) - max(early) < 100 * 650

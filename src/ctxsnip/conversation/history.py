@@ -23,7 +23,7 @@ from ctxsnip.engine.layout import left_of
 from ctxsnip.engine.situation import inherited_view
 
 Described = list[tuple[Payload, Facts]]
-_BREATHE_EVERY = 64
+_BREATHE_EVERY, _LATEST = 64, 16
 _MOST_RELATED = 12
 
 
@@ -82,7 +82,11 @@ class History:
         for message in filter(None, map(self.branch.by_uuid.get, late)):
             if message.response is None:
                 self._logged = min(self._logged, message.index)
-        return min(self._logged, shared_length(messages, self.branch.sources))
+        known = min(self._logged, shared_length(messages, sources := self.branch.sources))
+        if known and not isinstance(messages[0], bytes):
+            # A reply is held as the model gave it. The client's own copy of it compares by its address.
+            sources[max(0, known - _LATEST) : known] = messages[max(0, known - _LATEST) : known]
+        return known
 
     def attach(self, start: int, described: Described, whose: identity.Whose = "own") -> None:
         """Make the branch its first `start` messages and these, without logging anything."""

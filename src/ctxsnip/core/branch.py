@@ -122,6 +122,12 @@ class Round:
 
     def is_hidden(self, view: View) -> bool:
         """Calls and results never part: a round goes whole, or comes back whole when a further result arrives."""
+        if len(self.messages) == 2:  # most are, and a cut asks this of all that came before it
+            reply, result = self.messages
+            if len(result.rounds) == len(reply.rounds) == 1 and (gone := view.hides(reply.uuid)) == view.hides(
+                result.uuid
+            ):
+                return gone
         paired = [message for message in self.messages if not message.facts.trails]
         hidden = [view.hides(message.uuid) for message in paired]
         if all(hidden) or not any(hidden):

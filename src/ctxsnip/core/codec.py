@@ -5,7 +5,7 @@ The fast parser refuses half a surrogate pair, so that one case goes to the stan
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress, count
 from operator import ne
 from typing import Any
@@ -73,16 +73,21 @@ def like(model: Payload, value: Json) -> Payload:
     return dumps(value) if isinstance(model, bytes) else value
 
 
+_STRETCH, _UNSETTLED = 256, 6
+
+
 def common_length(one: Sequence[object], other: Sequence[object]) -> int:
     return next(compress(count(), map(ne, one, other)), min(len(one), len(other)))
 
 
 def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
-    """As `common_length`, for long lists that differ near their end: comparing lists whole is much quicker."""
-    settled = max(0, min(len(one), len(other)) - 6)
-    if one[:settled] != other[:settled]:
-        settled = 0
-    return settled + common_length(one[settled:], other[settled:])
+    """As `common_length`, for long lists: comparing stretches whole is much quicker, if they fit the CPU's cache."""
+    start, settled = 0, min(len(one), len(other)) - _UNSETTLED
+    while (end := min(start + _STRETCH, settled)) > start and one[start:end] == other[start:end]:
+        start = end
+    return start + common_length(
+        one[start : start + _STRETCH + _UNSETTLED], other[start : start + _STRETCH + _UNSETTLED]
+    )
 
 
 def snapshot(value: Any) -> Any:
@@ -127,3 +132,18 @@ class Recogniser:
         converted = converted[:known] + [self._convert(message) for message in messages[known:]]
         self._last = seen[:known] + [snapshot(each) for each in fingerprints[known:]], converted
         return converted
+
+    def watch_only(self, fingerprints: Sequence[Any], positions: Iterable[int]) -> bool:
+        """Of the last history, notice changes made in place only at these positions: comparing the rest takes time.
+
+        Return False, and forget that history, if one of them has not been watched and so may have changed.
+        """
+        seen, converted = self._last
+        mixed = list(fingerprints[: len(seen)])
+        for at in (at for at in positions if at < len(mixed)):
+            if seen[at] is mixed[at] and isinstance(seen[at], dict):
+                self._last = [], []
+                return False
+            mixed[at] = seen[at]
+        self._last = mixed, converted
+        return True

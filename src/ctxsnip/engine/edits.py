@@ -198,7 +198,7 @@ def _tidied(situation: Situation, change: Change) -> Change:
     untagged = [
         message.uuid
         for message in situation.branch.messages[first:]
-        if not message.tagged and message.uuid not in view.tagged and message.taggable
+        if not message.tagged and message.facts.side == "user" and message.uuid not in view.tagged and message.taggable
     ]
     spent = {uuid: "" for uuid in view.nudges if uuid in messages and messages[uuid].index >= first - 1}
     tagged = tuple(untagged) if situation.can_snip else ()

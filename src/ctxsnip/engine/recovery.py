@@ -114,6 +114,6 @@ def lighter(situation: Situation) -> Change | None:
     heavy = [(each, size) for each in ladder.expendable(situation) if (size := weight(each))]
     for each, size in heavy if 2 * sum(size for _, size in heavy) > wanted else ():
         if wanted > 0:
-            cleared |= placeholders(each, can_recall=situation.can_recall)
+            cleared |= placeholders(each.messages, can_recall=situation.can_recall)
             wanted -= size
     return proposal("microcompact", "the request had too many bytes", cleared=cleared) if cleared else None

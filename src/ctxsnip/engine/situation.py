@@ -150,8 +150,9 @@ class Situation(Struct, frozen=True, kw_only=True):
     @property
     def pending(self) -> list[PendingSnip]:
         """The model's snips that have not fired, and whose call and result this history holds."""
-        unfired = self.tree.unfired(self.view)
-        return [snip for snip in unfired if self._holds_answer(snip)]
+        calls, messages = self.branch.by_call, self.branch.by_uuid
+        near = [snip for snip in self.tree.unfired(self.view) if snip.call_id in calls or snip.parent_uuid in messages]
+        return [snip for snip in near if self._holds_answer(snip)]
 
     def _holds_answer(self, snip: PendingSnip) -> bool:
         # Its id may have been used again, or rewritten by the client, so look also at where the call was made.
@@ -183,7 +184,8 @@ class Situation(Struct, frozen=True, kw_only=True):
         return not is_hidden(message, self.view)
 
     def visible_rounds(self) -> list[Round]:
-        return [each for each in self.branch.rounds if not each.is_hidden(self.view)]
+        replies = (piece.message for piece in self.layout.pieces if piece.side == "assistant" and piece.message)
+        return list(dict.fromkeys(message.rounds[0] for message in replies))
 
     def why_held(self, messages: list[Message], by: Chooser) -> str:
         """Say why the user's choices keep these messages as they are; empty if they do not."""

@@ -1,7 +1,9 @@
 """What a snip takes, what it keeps, and how that is said."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -16,14 +18,23 @@ from ctxsnip.engine.situation import Chooser, Situation
 _MOST_LISTED = 12
 
 
+def _by_id(messages: Iterable[Message]) -> dict[str, list[Message]]:
+    found = defaultdict(list)
+    for message in messages:
+        found[short_id(message.uuid)].append(message)
+    return found
+
+
 class Ids:
     """Resolves short ids, which may collide, and whole uuids."""
 
     def __init__(self, situation: Situation) -> None:
         self._situation = situation
-        self._steps: dict[str, list[Message]] = defaultdict(list)
-        for message in situation.branch.messages:
-            self._steps[short_id(message.uuid)].append(message)
+        self._in_view = _by_id(piece.message for piece in situation.layout.pieces if piece.message)
+
+    @cached_property
+    def _anywhere(self) -> dict[str, list[Message]]:
+        return _by_id(self._situation.branch.messages)
 
     def _shows_its_id(self, message: Message) -> bool:
         """Typed text beside a result outlives it, tag and all."""
@@ -33,7 +44,7 @@ class Ids:
     def find(self, name: str, *, visible: bool = True) -> Message | str:
         """Return the one message that this names, or say why there is none."""
         whole = self._situation.branch.by_uuid.get(name)
-        known = [whole] if whole else self._steps.get(name, [])
+        known = [whole] if whole else (visible and self._in_view.get(name)) or self._anywhere.get(name, [])
         found = [message for message in known if not visible or self._shows_its_id(message)]
         # Only user-side messages show their id to a model.
         found = [message for message in found if message.facts.side == "user"] or found
