@@ -14,7 +14,7 @@ from ctxsnip.core.errors import (
 )
 from ctxsnip.core.facts import Answer as Answer, Part as Part, Side as Side
 from ctxsnip.core.ids import short_id as short_id
-from ctxsnip.core.options import OptionKeywords as OptionKeywords, Options as Options
+from ctxsnip.core.options import Cutting as Cutting, OptionKeywords as OptionKeywords, Options as Options
 from ctxsnip.dialects.registry import DialectName as DialectName
 from ctxsnip.session import Resumed as Resumed, Session as Session, SessionKeywords as SessionKeywords
 from ctxsnip.store.base import Conflict as Conflict, Listing as Listing, LogGone as LogGone, Store as Store

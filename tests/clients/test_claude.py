@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.fakes import Anthropic, call, extends, last_result, report, serve, think, tool_names
+from tests.harness import noise
 from tests.harness.story import REQUESTS, check_story, story
 
 TOOLS = {"mcp__ctxsnip__snip", "mcp__ctxsnip__recall"}
@@ -236,3 +237,19 @@ def test_a_subcommand_works_as_without_us(claude):
 
     assert "No MCP servers" in done.stdout
     assert not done.stderr
+
+
+@pytest.mark.parametrize(
+    ("chosen", "files"),
+    [(["--model", "claude-sonnet-4-6"], 18), ([], 32), (["--autocompact", "120k"], 12)],
+    ids=["200,000", "400,000", "set by the user"],
+)
+def test_it_passes_its_own_window_and_never_compacts(claude, chosen, files):
+    for number in range(files):
+        claude.write(claude.project / f"part{number}.txt", noise(f"part{number}", 24_000).replace(" 0", "\n0"))
+    fake = Anthropic([*(reader(claude)(f"part{number}.txt") for number in range(files)), "Read."], chars_per_token=1.7)
+    with serve(fake) as server:
+        result = claude.run("claude", *chosen, "-p", "Read them all.", upstream=server.url)
+
+    assert result.stdout == "Read.\n" and not fake.rejections
+    assert len(fake.turns) == files + 1 and not any("Respond with TEXT ONLY" in each.text for each in fake.requests)

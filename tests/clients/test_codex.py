@@ -6,6 +6,7 @@ import pytest
 
 from tests.clients.machine import log_in_to_chatgpt
 from tests.fakes import Responses, call, extends, serve
+from tests.harness import noise
 from tests.harness.story import REQUESTS, check_story, story
 
 # Its sandbox needs kernel features that containers often lack. The script only reads files.
@@ -96,3 +97,18 @@ def test_a_subagent_snips_its_own_conversation_only(codex):
     check_story(fake, subagent)
     assert extends(parent[-1], parent[0])
     assert len(codex.logs) == 2
+
+
+@pytest.mark.parametrize(
+    ("chosen", "files"), [((), 24), (("-c", "model_context_window=120000"), 12)], ids=["272,000", "set by the user"]
+)
+def test_it_passes_its_own_window_and_never_compacts(codex, chosen, files):
+    for number in range(files):
+        codex.write(codex.project / f"part{number}.txt", noise(f"part{number}", 24_000))
+    reads = [read_in_javascript(f"part{number}.txt") for number in range(files)]
+    fake = Responses([*reads, "Read."], key="dummy-key", chars_per_token=1.7)
+    with serve(fake) as server:
+        result = codex.run(*EXEC, *chosen, "Read them all.", upstream=server.url)
+
+    assert result.stdout == "Read.\n" and not fake.rejections and len(fake.turns) == files + 1
+    assert not any('"compaction"' in each.headers.get("x-codex-turn-metadata", "") for each in fake.requests)

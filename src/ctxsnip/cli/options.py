@@ -6,13 +6,13 @@ import re
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from ctxsnip.cli.terminal import bear_any_text, say
 from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
-from ctxsnip.core.options import Options
+from ctxsnip.core.options import Cutting, Options
 from ctxsnip.reports.escape import printable
 from ctxsnip.store.base import Store
 from ctxsnip.store.opening import open_store
@@ -46,6 +46,13 @@ def policy_options(command: Command) -> Command:
     """Pass the command `options`."""
 
     @click.option("--no-auto", is_flag=True, help="Only the model or you cut. Cache breakpoints are left alone.")
+    @click.option(
+        "--cutting",
+        type=click.Choice(get_args(Cutting)),
+        default="balanced",
+        show_default=True,
+        help="Lean saves more, and careful forgets less.",
+    )
     @click.option("--shadow", is_flag=True, help="Change nothing new, and record what would have been saved.")
     @click.option(
         "--keep-tool", "--keep-tools", multiple=True, metavar="NAME", help="Never cut this tool's rounds unasked."
@@ -60,10 +67,18 @@ def policy_options(command: Command) -> Command:
     )
     @functools.wraps(command)
     def with_options(
-        no_auto: bool, shadow: bool, keep_tool: tuple[str, ...], window: int | None, price: Any, **rest: Any
+        no_auto: bool,
+        cutting: Cutting,
+        shadow: bool,
+        keep_tool: tuple[str, ...],
+        window: int | None,
+        price: Any,
+        **rest: Any,
     ) -> Any:
         kept = tuple(name.strip() for names in keep_tool for name in names.split(","))
-        options = Options(auto=not no_auto, shadow=shadow, keep_tools=kept, window=window, prices=price)
+        options = Options(
+            auto=not no_auto, cutting=cutting, shadow=shadow, keep_tools=kept, window=window, prices=price
+        )
         return command(options=options, **rest)
 
     return with_options

@@ -33,6 +33,7 @@ _HOUSEKEEPING = (
     "accept-program", "auth", "auto-mode", "doctor", "gateway", "import", "install", "kill", "logs", "mcp", "plugin",
     "plugins", "purge", "rm", "setup-token", "stop", "ultrareview", "update", "upgrade",
 )  # fmt: skip
+_SIZE, _UNITS, _LEAST_WINDOW = re.compile(r"(\d{1,9})([km]?)"), {"": 1, "k": 1000, "m": 1_000_000}, 100_000
 _DETACHED = ("agents", "attach", "respawn", "--bg", "--background", "--tmux")
 _ELSEWHERE = ("--cloud", "--environment", "--desktop", "--remote-control", "remote-control")
 
@@ -54,7 +55,30 @@ def plan(start: Start) -> Plan:
             return Command([*args, *start.args], env)
         return Command([*args, f"--settings={merged}", *flags.without(start.args, "--settings")], env)
 
-    return Plan("claude", command, upstream, source=source, network=network_variables(settings))
+    return Plan(
+        "claude",
+        command,
+        upstream,
+        source=source,
+        network=network_variables(settings),
+        windows=_windows(start, settings),
+    )
+
+
+def _windows(start: Start, settings: Settings) -> dict[str, int]:
+    """Return the windows at which the user has it compact. The variable beats the flag, and that the files."""
+    chosen: dict[str, object] = {}
+    for content in (layer.content for layer in settings.layers if layer.kind != "global"):
+        chosen = {"": content["autoCompactWindow"]} if "autoCompactWindow" in content else chosen
+        by_model = content.get("modelSettings")
+        for model, own in by_model.items() if isinstance(by_model, dict) else ():
+            if isinstance(own, dict) and "autoCompactWindow" in own:
+                chosen[model] = own["autoCompactWindow"]
+    if given := settings.env.get("CLAUDE_CODE_AUTO_COMPACT_WINDOW") or flags.last(start.args, "--autocompact"):
+        chosen = {"": given}
+    sizes = {model: _SIZE.fullmatch(str(value).lower()) for model, value in chosen.items()}
+    tokens = {model: int(size[1]) * _UNITS[size[2]] for model, size in sizes.items() if size}
+    return {model: max(_LEAST_WINDOW, each) for model, each in tokens.items()}
 
 
 def mcp_server(url: str) -> Json:

@@ -13,6 +13,7 @@ from ctxsnip.clients import flags, network
 from ctxsnip.clients.plan import Command, Env, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.prices.clients import CODEX_SHARE
 
 SYSTEM = Path("/etc/codex")
 
@@ -67,7 +68,14 @@ def plan(start: Start) -> Plan:
         # The last override of a key wins.
         return Command([*options, *(word for each in overrides for word in ("-c", each)), *rest], env)
 
-    return Plan("codex", command, start.upstream, routes, source)
+    return Plan("codex", command, start.upstream, routes, source, windows=_windows(layers))
+
+
+def _windows(layers: Layers) -> dict[str, int]:
+    """Return the window that the user has set, or the one that goes with their limit for compacting."""
+    window, limit = (_look_up(layers, key)[0] for key in ("model_context_window", "model_auto_compact_token_limit"))
+    sizes = [round(size / share) for size, share in ((window, 1), (limit, CODEX_SHARE)) if isinstance(size, int)]
+    return {"": min(sizes)} if sizes and min(sizes) > 0 else {}
 
 
 def _key(provider: str) -> tuple[str, ...]:

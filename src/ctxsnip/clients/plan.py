@@ -36,6 +36,7 @@ class Plan:
     source: str = "the default"  # of the base URL, in words
     has_tools: bool = True
     network: Env = field(default_factory=dict)  # how the client's settings say to reach the outside
+    windows: Mapping[str, int] = field(default_factory=dict)  # in its settings, by model, with "" for any other
 
 
 class Untouched(CtxsnipError):

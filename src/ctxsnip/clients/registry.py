@@ -25,7 +25,14 @@ def plan_for(start: Start) -> Plan:
 
 def configured(config: ProxyConfig, plan: Plan) -> ProxyConfig:
     # A client that has our tools declares them, and the programs that it starts do not.
-    return replace(config, upstream=plan.upstream, routes=plan.routes, only_declared=plan.has_tools, client=plan.client)
+    return replace(
+        config,
+        upstream=plan.upstream,
+        routes=plan.routes,
+        only_declared=plan.has_tools,
+        client=plan.client,
+        client_windows=plan.windows,
+    )
 
 
 def _any_program(start: Start) -> Plan:

@@ -151,7 +151,7 @@ def _about_size(refused: Situation, limit: int | None) -> Change | None:
     """A refusal with no number may have been for another reason, so it takes two to make the window smaller."""
     change = recovery.giving_up(refused, "the provider refused a prompt, and took a smaller one", "size")
     window = limit or (round(refused.size * _SHORTER) if "size" in refused.view.refusals else None)
-    if window is None or window >= refused.window:
+    if window is None or window >= refused.limit:
         return change
     # A stated limit is as good as tested once already.
     until = change.until + (change.until - refused.tree.answered) * 3 * bool(limit)

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ctxsnip.conversation.history import Described
+from ctxsnip.conversation.history import Described, History
 from ctxsnip.conversation.journal import Sync
 from ctxsnip.conversation.state import Declared, State
 from ctxsnip.core.branch import Branch, Message
 from ctxsnip.core.codec import Json, Payload, as_value
-from ctxsnip.core.cost import Tally
+from ctxsnip.core.cost import Counted, Tally
 from ctxsnip.core.entries import Edit, Entry, HeadChange, Response
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.facts import UNREAD, Head, Reply
@@ -249,18 +249,35 @@ def _used_server_tool(state: State, said: list[Message]) -> bool:
     return any(part.kind in ("call", "result", "other") and part.call_id not in awaited for part in parts)
 
 
+def _has_compacted(history: History, previous: Response) -> bool:
+    """Whether the history now opens with a summary that the client has made since this response."""
+    nodes = history.tree.nodes
+    then = nodes.get(previous.parent_uuid or "")
+    opening = history.branch.messages[: history.branch.rounds[0].start] if history.branch.rounds and then else []
+    summaries = (node for each in opening if (node := nodes.get(each.uuid)) and node.continues)
+    return any(then and node.order > then.order for node in summaries)
+
+
 def _tally(state: State, sent: Outgoing, response: Response, said: list[Message], reply: Reply) -> Tally:
     """Return the conversation's running totals, this response included."""
     previous = next(reversed(state.history.tree.responses), None)
     before = Tally.of(previous.tally if previous else {})
-    tally = before.after(
-        response,
-        sent.model,
-        sent="1h" if response.lifetime and sent.breakpoints.tail == "1h" else response.lifetime,
+    history, last = state.history, sent.last_report
+    earlier = history.branch.rounds[-2].response if len(history.branch.rounds) > 1 else None
+    compacted = previous is not None and not history.is_shared and _has_compacted(history, previous)
+    counted = Counted(
+        lifetime="1h" if response.lifetime and sent.breakpoints.tail == "1h" else response.lifetime,
         cut=previous is not None and previous.view != response.view,
         ours=[call.name in sent.tools for message in said for call in message.facts.calls],
+        size=round(response.estimate * last.scale) if last else response.estimate,
         output=sum(message.facts.tokens + message.facts.thinking_tokens for message in said),
+        head=sent.head.digest[:8],
+        head_tokens=sent.head.tokens,
+        follows=earlier is previous,
+        compacted=compacted,
+        replays=compacted and earlier is previous,
     )
+    tally = before.after(response, sent.model, counted)
     if state.shadow is None or not reply.messages:
         return tally
     share, token_share = state.shadow(sent, reply)

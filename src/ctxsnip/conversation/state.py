@@ -18,6 +18,7 @@ from ctxsnip.conversation.history import History
 from ctxsnip.conversation.journal import Journal, Sync
 from ctxsnip.conversation.summariser import Summarise, Summariser
 from ctxsnip.core.codec import Json, Payload, loads, plain, snapshot
+from ctxsnip.core.cost import compacted_at
 from ctxsnip.core.entries import FORMAT_VERSION, Edit, Fault, Header, Summary, envelope
 from ctxsnip.core.errors import NotUnderstood, StoreUnavailable
 from ctxsnip.core.facts import MALFORMED, Head, Reply
@@ -48,6 +49,8 @@ class Setup:
     client: str = ""
     project: str = ""
     parent: str = ""
+    # The windows in the client's own settings, by model, with "" for any other.
+    client_windows: Mapping[str, int] = field(default_factory=dict)
     # Messages are handed over, and freed once they are removed.
     headless: bool = False
     # Other processes serve it too, and may answer a call that this one saw, so calls must be findable in the store.
@@ -228,8 +231,14 @@ class State:
     def situation(self, head: Head, view: View | None = None, *, aside: bool = False) -> Situation:
         """Lay out the branch, by default under the view that it has inherited."""
         history, setup = self.history, self.setup
+        tree, chosen = history.tree, setup.client_windows
         model = prices.look_up(
-            f"{head.model}[1m]" if head.long_window else head.model, self.dialect.name, setup.options
+            f"{head.model}[1m]" if head.long_window else head.model,
+            self.dialect.name,
+            setup.options,
+            setup.client or (tree.header.client if tree.header else ""),
+            chosen.get(head.model) or chosen.get("", 0),
+            compacted_at(tree.responses[-1], head.model) if tree.responses else 0,
         )
         situation = situate(
             history.tree,

@@ -16,6 +16,10 @@ LONG_WINDOW = 1_000_000
 SECONDS: dict[Lifetime, int] = {"5m": 300, "1h": 3600}
 # A request that read this share of the one before found it in the cache.
 _HIT = 0.9
+# A client's compaction writes a summary of this many tokens, and goes on this far above its first prompt.
+_SUMMARY, _AFTER_SUMMARY = 4500, 12_000
+# The client compacted at about this share of the size that it was seen to reach, and never by itself below this.
+_OVERSHOT, _LEAST_COMPACTED = 0.95, 30_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +27,9 @@ class Model:
     """Prices are dollars a million tokens. The defaults make a rewrite dear and carrying cheap, so that cuts wait."""
 
     window: int = 200_000
+    # The client's own window, where it has a smaller one, and the size of prompt at which it compacts.
+    client_window: int = 0
+    compacts_at: int = 0
     input: float = 3.0
     output: float = 15.0
     read: float = 0.15
@@ -89,6 +96,25 @@ class Cache:
         return Usage(prompt - last, read, last - read, max(0, hour - read))
 
 
+class Counted(Struct, frozen=True, kw_only=True):
+    """What a tally must know of a request, besides its response's entry."""
+
+    # The cache lifetime that was sent, and whether we changed what had been sent before.
+    lifetime: Lifetime | None
+    cut: bool
+    # Of each call in the response, whether it is to our tools.
+    ours: list[bool]
+    # Estimates, for a response without usage.
+    size: int
+    output: int
+    head: str
+    head_tokens: int
+    # It goes on from the request before; or the client has compacted since, and perhaps kept the last round.
+    follows: bool
+    compacted: bool
+    replays: bool
+
+
 class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=True):
     """A conversation's running totals. "Plain" is the same conversation without ctxsnip."""
 
@@ -103,7 +129,7 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
     # Requests that came with no usage, and those for a model with no known price.
     estimated: int = 0
     unpriced: int = 0
-    # Gaps that the five-minute cache does not outlast and the one-hour cache does.
+    # Gaps that the five-minute cache does not outlast and the one-hour cache does, less the signs that it would not.
     pauses: int = 0
     since_pause: int = 0
     # In shadow mode, what ctxsnip would have saved, in dollars and in prompt tokens.
@@ -119,6 +145,16 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
     # The estimated tokens of our own calls and results in the history, and whether more are about to come.
     own_tokens: int = 0
     calls_us: bool = False
+    # The client alone: its first prompt, what its compactions would have dropped, and how many it was spared.
+    first_prompt: int = 0
+    dropped: int = 0
+    spared: int = 0
+    # The size at which the client has been seen to compact by itself, with the latest request's model.
+    compacted_at: int = 0
+    # Of the latest request: its model and head, and whether its response called a tool.
+    model: str = ""
+    head: str = ""
+    in_turn: bool = False
 
     @classmethod
     def of(cls, stored: Json) -> "Tally":
@@ -127,31 +163,42 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
     def stored(self) -> Json:
         return {name: round(v, 6) if isinstance(v, float) else v for name, v in msgspec.to_builtins(self).items()}
 
-    def after(
-        self, response: Response, model: Model, *, sent: Lifetime | None, cut: bool, ours: list[bool], output: int
-    ) -> "Tally":
-        """Count one request. All that we caused is on our side: rewrites, tags, notices, tools, snips and recalls.
-
-        `sent` is the cache lifetime that was sent, and with a `cut` we changed what had been sent before. `ours` says
-        of each call whether it is to our tools. `output` is an estimate, for a response without usage.
-        """
+    def after(self, response: Response, model: Model, request: "Counted") -> "Tally":
+        """Count one request. All that we caused is on our side: rewrites, tags, notices, tools, snips and recalls."""
+        sent, cut, ours = request.lifetime, request.cut, request.ours
         gap = response.started_at - self.at
         lapsed = not self.requests or gap > model.seconds(response.lifetime)
         reported = response.usage if response.usage and response.usage.prompt else None
         usage = reported or self._guess(
-            response.estimate, output, model, sent, warm=gap <= model.seconds(sent) and not cut
+            request.size, request.output, model, sent, warm=gap <= model.seconds(sent) and not cut
         )
+        prompt = response.expected or usage.prompt
         growth = response.whole_estimate - self.whole_estimate
         own = self.own_tokens + (growth if self.calls_us else 0) if growth >= 0 else 0
-        scale = token_scale(usage.prompt, response.estimate)
-        whole = max(0, usage.prompt + round((response.whole_estimate - own - response.estimate) * scale))
-        if whole > model.window:
-            # The client would have summarised by now, and be half full on average.
-            whole = max(usage.prompt, model.window // 2)
+        scale = token_scale(prompt, response.estimate)
+        whole = max(0, prompt + round((response.whole_estimate - own - response.estimate) * scale))
+        first = self.first_prompt or min(whole, round(request.head_tokens * scale) + _AFTER_SUMMARY // 4)
+        dropped = 0 if request.compacted or self.dropped >= whole else self.dropped
+        # Only cuts can have kept the client from compacting.
+        summarising = 0.0
+        if compacts := (
+            whole > prompt and 0 < model.compacts_at < self.plain_prompt and not request.compacted and growth >= 0
+        ):
+            dropped = max(0, whole - round(growth * scale) - first - _AFTER_SUMMARY)
+            asked = Usage(
+                read=0 if lapsed else self.plain_prompt, fresh=self.plain_prompt if lapsed else 0, output=_SUMMARY
+            )
+            summarising = model.cost(asked)
+        whole -= dropped
 
         extended = sent != response.lifetime
         outlived = lapsed and (extended or self.extended)
-        plain = _resized(usage, whole, 0 if outlived else self._plain_read(usage, cut and not lapsed and growth >= 0))
+        read = (
+            min(first, self.plain_prompt)
+            if compacts
+            else self._plain_read(usage, whole, cut and not lapsed and growth >= 0)
+        )
+        plain = _resized(usage, whole + usage.prompt - prompt, 0 if outlived or (compacts and lapsed) else read)
         if ours and all(ours):
             plain = replace(plain, read=0, output=0)
         cost = model.cost(usage, sent)
@@ -164,23 +211,45 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
             plain_tokens=self.plain_tokens + plain.prompt,
             cost=self.cost + cost,
             cuts_cost=self.cuts_cost + (model.cost(cuts_only, response.lifetime) if extended or outlived else cost),
-            plain_cost=self.plain_cost + (cost if unchanged else model.cost(plain, response.lifetime)),
+            plain_cost=self.plain_cost + summarising + (cost if unchanged else model.cost(plain, response.lifetime)),
             estimated=self.estimated + (reported is None),
             unpriced=self.unpriced + (not model.known),
-            pauses=self.pauses + is_pause(gap),
+            pauses=self._pauses(gap, usage, request),
             since_pause=0 if is_pause(gap) else self.since_pause + 1,
             at=response.started_at,
-            prompt=usage.prompt,
+            prompt=prompt,
             plain_prompt=whole,
             whole_estimate=response.whole_estimate,
             cached=usage.read + usage.written > 0,
             extended=extended,
             own_tokens=own,
             calls_us=any(ours),
+            first_prompt=first,
+            dropped=dropped,
+            spared=self.spared + compacts - request.compacted,
+            compacted_at=self._compacted_at(request) if response.model == self.model else 0,
+            model=response.model,
+            head=request.head,
+            in_turn=bool(ours),
         )
 
-    def _plain_read(self, usage: Usage, cut: bool) -> int:
+    def _compacted_at(self, request: "Counted") -> int:
+        """A person asks for a compaction between turns, at any size. Only the client's own shows its window."""
+        by_itself = request.compacted and (self.in_turn or request.replays) and self.prompt >= _LEAST_COMPACTED
+        return round(_OVERSHOT * self.prompt) if by_itself else self.compacted_at
+
+    def _pauses(self, gap: float, usage: Usage, request: "Counted") -> int:
+        if not self.requests or not is_pause(gap):
+            return max(0, self.pauses - (gap > SECONDS["1h"]))
+        # Reported usage outranks our belief that the longer lifetime would have been read.
+        if self.extended and not request.cut and 2 * usage.read < self.prompt:
+            return 0
+        return self.pauses + (request.follows and request.head == self.head)
+
+    def _plain_read(self, usage: Usage, whole: int, cut: bool) -> int:
         """A miss is ours only where we cut. Any other would have happened to the plain request too."""
+        if not self.requests and usage.read >= _HIT * usage.prompt:  # a fork finds its original in the cache
+            return usage.read + whole - usage.prompt
         if cut and self.cached:
             return self.plain_prompt
         if usage.read >= _HIT * self.prompt > 0:
@@ -192,6 +261,12 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
             return Usage(fresh=prompt, output=output)
         read = self.prompt if warm and self.prompt <= prompt else 0
         return Usage(read=read, written=prompt - read, output=output)
+
+
+def compacted_at(latest: Response, model: str) -> int:
+    """Read from the stored tally as it is, since every request asks."""
+    size: int = latest.tally.get("compactedAt", 0)
+    return size if latest.model == model else 0
 
 
 def is_pause(gap: float) -> bool:

@@ -29,6 +29,7 @@ _DRIFT, _MISJUDGED, _NOISE = 0.3, 3, 2000
 PRESSED, CRAMPED, RELAXED = 0.8, 0.6, 0.5
 # The room that is kept for a reply, at least and at most, and the size at which a refusal is to be expected.
 _LEAST_REPLY, _MOST_REPLY, _OVERFLOW = 0.08, 0.16, 0.97
+_OUTGROWN = 1.25
 Chooser = Literal["user", "model", "auto"]
 
 
@@ -113,6 +114,16 @@ class Situation(Struct, frozen=True, kw_only=True):
 
     @property
     def window(self) -> int:
+        """What the prompt is kept within: the model's window, or the client's own, so that it does not compact."""
+        own = self.model.client_window if self.can_recall else 0
+        # A client that has let a prompt grow well past it has another.
+        if not own or self.tree.largest_prompts.get(self.head.model, 0) > _OUTGROWN * own:
+            return self.limit
+        return min(own, self.limit)
+
+    @property
+    def limit(self) -> int:
+        """The most that the provider takes."""
         if given := self.options.window:
             return min(given, self.room or given)
         window = self.head.window or self.model.window
@@ -134,7 +145,7 @@ class Situation(Struct, frozen=True, kw_only=True):
         return self.size > window - min(max(self.head.max_output, _LEAST_REPLY * window), _MOST_REPLY * window)
 
     def overflows(self) -> bool:
-        return self.size > _OVERFLOW * self.window
+        return self.size > _OVERFLOW * self.limit
 
     def restored_fills(self) -> bool:
         """Whether what the user restored leaves too little room for the rest."""

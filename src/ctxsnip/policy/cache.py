@@ -21,7 +21,7 @@ from ctxsnip.engine.situation import Situation
 RISK = 0.03
 # The one-hour cache is given up if it has not paid, and this many requests have come with no pause.
 CALM = 80
-# How many pauses to come each one after the first foretells.
+# How many pauses to come each one after the second foretells.
 NEXT_PAUSE = 0.8
 # The move must also cover the dearer writing of this many tokens to come.
 AHEAD = 40_000
@@ -172,17 +172,19 @@ class CacheState:
         if not self.latest_memo.hour and (situation.aside or not self.lapsed):
             return False
         tally = self.tally
-        if self.latest_memo.hour:
-            return tally.since_pause < CALM or tally.cost <= tally.plain_cost
-        # Moving up writes everything again, so the choice is made only when that is due anyway.
-        pauses = tally.pauses + is_pause(self.idle)
+        if self.latest_memo.hour and not self.lapsed:
+            # With no pause to its credit, it has been seen not to be read.
+            return tally.cost <= tally.plain_cost or (tally.since_pause < CALM and tally.pauses > 0)
+        # Moving up writes everything again, so the choice is made, and made anew, only when that is due anyway.
+        goes_on = self._last is self._latest and tally.head == situation.head.digest[:8]
+        pauses = tally.pauses + (goes_on and is_pause(self.idle))
         if not pauses:
             return False
         model = situation.model
         plain = (situation.head.tokens + situation.branch.tokens) * situation.scale * model.write
         extra = situation.size * model.write_hour - plain * (1 + RISK) + AHEAD * (model.write_hour - model.write)
-        # One pause may be chance. Each further one makes it likelier that the next will repay the move.
-        expected = (pauses - 1) * NEXT_PAUSE * situation.size * (model.write - model.read)
+        # Two pauses may be chance. Each further one makes it likelier that the next will repay the move.
+        expected = max(0, pauses - 2) * NEXT_PAUSE * situation.size * (model.write - model.read)
         return extra - expected < self.slack() * 1e6
 
     @property

@@ -26,6 +26,7 @@ from ctxsnip.policy.timing import Saving
 
 # What is worth less than this for a thousand tokens is stale. After an hour away, work has often moved on.
 BAR, AFTER_A_BREAK = 4.6, 3.5
+DIAL = {"lean": 2.5, "balanced": 1.0, "careful": 0.4}
 # The bar moves with how often the model reaches for what was cut, against this share of requests.
 EXPECTED_REGRETS, _PRIOR, _BOLDEST = 0.012, 3, 1.5
 # While the cache is warm: the requests between two cuts, and between two looks in mid-turn.
@@ -82,7 +83,8 @@ class DefaultPolicy(Struct, frozen=True):
         survey, learned = self._survey(
             situation, frozenset(uuid for each in situation.pending for uuid in each.removed_uuids)
         )
-        stale = survey.stale(_bar(cache, learned.unsaved.regrets)) if situation.can_recall else survey.repeated()
+        bar = _bar(cache, learned.unsaved.regrets) * DIAL[situation.options.cutting]
+        stale = survey.stale(bar) if situation.can_recall else survey.repeated()
         stale = _less_carriers(situation, stale)
         savings = [*snipped, *(Saving(each.round.start, each.freed, each.age) for each in stale)]
         if snipped:

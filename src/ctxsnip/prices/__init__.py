@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from ctxsnip.core.cost import LONG_WINDOW, Model
 from ctxsnip.core.options import PRICE_NAMES, Options
+from ctxsnip.prices import clients
 from ctxsnip.prices.table import Prices, spelling, table
 
 # What gateways and clouds put around a model's name.
@@ -13,11 +14,27 @@ _WRAPPING = re.compile(r".*/|^(\w+\.)?anthropic\.|\[1m\]$|[@:].*")
 _RELEASE = re.compile(r"(-(\d{8}|\d{4}-\d\d-\d\d|latest))?((?<=\d)-v\d)?$")
 # Caches that outlast the usual ten minutes, in seconds.
 _LIVES = {"gpt-5-5": 3600, "deepseek": 86_400}
+_A_REPLY = 7000
 
 
-def look_up(name: str, dialect: str, options: Options) -> Model:
-    """A name that ends in "[1m]" has the long window."""
-    return _model(name, dialect, options.window, tuple((options.prices or {}).items()))
+def look_up(name: str, dialect: str, options: Options, client: str = "", chosen: int = 0, seen: int = 0) -> Model:
+    """A name that ends in "[1m]" has the long window.
+
+    `chosen` is the window in the client's settings, and `seen` the size at which it was seen to compact.
+    """
+    model = _model(name, dialect, options.window, tuple((options.prices or {}).items()))
+    return _in_client(model, client, options.window or chosen or clients.own_window(client, name), seen)
+
+
+@lru_cache(maxsize=256)
+def _in_client(model: Model, client: str, own: int, seen: int) -> Model:
+    window = min(own or model.window, model.window)
+    usual = clients.compacts_at(client, window)
+    limit = min(usual, seen or usual)
+    if limit < usual or client == "claude":
+        # Cutting starts at four fifths of a window, and must come a reply's length before the compaction.
+        window = min(window, max(limit, (limit - _A_REPLY) * 5 // 4))
+    return replace(model, client_window=window if window < model.window else 0, compacts_at=limit)
 
 
 def warm_up() -> None:

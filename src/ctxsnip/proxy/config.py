@@ -38,6 +38,8 @@ class ProxyConfig:
     # Declare the tools and answer their calls in the proxy, for clients with no MCP.
     own_tools: bool = False
     client: str = ""
+    # The windows in the client's own settings, by model, with "" for any other.
+    client_windows: Mapping[str, int] = field(default_factory=dict)
     project: str = ""
     options: Options = field(default_factory=Options)
     store: StoreSpec = None

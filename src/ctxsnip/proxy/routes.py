@@ -53,6 +53,7 @@ class Routes:
         setup = Setup(
             options=config.options,
             client=config.client,
+            client_windows=config.client_windows,
             project=config.project,
             only_declared=config.only_declared,
             warn=partial(self.warn, tenant=name),

@@ -1,0 +1,29 @@
+"""Where a coding agent compacts. That is by a window of its own, which is often smaller than the model's.
+
+The figures are what Claude Code's `/autocompact` and `codex debug models` say.
+"""
+
+import re
+
+_CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")
+_CLAUDE_OLD, _CLAUDE_NEW, _CLAUDE_NEW_FROM = 200_000, 400_000, (4, 7)
+_CODEX, _CODEX_OTHERS = 272_000, {"gpt-6.2-sol": 500_000, "gpt-6.1-sol": 500_000, "gpt-6.1-terra": 500_000}
+# Codex compacts at this share of its window. Claude Code keeps this many tokens free, and stands for all others.
+CODEX_SHARE, _RESERVE = 0.9, 33_000
+
+
+def own_window(client: str, model: str) -> int:
+    """Return zero where the client goes by the model's window. A name that ends in "[1m]" has the long one."""
+    if client == "codex":
+        return _CODEX_OTHERS.get(model, _CODEX)
+    if client == "claude" and (version := _CLAUDE_VERSION.search(model)):
+        if (int(version[1]), int(version[2] or 0)) >= _CLAUDE_NEW_FROM:
+            return _CLAUDE_NEW
+        return 0 if model.endswith("[1m]") else _CLAUDE_OLD
+    return 0
+
+
+def compacts_at(client: str, window: int) -> int:
+    if client == "codex":
+        return round(CODEX_SHARE * window)
+    return window - (_RESERVE if client == "claude" and window > 2 * _RESERVE else min(_RESERVE, window // 6))

@@ -1,0 +1,72 @@
+"""The client has a window of its own, and compacts there. That is what to prevent, and what to compare with."""
+
+import pytest
+
+from ctxsnip import CtxsnipError, Options
+from tests.harness import ANTHROPIC, HOUR, PAUSE, dialects, log, noise
+from tests.harness.agent import lifetimes_in
+
+
+def compact(agent, *, mid_turn):
+    agent.work(1) if mid_turn else agent.prompt()
+    agent.compact(f"{agent.dialect.summary} {'Much was read. ' * 900}", *(agent.round(-1) if mid_turn else ()))
+
+
+@pytest.mark.parametrize("mid_turn", [True, False], ids=["by the client", "asked for"])
+def test_only_a_compaction_that_the_client_chose_shows_its_window(make_agent, mid_turn):
+    agent = make_agent()
+    agent.work(6, output=noise, size=30_000)
+    compact(agent, mid_turn=mid_turn)
+    seen, first = agent.sent.usage.prompt, len(agent.fake.requests)
+    agent.work(12, output=noise, size=30_000)
+    assert (max(each.usage.prompt for each in agent.fake.requests[first:]) < seen) == mid_turn
+
+
+@dialects(ANTHROPIC)
+def test_the_cost_without_us_is_that_of_a_client_that_compacts(make_agent):
+    ours, alone = make_agent(window=120_000), make_agent(shadow=True)
+    compactions = 0
+    for _ in range(130):
+        for agent in (ours, alone):
+            agent.work(1, output=noise, size=6000)
+        if alone.sent.usage.prompt > 100_000:
+            alone.type("Sum up.")
+            alone.ask("Much was read. " * 1000)
+            alone.compact(f"{alone.dialect.summary} {'Much was read. ' * 2800}")
+            compactions += 1
+    assert ours.tally.spared == compactions > 1
+    assert ours.tally.plain_cost == pytest.approx(alone.bill, rel=0.08)
+
+
+@dialects(ANTHROPIC)
+def test_the_one_hour_cache_is_given_up_once_the_pauses_outlast_it(make_agent):
+    agent = make_agent()
+    for pause in [PAUSE] * 8:
+        agent.prompt(after=pause)
+    assert "1h" in lifetimes_in(agent.sent.body)
+    for pause in [2 * HOUR] * 9:
+        agent.prompt(after=pause)
+    assert "1h" not in lifetimes_in(agent.sent.body)
+
+
+@dialects(ANTHROPIC)
+def test_no_bet_is_made_on_a_cache_that_a_changing_system_prompt_would_miss(make_agent):
+    agent = make_agent()
+    for minute in range(12):
+        agent.instruct(f"It is 09:{minute:02d}. " + "You are an agent. " * 2000, agent.lifetime)
+        agent.prompt(after=PAUSE)
+    assert not any("1h" in lifetimes_in(each.body) for each in agent.fake.requests)
+
+
+def test_lean_cuts_more_than_balanced_and_careful_less(make_agent):
+    def output(name, size):
+        return log(name, size) + noise(name, 120 * (int(name[3:]) % 20))
+
+    sizes = []
+    for cutting in ("lean", "balanced", "careful"):
+        agent = make_agent(cutting=cutting)
+        agent.work(40, output=output, size=12_000)
+        sizes.append(agent.come_back().usage.prompt)
+    assert sizes[0] < sizes[1] < sizes[2]
+    with pytest.raises(CtxsnipError, match="lean, balanced or careful"):
+        Options(cutting="bold")
