@@ -49,9 +49,7 @@ def policy_options(command: Command) -> Command:
     @click.option(
         "--cutting",
         type=click.Choice(get_args(Cutting)),
-        default="balanced",
-        show_default=True,
-        help="Lean saves more, and careful forgets less.",
+        help="Lean saves more than balanced, the default, and careful forgets less.",
     )
     @click.option("--shadow", is_flag=True, help="Change nothing new, and record what would have been saved.")
     @click.option(
@@ -68,7 +66,7 @@ def policy_options(command: Command) -> Command:
     @functools.wraps(command)
     def with_options(
         no_auto: bool,
-        cutting: Cutting,
+        cutting: Cutting | None,
         shadow: bool,
         keep_tool: tuple[str, ...],
         window: int | None,
@@ -77,7 +75,7 @@ def policy_options(command: Command) -> Command:
     ) -> Any:
         kept = tuple(name.strip() for names in keep_tool for name in names.split(","))
         options = Options(
-            auto=not no_auto, cutting=cutting, shadow=shadow, keep_tools=kept, window=window, prices=price
+            auto=not no_auto, cutting=cutting or "balanced", shadow=shadow, keep_tools=kept, window=window, prices=price
         )
         return command(options=options, **rest)
 

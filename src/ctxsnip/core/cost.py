@@ -27,7 +27,7 @@ class Model:
     """Prices are dollars a million tokens. The defaults make a rewrite dear and carrying cheap, so that cuts wait."""
 
     window: int = 200_000
-    # The client's own window, where it has a smaller one, and the size of prompt at which it compacts.
+    # The client's own window, where it is known to have one, and the size of prompt at which it compacts.
     client_window: int = 0
     compacts_at: int = 0
     input: float = 3.0

@@ -29,7 +29,7 @@ _DRIFT, _MISJUDGED, _NOISE = 0.3, 3, 2000
 PRESSED, CRAMPED, RELAXED = 0.8, 0.6, 0.5
 # The room that is kept for a reply, at least and at most, and the size at which a refusal is to be expected.
 _LEAST_REPLY, _MOST_REPLY, _OVERFLOW = 0.08, 0.16, 0.97
-_OUTGROWN = 1.25
+_OUTGROWN, _STEPS = 1.25, 8
 Chooser = Literal["user", "model", "auto"]
 
 
@@ -134,7 +134,14 @@ class Situation(Struct, frozen=True, kw_only=True):
 
     def is_pressed(self) -> bool:
         """With no way back, nothing goes until it must."""
-        return self.size > PRESSED * self.window if self.can_recall else self.is_full()
+        if not self.can_recall:
+            return self.is_full()
+        size, window = self.size, self.window
+        if window != self.model.client_window or not CRAMPED * window < size <= PRESSED * window:
+            return size > PRESSED * window
+        # The client adds the next results to this prompt's size, and compacts before we have seen them.
+        step = max((each.tokens for each in self.branch.rounds[-_STEPS:]), default=0) * self.scale
+        return size + step > self.model.compacts_at
 
     def is_cramped(self) -> bool:
         return self.size > CRAMPED * self.window

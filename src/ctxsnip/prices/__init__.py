@@ -34,7 +34,9 @@ def _in_client(model: Model, client: str, own: int, seen: int) -> Model:
     if limit < usual or client == "claude":
         # Cutting starts at four fifths of a window, and must come a reply's length before the compaction.
         window = min(window, max(limit, (limit - _A_REPLY) * 5 // 4))
-    return replace(model, client_window=window if window < model.window else 0, compacts_at=limit)
+    return replace(
+        model, client_window=window if window < model.window or client in ("claude", "codex") else 0, compacts_at=limit
+    )
 
 
 def warm_up() -> None:
