@@ -17,7 +17,7 @@ from ctxsnip.core.ids import short_id as short_id
 from ctxsnip.core.options import Cutting as Cutting, OptionKeywords as OptionKeywords, Options as Options
 from ctxsnip.dialects.registry import DialectName as DialectName
 from ctxsnip.session import Resumed as Resumed, Session as Session, SessionKeywords as SessionKeywords
-from ctxsnip.store.base import Conflict as Conflict, Listing as Listing, LogGone as LogGone, Store as Store
+from ctxsnip.store.base import Conflict as Conflict, Listing as Listing, Log as Log, LogGone as LogGone, Store as Store
 from ctxsnip.store.files import FileStore as FileStore
 from ctxsnip.store.memory import MemoryStore as MemoryStore
 from ctxsnip.store.opening import StoreSpec as StoreSpec

@@ -241,7 +241,7 @@ def test_a_subcommand_works_as_without_us(claude):
 
 @pytest.mark.parametrize(
     ("chosen", "files"),
-    [(["--model", "claude-sonnet-4-6"], 18), ([], 32), (["--autocompact", "120k"], 12)],
+    [(["--model", "claude-sonnet-4-6"], 18), ([], 32), (["--autocompact", "150k"], 14)],
     ids=["200,000", "400,000", "set by the user"],
 )
 def test_it_passes_its_own_window_and_never_compacts(claude, chosen, files):

@@ -69,6 +69,8 @@ def _try(state: State, last: Attempt, remedy: Remedy, hint: Hint, text: str) -> 
         return None
     if remedy in ("plain", "own") and not (sent.changed or last.asked.declared.added):
         return None
+    if remedy == "own" and last.asked.declared.added and not last.asked.bare:  # it follows a hidden round
+        return None
     # Too long, and nothing can go: it may still fit without our tags and tools.
     if hint == "tokens" and not any(sent.entry.whole_estimate < each < sent.entry.estimate for each in limits_in(text)):
         return None

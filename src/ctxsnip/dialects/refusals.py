@@ -4,7 +4,7 @@ import re
 from typing import Literal
 
 # "content": what the client or the model said is the matter. "unknown": there is no hint.
-Hint = Literal["tokens", "bytes", "signature", "thinking", "breakpoints", "tools", "content", "unknown"]
+Hint = Literal["tokens", "bytes", "signature", "thinking", "breakpoints", "tools", "order", "content", "unknown"]
 
 _HINTS: dict[Hint, str] = {
     "tokens": r"context[ _-]?(length|window|size|limit)|(prompt|input|request)\b[^.]{0,30} too long"
@@ -14,6 +14,8 @@ _HINTS: dict[Hint, str] = {
     "thinking": r"(thinking|reasoning).*(passed back|missing|required|must start)|(missing|expected)[^.]*thinking",
     "breakpoints": r"cache_control|\bttl\b|breakpoint",
     "tools": r"support\w* (tool|function)|(tool|function)[^.]{0,30}(not supported|not enabled|requires --)",
+    # llama.cpp answers 500 when the model's chat template refuses the messages.
+    "order": r"roles must alternate|jinja",
     "content": r"content[ _](filter|polic|management|moderation)|flagged|safety|(process|invalid|decode) (image|pdf)"
     r"|image (dimensions? )?exceeds?",
 }
@@ -26,8 +28,6 @@ _NOT_OURS = re.compile(
     rf"""|(in|a )valid model|(parameter|argument supplied): ['`]?{_OURS}\w"""
     rf"""|["']param["']: ?["']{_OURS}\w|(^|["']message["']: ?["']){_OURS}(?!error)[a-z_.]+: """
 )
-# llama.cpp answers 500 when the model's chat template refuses the messages.
-_TEMPLATE_ERROR = re.compile(r"roles must alternate|jinja", re.IGNORECASE)
 _NUMBER = re.compile(r"(?<![\w.-])(\d{1,3}(?:,\d{3})+|\d{4,8})(?![\w-])")
 
 
@@ -39,9 +39,7 @@ def hint_in(status: int, text: str) -> Hint | None:
     hint = next((hint for hint, pattern in _HINTS.items() if re.search(pattern, text, re.IGNORECASE)), None)
     if status in (400, 422):
         return hint or (None if _NOT_OURS.search(text) else "unknown")
-    if (status, hint) in ((500, "tokens"), (500, "tools"), (404, "tools")):
-        return hint
-    return "unknown" if status == 500 and _TEMPLATE_ERROR.search(text) else None
+    return hint if (status, hint) in ((500, "tokens"), (500, "tools"), (500, "order"), (404, "tools")) else None
 
 
 def limits_in(text: str) -> list[int]:

@@ -26,6 +26,7 @@ REMEDIES: dict[Hint, tuple[Remedy, ...]] = {
     "thinking": ("keep", "undo", "own"),
     "breakpoints": ("breakpoints", "plain", "own"),
     "tools": ("tools", "plain", "own"),
+    "order": ("undo", "tools", "plain", "own"),
     "content": ("repeat",),
     "unknown": ("repeat", "smaller", "breakpoints", "undo", "plain", "own"),
 }

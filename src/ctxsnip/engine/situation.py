@@ -140,7 +140,7 @@ class Situation(Struct, frozen=True, kw_only=True):
         if window != self.model.client_window or not CRAMPED * window < size <= PRESSED * window:
             return size > PRESSED * window
         # The client adds the next results to this prompt's size, and compacts before we have seen them.
-        step = max((each.tokens for each in self.branch.rounds[-_STEPS:]), default=0) * self.scale
+        step = max((each.tokens for each in self.branch.rounds[-_STEPS:]), default=0) * self.scale / PRESSED
         return size + step > self.model.compacts_at
 
     def is_cramped(self) -> bool:
