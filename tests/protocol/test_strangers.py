@@ -165,6 +165,22 @@ def test_people_who_differ_only_in_their_system_prompt_share_no_hidden_round(ope
 
 
 @doors(OwnTools)
+@pytest.mark.parametrize("recalling", [1, 2], ids=["one recalls", "both recall"])
+@pytest.mark.parametrize("together", [False, True], ids=["in two legs", "in one leg"])
+def test_an_id_that_is_a_hash_of_the_call_opens_nobodys_hidden_round(open_door, dialect, recalling, together):
+    door, read = open_door(), call("Read", file_path="terms").with_id("call_9e107d9d372bb6826bd81d3542a419d6")
+    people = [Person(door, dialect, name, "system") for name in ("ann", "bob")]
+    for number, person in enumerate(people):
+        hidden = [call("recall", query=person.secret)] if number < recalling else []
+        person.ask(*hidden, read) if together else person.ask(read, after=hidden)
+        person.answer_last_call("The terms.")
+    for number, person in enumerate(people):
+        person.ask()
+        assert secrets_in(person.sent) == {person.secret}
+        assert len(exchanges_in(person.sent)) == 1 + (number < recalling)
+
+
+@doors(OwnTools)
 @pytest.mark.parametrize("ids", ["call_0", "by tool", "padded"])
 def test_a_call_with_an_id_that_was_used_before_stays_the_call_that_it_was(open_door, dialect, ids):
     ann = Person(open_door(), dialect, "ann", ids=ids)

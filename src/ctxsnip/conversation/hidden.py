@@ -63,7 +63,8 @@ class Splicer:
         before, hidden = self._runs[-1], None
         if facts.side == "assistant" and history.tree.hidden_rounds:
             parts = _parts(history, messages, ())
-            keys = [*_keys(before.under(self._head), parts)]
+            *by_ids, by_place = _keys(before.under(self._head), parts)
+            keys = [*(key for key in by_ids if _came_once(history, key, messages)), by_place]
             if self._named:  # format 1 began by naming a reply with counted ids by these and its place
                 keys.append(chain(before.place, " ".join(part.call_id for part in parts if part.kind == "call")))
             hidden = next(filter(None, map(history.tree.hidden_rounds.get, keys)), None)
@@ -110,6 +111,15 @@ def _keys(place: str, reply: list[Part]) -> list[str]:
     if calls and all(is_unguessable(part.call_id, part.name) for part in calls):
         return [chain("", " ".join(part.call_id for part in calls)), by_place]
     return [by_place]
+
+
+def _came_once(history: History, key: str, reply: Sequence[Payload]) -> bool:
+    """Ids that look random may be a hash of the call, which a stranger's model can make too."""
+    tree = history.tree
+    if (hidden := tree.hidden_rounds.get(key)) is None or key in tree.doubled:
+        return False
+    nodes = filter(None, (identity.known_reply(tree, facts) for _, facts in history.describe(reply) if facts.calls))
+    return all(node.uuid in hidden.message_uuids and node.uuid not in tree.doubled for node in nodes)
 
 
 def _real_messages(history: History, hidden: HiddenRound, reply: list[Part]) -> list[Payload]:

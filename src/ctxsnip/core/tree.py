@@ -64,7 +64,7 @@ class Tree:
         self.replies: dict[str | None, str] = {}
         # By parent and digest, the replies that a client has sent back in another form.
         self.echoes: dict[tuple[str | None, str], str] = {}
-        # Replies whose ids came more than once. However random they look, they tell nobody apart.
+        # Replies, and keys of hidden rounds, that came more than once. However random, they tell nobody apart.
         self.doubled: set[str] = set()
         self.tip: str | None = None
         self.responses: list[Response] = []
@@ -127,6 +127,8 @@ class Tree:
             case Fault():
                 self.faults.append(entry)
             case HiddenRound():
+                if self.hidden_rounds.get(entry.key, entry).message_uuids != entry.message_uuids:
+                    self.doubled.add(entry.key)
                 self.hidden_rounds |= dict.fromkeys(filter(None, (entry.key, entry.other_key)), entry)
 
     def _fold_message(self, entry: MessageEntry, place: Place) -> None:
