@@ -407,6 +407,22 @@ def test_a_model_that_takes_no_tools_is_spared_ours(start, dialect):
     assert refusals(client) <= 4 and client.sent.body == asked
 
 
+@doors(OwnTools)
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_hidden_leg_that_stays_refused_gives_way_to_the_clients_own_request(start, dialect, stream):
+    client = start(fussy(dialect, results_in))
+    client.type("Hello.")
+    client.fake.script[:] = [["Let me look. ", call("recall", query="hello")], "Good morning."]
+    own = client.body() | {"stream": stream}
+    status, data, _ = post(client.door.url, client.fake.path, own, client.door.headers)
+    assert 1 <= refusals(client) <= 4 and status == 200 and client.sent.body == own
+    assert b"ing." in data and b"liking" not in data and b"recall" not in data
+    client.history += dialect.said(client.sent.reply)
+    client.type("Go on.")
+    client.ask()
+    assert client.sent.body == client.body() | {dialect.key: client.history[: client.starts[-1]]}
+
+
 # Thinking
 
 

@@ -168,7 +168,7 @@ class Request:
         ]
         results = state.dialect.results(answers) if answers else []
         if ours and len(ours) == len(made) and hiding.legs < _MOST_LEGS:
-            following = replace(self._asked, messages=[*asked, *map(dumps, (*reply.messages, *results))], bare=None)
+            following = replace(self._asked, messages=[*asked, *map(dumps, (*reply.messages, *results))])
             sent = sending.start(state, following)
             return (
                 Request(state, Attempt.first(following, sent), replace(hiding, legs=hiding.legs + 1)) if sent else None
