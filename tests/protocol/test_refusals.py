@@ -187,6 +187,25 @@ def test_an_overflow_in_any_words_is_tried_smaller_and_seldom_comes_again(start,
     assert client.sent.tags and max(each.usage.prompt for each in client.fake.turns[-15:]) > 10_000
 
 
+@dialects(CHAT)
+@doors(Proxied, Streamed)
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        (502, "prompt is too long"),
+        (503, "maximum context length exceeded"),
+        (400, "upstream: bad request"),
+        (400, "invalid_request_error: prompt exceeds the limit"),
+    ],
+)
+def test_an_overflow_that_a_gateway_passes_on_is_tried_smaller(start, dialect, status, words):
+    fake = dialect.fake(objects=lambda request: Rejected(words, status) if len(request.raw) > 60_000 else None)
+    client = start(fake, auto=True)
+    client.type("Read everything.")
+    work(client, 12)
+    assert refusals(client) and client.sent.tags
+
+
 @pytest.mark.parametrize("limit", [{"most_bytes": 80_000}, {"window": 20_000, "overflow": "unexplained"}], ids=str)
 def test_a_limit_that_is_never_named_is_found_and_outlasts_a_restart(start, dialect, limit):
     client = start(dialect.fake(**limit), auto=True)
@@ -348,6 +367,9 @@ def test_errors_about_the_caller_or_the_content_are_relayed(client):
         (404, "The model `gpt-9` does not exist or you do not have access to it."),
         (400, "gpt-9 is not a valid model ID"),
         (400, "Unsupported parameter: 'temperature' is not supported with this model."),
+        (400, "max_tokens: 99999 > 64000, which is the maximum allowed"),
+        (400, "context_management: Extra inputs are not permitted"),
+        (503, "The upstream is unavailable."),
         (400, "Unrecognized request argument supplied: top_k"),
         (400, "Your credit balance is too low to access the Anthropic API. Please go to Plans & Billing."),
     ]

@@ -54,6 +54,13 @@ def test_an_overflow_in_a_whole_body_is_retried_smaller(client):
     assert client.fake.rejections
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_overflow_that_is_called_a_server_error_is_retried_smaller(client, stream):
+    error = {"type": "error", "error": {"code": 500, "type": "server_error", "message": "Context size exceeded."}}
+    client.fake.script[:] = [fail(500, error), "Here it is."]
+    assert b"exceeded" not in send(client, stream) and client.sent.reply
+
+
 def test_the_opening_is_not_held_back_and_the_retry_continues_it(client):
     overflow(client)
     with waiting_after_the_opening(client) as (response, opening):

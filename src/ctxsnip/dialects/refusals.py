@@ -21,10 +21,15 @@ _HINTS: dict[Hint, str] = {
 _MOST_READ = 2000
 # It names the account, or a setting that ctxsnip never touches.
 _OURS = r"(?!messages|input|tool|system|cache|prompt_cache)"
+# Gateways put a word and a colon before what they pass on, so that alone does not name a field.
+_SETTING = (
+    r"(model|max_\w*tokens|temperature|top_[kp]|stop\w*|stream|metadata|thinking|output_\w+|service_tier)[\w.]*: "
+)
+_FIELD = rf"{_OURS}[a-z_.]+: (Extra inputs|Field required|Input should)"
 _NOT_OURS = re.compile(
     rf"""credit balance|usage limit|api[ _]key not valid|thread_unsupported|for the .anthropic-beta"""
     rf"""|(in|a )valid model|(parameter|argument supplied): ['`]?{_OURS}\w"""
-    rf"""|["']param["']: ?["']{_OURS}\w|(^|["']message["']: ?["']){_OURS}(?!error)[a-z_.]+: """
+    rf"""|["']param["']: ?["']{_OURS}\w|(^|["']message["']: ?["'])({_SETTING}|{_FIELD})"""
 )
 # llama.cpp answers 500 when the model's chat template refuses the messages.
 _TEMPLATE_ERROR = re.compile(r"roles must alternate|jinja", re.IGNORECASE)
@@ -39,7 +44,8 @@ def hint_in(status: int, text: str) -> Hint | None:
     hint = next((hint for hint, pattern in _HINTS.items() if re.search(pattern, text, re.IGNORECASE)), None)
     if status in (400, 422):
         return hint or (None if _NOT_OURS.search(text) else "unknown")
-    if (status, hint) in ((500, "tokens"), (500, "tools"), (404, "tools")):
+    # Gateways pass an overflow on as their upstream's failure.
+    if (hint == "tokens" and status in (424, 500, 502, 503)) or (hint == "tools" and status in (404, 500)):
         return hint
     return "unknown" if status == 500 and _TEMPLATE_ERROR.search(text) else None
 

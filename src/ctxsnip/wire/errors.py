@@ -4,6 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from ctxsnip.core.codec import Json, dumps, loads
+from ctxsnip.dialects.refusals import hint_in
 
 # The first that matches an error's code or type gives its status. Gateways call an overflow a server error too.
 _STATUSES = {
@@ -28,7 +29,7 @@ class Failure(NamedTuple):
     @property
     def is_refusal(self) -> bool:
         """The provider's own troubles and its rate limits are for the client to wait out."""
-        return self.status < 500 and self.status != 429
+        return (self.status < 500 and self.status != 429) or hint_in(*self) is not None
 
 
 def failure_in(value: Json) -> Failure | None:
