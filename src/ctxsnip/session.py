@@ -24,6 +24,7 @@ from ctxsnip.store.base import key_for
 from ctxsnip.store.files import SUFFIX, FileStore
 from ctxsnip.store.opening import StoreSpec, open_store
 from ctxsnip.wire import sdk
+from ctxsnip.wire.errors import Failure, failure_in
 
 T = TypeVar("T")
 
@@ -170,7 +171,7 @@ class Session:
 
     def recover(self, error: BaseException | str, status: int = 400) -> Json | None:
         """Return the request to try after the provider refused the last one, or None if there is no such request."""
-        outcome = self._request and self._request.refused(sdk.status_of(error) or status, str(error))
+        outcome = self._request and self._request.refused(sdk.status_of(error) or status, sdk.words_of(error))
         return self._adopt(self._given, outcome) if isinstance(outcome, Request) else None
 
     def send(self, create: Callable[..., T], request: Mapping[str, Any] | None = None, /, **fields: Any) -> T:
@@ -183,6 +184,9 @@ class Session:
         response = sdk.until_accepted_blocking(
             self._begin(given, False), lambda each: create(**self._adopt(given, each))
         )
+        # Some gateways answer 200 before their provider has refused, and an SDK does not raise for that.
+        while (failure := _failure_in(response)) and self.recover(failure.text, failure.status):
+            response = sdk.until_accepted_blocking(self._request, lambda each: create(**self._adopt(given, each)))
         self.observe(response)
         return response
 
@@ -280,6 +284,11 @@ class Session:
     def recall(self, id: str | None = None, *, query: str | None = None, page: int = 1) -> str:
         """Return what the model's `recall` would."""
         return self._conversation.recall({"id": id, "query": query, "page": page})
+
+
+def _failure_in(response: Any) -> Failure | None:
+    error = response.get("error") if isinstance(response, dict) else getattr(response, "error", None)
+    return failure_in(plain_response(response)) if error else None
 
 
 def conversation_of(session: Session) -> Conversation:

@@ -7,6 +7,7 @@ import re
 import time
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.fakes import Clock, Rejected, call, cuts_in, fail, report, results_in, text_of, think, tool_names
@@ -240,6 +241,36 @@ def test_a_compaction_request_fits_even_when_the_log_is_gone(start, dialect, win
     refusals(client)
     assert "We read it all." in json.dumps(reply)
     assert "Read everything." in client.sent.text and "END-29" in client.sent.text
+
+
+def raised_by_httpx(status, body):
+    httpx.Response(status, json=body, request=httpx.Request("POST", "http://127.0.0.1/")).raise_for_status()
+
+
+@doors(Library)
+@pytest.mark.parametrize("refuse", [raised_by_httpx, lambda _, body: body], ids=["httpx", "inside a 200"])
+def test_send_recovers_from_an_overflow_that_no_sdk_raises(start, dialect, refuse):
+    client = start(dialect.fake(window=20_000, overflow="llama.cpp"), auto=True)
+
+    def create(**request):
+        try:
+            return client.fake.respond(request)
+        except Rejected as error:
+            return refuse(error.status, error.body)
+
+    client.door.send = lambda body: client.session.send(create, body)
+    client.type("Read everything.")
+    work(client, 20)
+    assert refusals(client) == 1
+
+
+@doors(Library)
+def test_a_rate_limit_that_an_http_client_raises_has_no_remedy(client):
+    client.explore("a")
+    client.session.prepare(client.body())
+    with pytest.raises(httpx.HTTPStatusError) as caught:
+        raised_by_httpx(429, {})
+    assert client.session.recover(caught.value) is None
 
 
 # What an error proves

@@ -1,8 +1,9 @@
 """The same trip through an SDK's own call, where a refusal is an exception."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ctxsnip.conversation.request import Refusal, Request
 
@@ -10,11 +11,21 @@ T = TypeVar("T")
 
 
 def status_of(error: object) -> int | None:
-    """Providers' SDKs have `status_code`, but for boto3."""
+    """Providers' SDKs have `status_code`, but for boto3. HTTP clients have it on the response."""
     response = getattr(error, "response", None)
-    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
+    status = getattr(response, "status_code", None)
+    if isinstance(response, dict):
+        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     status = getattr(error, "status_code", status)
     return status if isinstance(status, int) else None
+
+
+def words_of(error: Any) -> str:
+    """An HTTP client's error does not quote the body, as an SDK's does."""
+    if not hasattr(error, "status_code"):
+        with suppress(AttributeError, RuntimeError):  # it has no response, or one that was never read
+            return str(error.response.text or error)
+    return str(error)
 
 
 async def until_accepted(
@@ -29,7 +40,7 @@ async def until_accepted(
         except Exception as error:
             if request is None or (status := status_of(error)) is None:
                 raise
-            outcome = await work(partial(request.refused, status, str(error), error))
+            outcome = await work(partial(request.refused, status, words_of(error), error))
         if isinstance(outcome, Refusal):
             raise outcome.error
         request = outcome
