@@ -469,11 +469,33 @@ def test_a_hidden_leg_that_stays_refused_gives_way_to_the_clients_own_request(st
     own = client.body() | {"stream": stream}
     status, data, _ = post(client.door.url, client.fake.path, own, client.door.headers)
     assert 1 <= refusals(client) <= 4 and status == 200 and client.sent.body == own
-    assert b"ing." in data and b"liking" not in data and b"recall" not in data
+    assert b"Good " in data and b"liking" not in data and b"recall" not in data
     client.history += dialect.said(client.sent.reply)
     client.type("Go on.")
     client.ask()
     assert client.sent.body == client.body() | {dialect.key: client.history[: client.starts[-1]]}
+
+
+@doors(OwnTools)
+@pytest.mark.parametrize(("status", "words"), [(400, OVERFLOWS["responses"]), (413, "Request too large")])
+def test_a_request_that_only_our_additions_make_too_large_goes_without_them(start, dialect, status, words):
+    client = start(auto=True)
+    client.type(noise("prompt", 12_000))
+    own = client.body()
+    most = len(json.dumps(own)) + 100
+    client.fake.objects = lambda request: Rejected(words, status) if len(request.raw) > most else None
+    client.ask()
+    assert refusals(client) == 1 and client.sent.body == own
+
+
+@doors(OwnTools)
+def test_words_that_a_refusal_quotes_from_the_request_are_no_hint(start, dialect):
+    words = "[{'msg': 'Extra inputs are not permitted', 'input': {'messages': [{'content': 'Mind your safety.'}]}}]"
+    client = start(fussy(dialect, tool_names, words))
+    del client.head["tools"]
+    client.type("Mind your safety.")
+    client.ask()
+    assert refusals(client) and not tool_names(client.sent)
 
 
 # Thinking

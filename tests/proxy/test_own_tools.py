@@ -214,5 +214,6 @@ def test_a_refusal_after_a_hidden_round_that_nothing_mends_reaches_the_client(ru
     key = run.fake.history_key
     body = {"model": "m", "max_tokens": 99, key: plain(run.history), "stream": run.stream}
     status, data, _ = post(run.running.url, run.fake.path, body)
+    run.fake.rejections.clear()  # the last resort has thinking that was bound to our tools
     assert status == 200 and b"Something is wrong." in data and b"message_ids" not in data
     assert data.count(b"event: message_start") + data.count(b"event: response.created") <= 1

@@ -70,7 +70,7 @@ def _try(state: State, last: Attempt, remedy: Remedy, hint: Hint, text: str) -> 
     if remedy in ("plain", "own") and not (sent.changed or last.asked.declared.added):
         return None
     # Too long, and nothing can go: it may still fit without our tags and tools.
-    if hint == "tokens" and not any(sent.entry.whole_estimate < each < sent.entry.estimate for each in limits_in(text)):
+    if hint in ("tokens", "bytes") and not _tipped_over(sent, limits_in(text)):
         return None
     # A guess that did not help is dropped. What the wording asked for stays, since a request can have two faults.
     kept = last.trial if hint != "unknown" and remedy in ("strip", "keep", "breakpoints", "tools") else ()
@@ -82,6 +82,12 @@ def _try(state: State, last: Attempt, remedy: Remedy, hint: Hint, text: str) -> 
         situation = _situation(state, asked, last, kept)
     made = Decision(situation, state.planning).then(change)
     return replace(last, asked=asked, sent=sending.send(state, asked, made.situation), trial=(*kept, *made.edits))
+
+
+def _tipped_over(sent: Outgoing, limits: list[int]) -> bool:
+    """Whether the client's own request is smaller than ours, and within any limit that was stated."""
+    own, ours = sent.entry.whole_estimate, sent.entry.estimate
+    return any(own < each < ours for each in limits) if limits else own < ours
 
 
 def _situation(state: State, asked: Asked, last: Attempt, trial: tuple[Edit, ...]) -> Situation:

@@ -19,6 +19,7 @@ _HINTS: dict[Hint, str] = {
 }
 # Some servers quote the whole request after what they have to say.
 _MOST_READ = 2000
+_QUOTED = re.compile(r"""\binput\\?["']?: ?[{\[]""")
 # It names the account, or a setting that ctxsnip never touches.
 _OURS = r"(?!messages|input|tool|system|cache|prompt_cache)"
 # Gateways put a word and a colon before what they pass on, so that alone does not name a field.
@@ -40,7 +41,7 @@ def hint_in(status: int, text: str) -> Hint | None:
     """Return None where no other request could fare better."""
     if status == 413:
         return "bytes"
-    text = text[:_MOST_READ]
+    text = _QUOTED.split(text[:_MOST_READ])[0]
     hint = next((hint for hint, pattern in _HINTS.items() if re.search(pattern, text, re.IGNORECASE)), None)
     if status in (400, 422):
         return hint or (None if _NOT_OURS.search(text) else "unknown")

@@ -21,7 +21,7 @@ Remedy = Literal["repeat", "smaller", "strip", "keep", "breakpoints", "undo", "t
 # For each hint, in order. Each is tried once, if it would change anything; "smaller" for as long as it does.
 REMEDIES: dict[Hint, tuple[Remedy, ...]] = {
     "tokens": ("smaller", "plain"),
-    "bytes": ("smaller",),
+    "bytes": ("smaller", "plain"),
     "signature": ("strip", "undo", "plain"),
     "thinking": ("keep", "undo", "own"),
     "breakpoints": ("breakpoints", "plain", "own"),
