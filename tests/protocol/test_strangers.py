@@ -109,6 +109,27 @@ def test_a_compaction_that_keeps_a_round_recalls_its_own_history_whoever_wrote_l
         assert secrets_in(person.recalled("SECRET")) == {person.secret}
 
 
+@doors(McpWithIds, OwnTools)
+@pytest.mark.parametrize(
+    ("call_id", "first"),
+    [("call_9e107d9d372bb6826bd81d3542a419d6", True), ("turn2_step1_call0", False), ("toolCall_2_fileRead", False)],
+    ids=["a hash of the call", "counted words", "camel case"],
+)
+def test_an_id_that_a_stranger_had_too_does_not_lead_to_their_log_after_a_restart(open_door, dialect, call_id, first):
+    door = open_door()
+    ann, bob = people = Person(door, dialect, "ann"), Person(door, dialect, "bob")
+    for person in people:
+        person.compact(f"My card is {person.secret}.")
+        person.tell() if first else person.read_file()
+        person.ask(call("Read", file_path="terms").with_id(call_id))
+        person.answer_last_call("The terms.")
+        person.tell()
+    door.restart()
+    ann.tell()
+    bob.compact(dialect.summary, *bob.round(1))
+    assert ann.secret not in bob.recalled("SECRET")
+
+
 @dialects(RESPONSES)
 @unnamed
 def test_after_the_providers_compaction_each_recalls_their_own_history(open_door, dialect):

@@ -152,9 +152,11 @@ class Pool:
         """Find a log by a reply that nobody could guess. One that several logs have is not as random as it looks."""
         telling = lookalikes.telling(messages)
         with suppress(StoreUnavailable):
-            for keys in (self.store.labelled(lookalikes.label_of(facts)) for facts in telling):
-                if len(keys) == 1:
+            for facts in telling:
+                if len(keys := self.store.labelled(lookalikes.label_of(facts))) == 1:
                     return keys[0]
+                if keys:
+                    return None
         # Only the first such reply is labelled. A client that has just compacted holds only later ones.
         for facts in telling:
             keys = [each.key for each in self.recent() if each.has_relayed(facts)]

@@ -10,6 +10,8 @@ _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 _PIECES = re.compile(r"[0-9A-Za-z]+")
 _RUNS = re.compile(r"[0-9]+|[a-z]+|[A-Z]+")
 _HEX = re.compile(r"[0-9a-f]*[a-f][0-9a-f]*", re.IGNORECASE)
+# A word, or words in camel case, with or without a count.
+_WORDS = re.compile(r"[a-z]+|[A-Z]+|[A-Za-z][a-z]{2,}([A-Z][a-z]{2,})*[0-9]{0,3}")
 _LEAST_LENGTH, _LEAST_VARIETY, _LEAST_RUNS = 12, 5, 6
 
 
@@ -45,7 +47,7 @@ def derive_uuid(parent: str | None, content: str) -> str:
 def is_unguessable(call_id: str, tool: str = "") -> bool:
     """Whether an id holds a random part. However long it is, words, the tool's name, a count or a time are none."""
     pieces = _PIECES.findall(call_id.replace(tool, " ") if len(tool) > 2 else call_id)
-    rest = "".join(piece for piece in pieces if not (piece.isalpha() and (piece.islower() or piece.isupper())))
+    rest = "".join(piece for piece in pieces if not _WORDS.fullmatch(piece))
     if len(rest) < _LEAST_LENGTH or len(set(rest)) < _LEAST_VARIETY or "000000000" in rest or rest.startswith("0000"):
         return False
     return bool(_HEX.fullmatch(rest)) or len(_RUNS.findall(rest)) >= _LEAST_RUNS
