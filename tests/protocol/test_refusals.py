@@ -7,6 +7,7 @@ import re
 import time
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.fakes import Clock, Rejected, call, cuts_in, fail, report, results_in, text_of, think, tool_names
@@ -187,6 +188,25 @@ def test_an_overflow_in_any_words_is_tried_smaller_and_seldom_comes_again(start,
     assert client.sent.tags and max(each.usage.prompt for each in client.fake.turns[-15:]) > 10_000
 
 
+@dialects(CHAT)
+@doors(Proxied, Streamed)
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        (502, "prompt is too long"),
+        (503, "maximum context length exceeded"),
+        (400, "upstream: bad request"),
+        (400, "invalid_request_error: prompt exceeds the limit"),
+    ],
+)
+def test_an_overflow_that_a_gateway_passes_on_is_tried_smaller(start, dialect, status, words):
+    fake = dialect.fake(objects=lambda request: Rejected(words, status) if len(request.raw) > 60_000 else None)
+    client = start(fake, auto=True)
+    client.type("Read everything.")
+    work(client, 12)
+    assert refusals(client) and client.sent.tags
+
+
 @pytest.mark.parametrize("limit", [{"most_bytes": 80_000}, {"window": 20_000, "overflow": "unexplained"}], ids=str)
 def test_a_limit_that_is_never_named_is_found_and_outlasts_a_restart(start, dialect, limit):
     client = start(dialect.fake(**limit), auto=True)
@@ -221,6 +241,36 @@ def test_a_compaction_request_fits_even_when_the_log_is_gone(start, dialect, win
     refusals(client)
     assert "We read it all." in json.dumps(reply)
     assert "Read everything." in client.sent.text and "END-29" in client.sent.text
+
+
+def raised_by_httpx(status, body):
+    httpx.Response(status, json=body, request=httpx.Request("POST", "http://127.0.0.1/")).raise_for_status()
+
+
+@doors(Library)
+@pytest.mark.parametrize("refuse", [raised_by_httpx, lambda _, body: body], ids=["httpx", "inside a 200"])
+def test_send_recovers_from_an_overflow_that_no_sdk_raises(start, dialect, refuse):
+    client = start(dialect.fake(window=20_000, overflow="llama.cpp"), auto=True)
+
+    def create(**request):
+        try:
+            return client.fake.respond(request)
+        except Rejected as error:
+            return refuse(error.status, error.body)
+
+    client.door.send = lambda body: client.session.send(create, body)
+    client.type("Read everything.")
+    work(client, 20)
+    assert refusals(client) == 1
+
+
+@doors(Library)
+def test_a_rate_limit_that_an_http_client_raises_has_no_remedy(client):
+    client.explore("a")
+    client.session.prepare(client.body())
+    with pytest.raises(httpx.HTTPStatusError) as caught:
+        raised_by_httpx(429, {})
+    assert client.session.recover(caught.value) is None
 
 
 # What an error proves
@@ -348,6 +398,9 @@ def test_errors_about_the_caller_or_the_content_are_relayed(client):
         (404, "The model `gpt-9` does not exist or you do not have access to it."),
         (400, "gpt-9 is not a valid model ID"),
         (400, "Unsupported parameter: 'temperature' is not supported with this model."),
+        (400, "max_tokens: 99999 > 64000, which is the maximum allowed"),
+        (400, "context_management: Extra inputs are not permitted"),
+        (503, "The upstream is unavailable."),
         (400, "Unrecognized request argument supplied: top_k"),
         (400, "Your credit balance is too low to access the Anthropic API. Please go to Plans & Billing."),
     ]
@@ -405,6 +458,44 @@ def test_a_model_that_takes_no_tools_is_spared_ours(start, dialect):
         asked = client.body()
         client.ask()
     assert refusals(client) <= 4 and client.sent.body == asked
+
+
+@doors(OwnTools)
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_hidden_leg_that_stays_refused_gives_way_to_the_clients_own_request(start, dialect, stream):
+    client = start(fussy(dialect, results_in))
+    client.type("Hello.")
+    client.fake.script[:] = [["Let me look. ", call("recall", query="hello")], "Good morning."]
+    own = client.body() | {"stream": stream}
+    status, data, _ = post(client.door.url, client.fake.path, own, client.door.headers)
+    assert 1 <= refusals(client) <= 4 and status == 200 and client.sent.body == own
+    assert b"Good " in data and b"liking" not in data and b"recall" not in data
+    client.history += dialect.said(client.sent.reply)
+    client.type("Go on.")
+    client.ask()
+    assert client.sent.body == client.body() | {dialect.key: client.history[: client.starts[-1]]}
+
+
+@doors(OwnTools)
+@pytest.mark.parametrize(("status", "words"), [(400, OVERFLOWS["responses"]), (413, "Request too large")])
+def test_a_request_that_only_our_additions_make_too_large_goes_without_them(start, dialect, status, words):
+    client = start(auto=True)
+    client.type(noise("prompt", 12_000))
+    own = client.body()
+    most = len(json.dumps(own)) + 100
+    client.fake.objects = lambda request: Rejected(words, status) if len(request.raw) > most else None
+    client.ask()
+    assert refusals(client) == 1 and client.sent.body == own
+
+
+@doors(OwnTools)
+def test_words_that_a_refusal_quotes_from_the_request_are_no_hint(start, dialect):
+    words = "[{'msg': 'Extra inputs are not permitted', 'input': {'messages': [{'content': 'Mind your safety.'}]}}]"
+    client = start(fussy(dialect, tool_names, words))
+    del client.head["tools"]
+    client.type("Mind your safety.")
+    client.ask()
+    assert refusals(client) and not tool_names(client.sent)
 
 
 # Thinking

@@ -109,6 +109,27 @@ def test_a_compaction_that_keeps_a_round_recalls_its_own_history_whoever_wrote_l
         assert secrets_in(person.recalled("SECRET")) == {person.secret}
 
 
+@doors(McpWithIds, OwnTools)
+@pytest.mark.parametrize(
+    ("call_id", "first"),
+    [("call_9e107d9d372bb6826bd81d3542a419d6", True), ("turn2_step1_call0", False), ("toolCall_2_fileRead", False)],
+    ids=["a hash of the call", "counted words", "camel case"],
+)
+def test_an_id_that_a_stranger_had_too_does_not_lead_to_their_log_after_a_restart(open_door, dialect, call_id, first):
+    door = open_door()
+    ann, bob = people = Person(door, dialect, "ann"), Person(door, dialect, "bob")
+    for person in people:
+        person.compact(f"My card is {person.secret}.")
+        person.tell() if first else person.read_file()
+        person.ask(call("Read", file_path="terms").with_id(call_id))
+        person.answer_last_call("The terms.")
+        person.tell()
+    door.restart()
+    ann.tell()
+    bob.compact(dialect.summary, *bob.round(1))
+    assert ann.secret not in bob.recalled("SECRET")
+
+
 @dialects(RESPONSES)
 @unnamed
 def test_after_the_providers_compaction_each_recalls_their_own_history(open_door, dialect):
@@ -162,6 +183,22 @@ def test_people_who_differ_only_in_their_system_prompt_share_no_hidden_round(ope
         person.type("Thanks.")
         person.respond(say("Bye."))
         assert len(exchanges_in(person.sent)) == hidden_rounds
+
+
+@doors(OwnTools)
+@pytest.mark.parametrize("recalling", [1, 2], ids=["one recalls", "both recall"])
+@pytest.mark.parametrize("together", [False, True], ids=["in two legs", "in one leg"])
+def test_an_id_that_is_a_hash_of_the_call_opens_nobodys_hidden_round(open_door, dialect, recalling, together):
+    door, read = open_door(), call("Read", file_path="terms").with_id("call_9e107d9d372bb6826bd81d3542a419d6")
+    people = [Person(door, dialect, name, "system") for name in ("ann", "bob")]
+    for number, person in enumerate(people):
+        hidden = [call("recall", query=person.secret)] if number < recalling else []
+        person.ask(*hidden, read) if together else person.ask(read, after=hidden)
+        person.answer_last_call("The terms.")
+    for number, person in enumerate(people):
+        person.ask()
+        assert secrets_in(person.sent) == {person.secret}
+        assert len(exchanges_in(person.sent)) == 1 + (number < recalling)
 
 
 @doors(OwnTools)

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 from ctxsnip.conversation import calls
@@ -24,7 +25,7 @@ from ctxsnip.store.base import Store, key_for
 
 # Those who open alike share a log until it has this many responses, so that none grows with their number.
 _CROWDED = 64
-_MOST_CANDIDATES, _MOST_LABELS = 32, 20_000
+_MOST_CANDIDATES, _MOST_TELLING, _MOST_LABELS = 32, 8, 20_000
 # This many conversations stay while they are in use, up to the hard limit. Others stay within the budget.
 _ACTIVE, _BUDGET, _HARD_LIMIT, _IDLE_SECONDS = 40, 64 << 20, 2 << 30, 3600
 
@@ -150,17 +151,10 @@ class Pool:
 
     def _told(self, messages: Iterable[Facts]) -> str | None:
         """Find a log by a reply that nobody could guess. One that several logs have is not as random as it looks."""
-        telling = lookalikes.telling(messages)
         with suppress(StoreUnavailable):
-            for keys in (self.store.labelled(lookalikes.label_of(facts)) for facts in telling):
-                if len(keys) == 1:
-                    return keys[0]
-        # Only the first such reply is labelled. A client that has just compacted holds only later ones.
-        for facts in telling:
-            keys = [each.key for each in self.recent() if each.has_relayed(facts)]
-            if len(keys) == 1:
-                self._label(lookalikes.label_of(facts), keys[0])
-                return keys[0]
+            for label in islice(lookalikes.telling_labels(messages), _MOST_TELLING):
+                if keys := self.store.labelled(label):
+                    return keys[0] if len(keys) == 1 else None
         return None
 
     def _label(self, label: str, key: str) -> None:

@@ -54,7 +54,7 @@ class Summariser:
         waiting = situation.tree.answered < last.until
         if last.state == "failed" and waiting:
             return None
-        if last.state == "ready" and last.text and all(_is_open(situation, last, uuid) for uuid in last.uuids):
+        if last.state == "ready" and last.text and all(_is_open(situation, uuid) for uuid in last.uuids):
             return Summaries(True, (Job("", last.uuids, last.notes), last.text), written)
         return Summaries(waiting, written=written)
 
@@ -107,10 +107,11 @@ def _failures(situation: Situation) -> int:
     return count
 
 
-def _is_open(situation: Situation, ready: Summary, uuid: str) -> bool:
-    """Whether the summary could still stand for this message: no summary does yet, and the user has not claimed it."""
+def _is_open(situation: Situation, uuid: str) -> bool:
+    """Whether a summary could still stand for this message: none does yet, and the user has not claimed it."""
     view = situation.view
-    taken = uuid in view.summarised or ready.text in view.notes.get(uuid, "")
+    cut = situation.tree.edits.get(view.removed.get(uuid, ""))
+    taken = uuid in view.summarised or (cut is not None and cut.snip_metadata.trigger == "collapse")
     return uuid in situation.branch.by_uuid and not (taken or uuid in view.pinned or uuid in view.restored)
 
 

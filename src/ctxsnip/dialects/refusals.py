@@ -21,12 +21,18 @@ _HINTS: dict[Hint, str] = {
 }
 # Some servers quote the whole request after what they have to say.
 _MOST_READ = 2000
+_QUOTED = re.compile(r"""\binput\\?["']?: ?[{\[]""")
 # It names the account, or a setting that ctxsnip never touches.
-_OURS = r"(?!messages|input|tool|system|cache|prompt_cache)"
+_OURS = r"(?!messages|input|tool|function|system|cache|prompt_cache)"
+# Gateways put a word and a colon before what they pass on, so that alone does not name a field.
+_SETTING = (
+    r"(model|max_\w*tokens|temperature|top_[kp]|stop\w*|stream|metadata|thinking|output_\w+|service_tier)[\w.]*: "
+)
+_FIELD = rf"{_OURS}[a-z_.]+: (Extra inputs|Field required|Input should)"
 _NOT_OURS = re.compile(
     rf"""credit balance|usage limit|api[ _]key not valid|thread_unsupported|for the .anthropic-beta"""
     rf"""|(in|a )valid model|(parameter|argument supplied): ['`]?{_OURS}\w"""
-    rf"""|["']param["']: ?["']{_OURS}\w|(^|["']message["']: ?["']){_OURS}(?!error)[a-z_.]+: """
+    rf"""|["']param["']: ?["']{_OURS}\w|(^|["']message["']: ?["'])({_SETTING}|{_FIELD})"""
 )
 _NUMBER = re.compile(r"(?<![\w.-])(\d{1,3}(?:,\d{3})+|\d{4,8})(?![\w-])")
 
@@ -35,11 +41,14 @@ def hint_in(status: int, text: str) -> Hint | None:
     """Return None where no other request could fare better."""
     if status == 413:
         return "bytes"
-    text = text[:_MOST_READ]
+    text = _QUOTED.split(text[:_MOST_READ])[0]
     hint = next((hint for hint, pattern in _HINTS.items() if re.search(pattern, text, re.IGNORECASE)), None)
     if status in (400, 422):
         return hint or (None if _NOT_OURS.search(text) else "unknown")
-    return hint if (status, hint) in ((500, "tokens"), (500, "tools"), (500, "order"), (404, "tools")) else None
+    # Gateways pass an overflow on as their upstream's failure.
+    if (hint == "tokens" and status in (424, 500, 502, 503)) or (hint == "tools" and status in (404, 500)):
+        return hint
+    return hint if (status, hint) == (500, "order") else None
 
 
 def limits_in(text: str) -> list[int]:

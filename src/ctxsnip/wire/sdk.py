@@ -1,20 +1,35 @@
 """The same trip through an SDK's own call, where a refusal is an exception."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ctxsnip.conversation.request import Refusal, Request
+from ctxsnip.dialects.refusals import hint_in
 
 T = TypeVar("T")
 
 
 def status_of(error: object) -> int | None:
-    """Providers' SDKs have `status_code`, but for boto3."""
+    """Providers' SDKs have `status_code`, but for boto3. HTTP clients have it on the response."""
     response = getattr(error, "response", None)
-    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
+    status = getattr(response, "status_code", None)
+    if isinstance(response, dict):
+        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     status = getattr(error, "status_code", status)
+    # An overflow inside a stream comes before any content, and is raised with the stream's 200 or with no status.
+    if status in (None, 200) and isinstance(body := getattr(error, "body", None), dict):
+        return 400 if hint_in(400, str(body)) == "tokens" else None
     return status if isinstance(status, int) else None
+
+
+def words_of(error: Any) -> str:
+    """An HTTP client's error does not quote the body, as an SDK's does."""
+    if not hasattr(error, "status_code"):
+        with suppress(AttributeError, RuntimeError):  # it has no response, or one that was never read
+            return str(error.response.text or error)
+    return str(error)
 
 
 async def until_accepted(
@@ -29,7 +44,7 @@ async def until_accepted(
         except Exception as error:
             if request is None or (status := status_of(error)) is None:
                 raise
-            outcome = await work(partial(request.refused, status, str(error), error))
+            outcome = await work(partial(request.refused, status, words_of(error), error))
         if isinstance(outcome, Refusal):
             raise outcome.error
         request = outcome
