@@ -7,6 +7,7 @@ conversation will go on, so the rule is the renter's: buy once the rent already 
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
+from math import inf
 from typing import NamedTuple
 
 from ctxsnip.engine.layout import Piece
@@ -54,7 +55,9 @@ def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *,
 
     model, scale = situation.model, situation.scale
     places, dearer = _Places(situation, cache), cache.write_price - model.read
-    slack, credit = cache.slack(), MOST_CREDIT * cache.tally.plain_cost
+    tally = cache.tally
+    # To be behind a client that would have compacted is no reason to go on carrying what is stale.
+    slack, credit = inf if tally.spared > 0 else cache.slack(), MOST_CREDIT * tally.plain_cost
     best, verdict = 0.0, Verdict(None, f"{total:,} stale tokens have not yet cost as much as a cut would")
     freed = rent = 0.0
     for saving in reversed(savings):
