@@ -220,7 +220,9 @@ class Reader:
                 cleared = view.cleared.get(record.uuid, {})
                 yield [(part, part.kind == "call" or part.call_id not in cleared) for part in parts]
                 continue
-            if record.side == "user" and view.hides(record.uuid) and (len(parts) > 1 or not record.typed):
+            # A lone part leaves something only where a client has marked that with a tag.
+            mixed = len(parts) > 1 or (not record.typed and any("<" in part.text for part in parts))
+            if record.side == "user" and view.hides(record.uuid) and mixed:
                 with suppress(*MALFORMED):
                     residue = left_of(self.dialect, message, view, record.uuid, in_round=bool(record.round_uuid))
                     left = self.dialect.parts(residue) if residue else []

@@ -50,7 +50,7 @@ def _is_time(piece: str) -> bool:
     return any(_EARLIEST <= number // unit <= _LATEST for unit in (10**3, 10**6, 10**9))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=64)
 def is_unguessable(call_id: str, tool: str = "") -> bool:
     """Whether an id holds a random part. However long it is, words, the tool's name, a count or a time are none."""
     pieces = _PIECES.findall(call_id.replace(tool, " ") if len(tool) > 2 else call_id)
