@@ -86,6 +86,8 @@ class _Playing:
                 history += [json.dumps(value).encode() for value in _values(reply)]
                 known += "\n" + text_of(_values(reply))
             view = seen[-1].text if seen else ""
+            # A subagent's report travels as a user message, but nobody typed it.
+            typed = [text for text in typed if not text.startswith("<subagent_notification>")]
             self.score.counts["typed_lost"] += sum(text.strip() not in view for text in typed)
         return self.score
 
