@@ -16,11 +16,16 @@ from tests.clients.machine import CTXSNIP
 NOWHERE = "--upstream=http://127.0.0.1:9"
 RUN = [*CTXSNIP, "run", NOWHERE, "--"]
 COUNTS_INTERRUPTS = """
-import os, signal, sys, urllib.request
+import os, select, signal, sys, urllib.request
+def typed():
+    # A signal that lands just before a blocking read is not handled until the read returns.
+    while not select.select([0], [], [], 0.05)[0]:
+        pass
+    return input()
 seen = []
 signal.signal(signal.SIGINT, lambda *_: (seen.append(1), os.write(1, b"interrupted\\n")))
 print("ready", sys.stdin.isatty(), flush=True)
-while (line := input()) != "quit":
+while (line := typed()) != "quit":
     os.kill(os.getpid(), signal.SIGTSTP)
     print("continued", flush=True)
 health = urllib.request.urlopen(os.environ["ANTHROPIC_BASE_URL"] + "/ctxsnip/health")
