@@ -125,7 +125,8 @@ class Provider:
         self._cache = Cache(clock, min_cached)
         self._chars_per_token, self._keep = chars_per_token, keep
         self._lock = threading.RLock()
-        self._ids = (f"{uuid.uuid4().hex[:8]}{number:06d}" for number in itertools.count())
+        # Short random hex is now and then all digits, which a real provider's long ids never are.
+        self._ids = (f"f3c9{uuid.uuid4().hex[:6]}{number:04d}" for number in itertools.count())
         self._head, self._seen, self._states, self._called = None, [], [], {}
 
     @property

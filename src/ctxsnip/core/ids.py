@@ -46,7 +46,7 @@ def derive_uuid(parent: str | None, content: str) -> str:
 
 def _is_time(piece: str) -> bool:
     """Whether it is a time of these years in hex, in milliseconds or finer."""
-    number = int(piece, 16) if _HEX.fullmatch(piece) else 0
+    number = int(piece, 16) if _HEX.fullmatch(piece) and piece[0] != "0" else 0
     return any(_EARLIEST <= number // unit <= _LATEST for unit in (10**3, 10**6, 10**9))
 
 
