@@ -14,8 +14,6 @@ from ctxsnip.core.facts import Facts, Head, Part
 from ctxsnip.core.ids import chain, is_unguessable
 from ctxsnip.engine import identity
 
-# In a conversation with a name, a message with an id this long is placed by its ids, whatever else the client edits.
-_LONG_ID = 16
 _ID_FIELDS = ("id", "call_id")
 
 
@@ -75,7 +73,8 @@ class Splicer:
         before, tree = self._runs[-1], history.tree
         ids = [each.id for each in facts.calls] or [each.call_id for each in facts.results]
         if before.proven:
-            known_by = " ".join(ids) if ids and len(ids[0]) >= _LONG_ID else facts.digest
+            # Long ids place a message, whatever else of it the client edits.
+            known_by = " ".join(ids) if ids and len(ids[0]) >= identity.LONG_ID else facts.digest
             return before.place if facts.side == "system" else chain(before.place, known_by), True
         if identity.is_telling(facts):
             node = identity.known_reply(tree, facts)

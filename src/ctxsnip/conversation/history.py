@@ -49,7 +49,12 @@ class History:
         except ValueError as error:
             raise NotUnderstood(f"a message is not in the {self.dialect.name} format") from error
 
-    def describe_from(self, start: int, payloads: Sequence[Payload]) -> Described:
+    def what_is_new(self, messages: Sequence[Payload]) -> tuple[int, Described]:
+        """Return how many of these messages the branch begins with, and the rest, described."""
+        known = self._known(messages)
+        return known, self._describe_from(known, messages[known:])
+
+    def _describe_from(self, start: int, payloads: Sequence[Payload]) -> Described:
         """Describe messages that follow the branch's first `start`. One that at most lost a breakpoint is known."""
         described: Described = []
         for payload, held in zip_longest(payloads, self.branch.messages[start : start + len(payloads)]):
@@ -74,7 +79,7 @@ class History:
                 return Facts("system", digest(message), len(dumps(message)) // BYTES_PER_TOKEN, fixed=UNREAD)
             raise NotUnderstood(f"a message is not in the {self.dialect.name} format") from error
 
-    def known(self, messages: Sequence[Payload]) -> int:
+    def _known(self, messages: Sequence[Payload]) -> int:
         """Return how many of these messages the branch begins with."""
         # Another replica may store a response after we have met its messages. They are then taken in afresh.
         late = [uuid for response in self.tree.responses[self._met :] for uuid in response.message_uuids]

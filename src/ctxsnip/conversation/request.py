@@ -53,7 +53,7 @@ class Request:
         self.sent = sent = attempt.sent
         # The fields that differ from those that were given, and whether anything at all does.
         self.fields = asked.declared.added | sent.fields
-        self.changed = sent.changed or bool(self.fields)
+        self.changed = attempt.changed
         # The provider's accepting it teaches us something, so `saw` should be told at once.
         self.is_trial = bool(attempt.trial) and not sent.aside
         # An aside's reply is of no interest, unless it may be what the conversation is known by from now on.
@@ -124,8 +124,7 @@ class Request:
         with state as history:
             summaries = [as_value(message) for message, facts in history.describe(reply.messages) if facts.summary]
             if summaries and messages and history.is_shared and history.tree.header:
-                known = history.known(messages)
-                sending.take(state, known, history.describe(messages[known:]), history.tree.head)
+                sending.take(state, *history.what_is_new(messages), history.tree.head)
                 entry = replace(
                     self.sent.entry,
                     parent_uuid=history.branch.tip,

@@ -33,12 +33,17 @@ class Attempt(Struct, frozen=True):
     view: str | None
     trial: tuple[Edit, ...] = ()
     tried: tuple[Remedy, ...] = ()
-    # The first try differed from the client's own request.
-    changed: bool = False
+    first_changed: bool = False
 
     @classmethod
     def first(cls, asked: Asked, sent: Outgoing) -> "Attempt":
-        return cls(asked, sent, sent.entry.view, changed=sent.changed or bool(asked.declared.added))
+        attempt = cls(asked, sent, sent.entry.view)
+        return replace(attempt, first_changed=attempt.changed)
+
+    @property
+    def changed(self) -> bool:
+        """Whether this try differs from the client's own request."""
+        return self.sent.changed or bool(self.asked.declared.added)
 
 
 def next_attempt(state: State, last: Attempt, status: int, text: str) -> Attempt | None:
@@ -60,14 +65,14 @@ def _try(state: State, last: Attempt, remedy: Remedy, hint: Hint, text: str) -> 
         return _smaller(state, last, hint, text)
     if remedy == "repeat":
         # The client's own request is its own to repeat, unless we could go on to make it smaller.
-        worth_it = last.changed or (hint == "unknown" and _smaller(state, last, hint, text, looking=True))
+        worth_it = last.first_changed or (hint == "unknown" and _smaller(state, last, hint, text, looking=True))
         return last if worth_it and not last.tried else None
     # Thinking may be bound to changes of ours that no log tells of any more.
-    if not last.changed and not (remedy == "strip" and sent.tools):
+    if not last.first_changed and not (remedy == "strip" and sent.tools):
         return None
     if remedy == "breakpoints" and not (sent.fields or sent.patched):
         return None
-    if remedy in ("plain", "own") and not (sent.changed or last.asked.declared.added):
+    if remedy in ("plain", "own") and not last.changed:
         return None
     # Too long, and nothing can go: it may still fit without our tags and tools.
     if hint in ("tokens", "bytes") and not _tipped_over(sent, limits_in(text)):
@@ -96,8 +101,7 @@ def _situation(state: State, asked: Asked, last: Attempt, trial: tuple[Edit, ...
     if asked.messages is None:
         history.go_to(last.sent.entry.parent_uuid)
     else:
-        known = history.known(asked.messages)
-        sending.take(state, known, history.describe(asked.messages[known:]), head, aside=aside)
+        sending.take(state, *history.what_is_new(asked.messages), head, aside=aside)
     if last.view is None or last.view in history.tree.edits:
         return state.situation(
             head, history.tree.rebuilt(last.view, *trial) if trial or last.view else None, aside=aside

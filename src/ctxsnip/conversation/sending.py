@@ -47,8 +47,7 @@ def start(state: State, asked: Asked, *, log_later: bool = False) -> Outgoing | 
     Raises NotUnderstood, and StoreUnavailable where other machines may have made cuts that we cannot read.
     """
     history, head, messages = state.history, asked.declared.head, asked.messages
-    known = 0 if messages is None else history.known(messages)
-    fresh = history.describe_from(known, messages[known:]) if messages else []
+    known, fresh = (0, []) if messages is None else history.what_is_new(messages)
     if state.setup.only_declared and not history.tree.header and not _declares_by_mcp(head, fresh):
         return None
     if leaning := head.server_state or max((facts.server_state for _, facts in fresh), default=""):
@@ -82,8 +81,7 @@ def goes_bare(state: State, bare: Asked) -> bool:
     if bare.messages is None:
         history.go_to(tree.tip)
     else:
-        known = history.known(bare.messages)
-        history.attach(known, history.describe(bare.messages[known:]), "aside")
+        history.attach(*history.what_is_new(bare.messages), "aside")
     view, head = inherited_view(tree, history.branch), bare.declared.head
     waits = thinking_must_stay(head, history.branch) is not None
     due = () if waits else recovery.due(view, head.model, tree.answered, state.setup.clock())
@@ -275,7 +273,6 @@ def _tally(state: State, sent: Outgoing, response: Response, said: list[Message]
         head_tokens=sent.head.tokens,
         follows=earlier is previous,
         compacted=compacted,
-        replays=compacted and earlier is previous,
     )
     tally = before.after(response, sent.model, counted)
     if state.shadow is None or not reply.messages:

@@ -10,7 +10,7 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -61,8 +61,13 @@ class Summariser:
     def start(self, situation: Situation, job: Job) -> None:
         started = self._entry(situation, job)
         self._note(started)
-        finish = partial(self._finish, started, job, _most(situation, job), 10 * TIMEOUT_SECONDS)
-        _in_a_thread(lambda: (text := finish()) and self._note(replace(started, state="ready", until=0, text=text)))
+        most = _most(situation, job)
+
+        def prepare() -> None:
+            if text := self._finish(started, job, most, 10 * TIMEOUT_SECONDS):
+                self._note(replace(started, state="ready", until=0, text=text))
+
+        _in_a_thread(prepare)
 
     def write(self, situation: Situation, job: Job) -> str:
         """Summarise now. A failure gives an empty text."""

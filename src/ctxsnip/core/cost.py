@@ -109,10 +109,9 @@ class Counted(Struct, frozen=True, kw_only=True):
     output: int
     head: str
     head_tokens: int
-    # It goes on from the request before; or the client has compacted since, and perhaps kept the last round.
+    # Its history holds the response before, and the client has compacted since. With both, it kept the last round.
     follows: bool
     compacted: bool
-    replays: bool
 
 
 class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=True):
@@ -235,7 +234,7 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
 
     def _compacted_at(self, request: "Counted") -> int:
         """A person asks for a compaction between turns, at any size. Only the client's own shows its window."""
-        by_itself = request.compacted and (self.in_turn or request.replays) and self.prompt >= _LEAST_COMPACTED
+        by_itself = request.compacted and (self.in_turn or request.follows) and self.prompt >= _LEAST_COMPACTED
         return round(_OVERSHOT * self.prompt) if by_itself else self.compacted_at
 
     def _pauses(self, gap: float, usage: Usage, request: "Counted") -> int:

@@ -24,7 +24,9 @@ Whose = Literal["own", "aside", "stranger", "model"]
 Echoes = Callable[[Node, Payload], bool]
 
 
-_MOST_SYSTEM, _LONG_ID = 8, 16
+_MOST_SYSTEM = 8
+# Stored labels and keys go by ids of this length. That is no proof: see `is_unguessable`.
+LONG_ID = 16
 
 
 def has_unguessable_ids(facts: Facts) -> bool:
@@ -236,6 +238,6 @@ def lineage(branch: Branch) -> tuple[int, str]:
     for each in branch.rounds[:1]:
         first = next((message for message in each.messages if not message.facts.silent), each.messages[0])
         # The label only says where to look, so a long id need not be a random one.
-        long = any(len(call.id) >= _LONG_ID for call in first.facts.calls)
+        long = any(len(call.id) >= LONG_ID for call in first.facts.calls)
         return first.index, chain("lineage", first.facts.digest if long else first.uuid)
     return -1, ""

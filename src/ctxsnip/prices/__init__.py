@@ -15,6 +15,7 @@ _RELEASE = re.compile(r"(-(\d{8}|\d{4}-\d\d-\d\d|latest))?((?<=\d)-v\d)?$")
 # Caches that outlast the usual ten minutes, in seconds.
 _LIVES = {"gpt-5-5": 3600, "deepseek": 86_400}
 _A_REPLY = 7000
+_Overrides = tuple[tuple[str, float], ...]
 
 
 def look_up(name: str, dialect: str, options: Options, client: str = "", chosen: int = 0, seen: int = 0) -> Model:
@@ -22,12 +23,14 @@ def look_up(name: str, dialect: str, options: Options, client: str = "", chosen:
 
     `chosen` is the window in the client's settings, and `seen` the size at which it was seen to compact.
     """
-    model = _model(name, dialect, options.window, tuple((options.prices or {}).items()))
-    return _in_client(model, client, options.window or chosen or clients.own_window(client, name), seen)
+    return _in_client(name, dialect, options.window, tuple((options.prices or {}).items()), client, chosen, seen)
 
 
 @lru_cache(maxsize=256)
-def _in_client(model: Model, client: str, own: int, seen: int) -> Model:
+def _in_client(
+    name: str, dialect: str, given: int | None, overrides: _Overrides, client: str, chosen: int, seen: int
+) -> Model:
+    model, own = _model(name, dialect, given, overrides), given or chosen or clients.own_window(client, name)
     window = min(own or model.window, model.window)
     usual = clients.compacts_at(client, window)
     limit = min(usual, seen or usual)
@@ -44,8 +47,7 @@ def warm_up() -> None:
     table()
 
 
-@lru_cache(maxsize=256)
-def _model(name: str, dialect: str, window: int | None, overrides: tuple[tuple[str, float], ...]) -> Model:
+def _model(name: str, dialect: str, window: int | None, overrides: _Overrides) -> Model:
     given = dict(overrides)
     key = spelling(_WRAPPING.sub("", name.lower()))
     breakpoints = dialect == "anthropic" or key.startswith("claude")
