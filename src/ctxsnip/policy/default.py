@@ -1,8 +1,6 @@
 """The default policy: cut what is stale, seldom and in bulk, once that pays."""
 
-import re
 from collections.abc import Sequence
-from heapq import nlargest
 from typing import Self
 
 from msgspec import Struct
@@ -12,16 +10,15 @@ from ctxsnip.core.branch import Round
 from ctxsnip.core.codec import Json
 from ctxsnip.core.cost import SECONDS
 from ctxsnip.core.entries import Change
-from ctxsnip.core.ids import short_id
 from ctxsnip.engine.edits import placeholders, proposal
 from ctxsnip.engine.ladder import followers
 from ctxsnip.engine.notes import place
 from ctxsnip.engine.outgoing import Breakpoints
 from ctxsnip.engine.situation import Situation
-from ctxsnip.policy import notices, timing
+from ctxsnip.policy import notices, nudge, timing
 from ctxsnip.policy.cache import CacheState, Memo
 from ctxsnip.policy.features import Reading, read
-from ctxsnip.policy.stale import YOUNG, Pick, Survey
+from ctxsnip.policy.stale import Pick, Survey
 from ctxsnip.policy.timing import Saving
 
 # What is worth less than this for a thousand tokens is stale. After an hour away, work has often moved on.
@@ -37,15 +34,6 @@ RARER, GROWTH = 4, 0.1
 _FIRST_BAR, _GENTLY, _STEEP_FROM, _STEEPLY, _LAST_BAR = BAR / 8, 1.5, 200, 100, 1e12
 # Rounds older than this are counted in a notice, not listed.
 _OLDEST_LISTED = 500
-# For a nudge, the context is large from LARGE tokens on, and must have grown by REGROWN since the last cut or
-# nudge. In a small window, each is at most this share of it.
-LARGE, LARGE_SHARE = 150_000, 0.6
-REGROWN, REGROWN_SHARE = 60_000, 0.25
-# It is wasteful if the rounds that a nudge would name are this share of it.
-WASTEFUL = 0.1
-_NAMED, _MOST_STANDING = 6, 2
-# A nudge stands on the user's side, and a model may call a tool by any words that it likes.
-_TOOL_NAME = re.compile(r"[\w.-]{1,128}")
 
 
 class _Unsaved(Struct, frozen=True):
@@ -121,14 +109,14 @@ class DefaultPolicy(Struct, frozen=True):
         return [each.round for each in survey.least_needed()], learned
 
     def nudge(self, situation: Situation) -> tuple[str | None, Self]:
-        if not (_is_large(situation) and situation.last_response and situation.can_recall):
+        if not (nudge.is_large(situation) and situation.last_response and situation.can_recall):
             return None, self
         # Where only the model can make room, it must hear in time.
         urgent = not situation.options.auto and situation.is_cramped()
-        if not ((urgent or _looks(situation, CacheState(situation, self.renewed_at))) and _is_nudge_due(situation)):
+        if not ((urgent or _looks(situation, CacheState(situation, self.renewed_at))) and nudge.is_due(situation)):
             return None, self
         survey, learned = self._survey(situation)
-        return _nudge_text(situation, survey), learned
+        return nudge.text(situation, survey), learned
 
     def sending(self, situation: Situation) -> tuple[Breakpoints | None, Json, Self]:
         cache = CacheState(situation, self.renewed_at)
@@ -230,38 +218,3 @@ def _adjoins(situation: Situation, earlier: Round, later: Round) -> bool:
         or message.rounds[:1] not in ((), (earlier,), (later,))
         for message in between
     )
-
-
-def _is_large(situation: Situation) -> bool:
-    return situation.size >= min(LARGE, LARGE_SHARE * situation.window)
-
-
-def _is_nudge_due(situation: Situation) -> bool:
-    view, branch, window = situation.view, situation.branch, situation.window
-    if situation.pending:
-        return False
-    nudged = [uuid for uuid in view.nudges if uuid in branch.by_uuid]
-    events = [*nudged, view.last_cut.parent_uuid if view.last_cut else None]
-    since = max((branch.by_uuid[uuid].index for uuid in events if uuid in branch.by_uuid), default=0)
-    grown = sum(message.facts.tokens for message in branch.messages[since + 1 :]) * situation.scale
-    if len(nudged) >= _MOST_STANDING or grown < min(REGROWN, REGROWN_SHARE * window):
-        return False
-    # A quick bound, which spares most conversations the survey.
-    largest = nlargest(
-        _NAMED, (each.tokens for each in branch.rounds[:-YOUNG] if not view.hides(each.messages[0].uuid))
-    )
-    return sum(largest) * situation.scale >= WASTEFUL * situation.size
-
-
-def _nudge_text(situation: Situation, survey: Survey) -> str | None:
-    sized = [(round(survey.size(each) * situation.scale), each) for each in survey.idle()]
-    largest = nlargest(_NAMED, sized, key=lambda pair: pair[0])
-    if sum(size for size, _ in largest) < WASTEFUL * situation.size:
-        return None
-    lines = []
-    for size, each in largest:
-        tool = name if _TOOL_NAME.fullmatch(name := each.round.calls[0].name) else "tool"
-        lines.append(f"{short_id(each.round.named_by.uuid)} {tool} ({size:,} tokens)")
-    opening = f"[ctxsnip, not the user: your context holds {situation.size:,} tokens. The largest old steps are:"
-    closing = "If you are done with some, snip them in one call beside your next step. Otherwise just carry on.]"
-    return "\n".join([opening, *lines, closing])
