@@ -9,7 +9,7 @@ from ctxsnip.conversation.state import State
 from ctxsnip.core.entries import Change, Edit
 from ctxsnip.dialects.refusals import Hint, hint_in, limits_in
 from ctxsnip.engine import recovery
-from ctxsnip.engine.edits import NOTHING, with_snips
+from ctxsnip.engine.edits import NOTHING
 from ctxsnip.engine.outgoing import Outgoing
 from ctxsnip.engine.recovery import Remedy
 from ctxsnip.engine.situation import Situation
@@ -136,7 +136,7 @@ def _smaller(state: State, last: Attempt, hint: Hint, text: str, *, looking: boo
         room = max(1, min(round(now.size * _SHORTER), limit or now.size))
         made = replace(made, situation=replace(made.situation, room=room))
         if (pending := made.situation.pending) and now.open_thinking is None:
-            made = made.then(with_snips(made.situation, None, pending))
+            made = planner.with_snips(made)
         made = planner.climb(made, offered)
         return made.then(None if hint == "bytes" or now.options.window else _about_size(now, limit))
 

@@ -172,6 +172,7 @@ class Change(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tr
     pinned_uuids: tuple[str, ...] = ()
     unpinned_uuids: tuple[str, ...] = ()
     stripped_thinking: tuple[str, ...] = ()
+    shed_uuids: tuple[str, ...] = ()
     # What the upstream has refused for this model. It is tried again once the log has `until` responses.
     refused: tuple[GivenUp, ...] = ()
     model: str = ""

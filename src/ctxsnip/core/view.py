@@ -26,7 +26,9 @@ class View:
     pinned: set[str] = field(default_factory=set)
     restored: set[str] = field(default_factory=set)
     fired: set[str] = field(default_factory=set)
+    # The thinking that the provider has refused, and the messages whose thinking went with a cut though it had not.
     stripped: set[str] = field(default_factory=set)
+    shed: set[str] = field(default_factory=set)
     # What is given up for now, each with the edit that says so, and how often each has been.
     refused: dict[GivenUp, Edit] = field(default_factory=dict)
     refusals: dict[GivenUp, int] = field(default_factory=dict)
@@ -71,6 +73,7 @@ class View:
         self.pinned.update(change.pinned_uuids)
         self.pinned.difference_update(change.unpinned_uuids)
         self.stripped.update(change.stripped_thinking)
+        self.shed.update(change.shed_uuids)
         for name in change.lifted:
             self.refused.pop(name, None)
         if "size" in change.lifted:
@@ -93,7 +96,7 @@ class View:
 
     def differences(self, other: "View") -> set[str]:
         """Return the messages at which the two views differ."""
-        changed = self.tagged ^ other.tagged
+        changed = (self.tagged ^ other.tagged) | (self.shed ^ other.shed)
         changed |= self.removed.keys() ^ other.removed.keys()
         changed |= self.summarised.keys() ^ other.summarised.keys()
         for name in ("cleared", "notes", "nudges", "voices"):

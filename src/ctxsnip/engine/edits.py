@@ -20,7 +20,9 @@ from ctxsnip.core.entries import (
 )
 from ctxsnip.core.facts import OUTPUT
 from ctxsnip.core.ids import derive_uuid, digest, short_id
+from ctxsnip.core.view import View
 from ctxsnip.dialects.authors import typed_in
+from ctxsnip.engine import lines
 from ctxsnip.engine.notes import gaps, is_summary, place, quotes
 from ctxsnip.engine.situation import Situation
 
@@ -73,21 +75,19 @@ def _overlaid(*layers: Mapping[str, dict[str, str]]) -> dict[str, dict[str, str]
     return cleared
 
 
-def with_snips(situation: Situation, change: Change | None, snips: Sequence[PendingSnip]) -> Change:
-    """Add the model's pending snips to a cut. What has been pinned or removed since they were made is left out."""
-    change = change or replace(NOTHING, trigger="model", reason="the model asked for it")
+def of_snips(situation: Situation, snips: Sequence[PendingSnip]) -> Change:
+    """Propose the model's pending snips. What has been pinned or removed since they were made is left out."""
     view, messages = situation.view, situation.branch.by_uuid
 
     def goes(uuid: str) -> bool:
         return uuid in messages and uuid not in view.pinned and not view.hides(uuid)
 
     asked = (uuid for pending in snips for uuid in pending.removed_uuids if goes(uuid))
-    removed = [*change.removed_uuids, *(uuid for uuid in asked if not any(one.stays for one in messages[uuid].rounds))]
+    removed = (uuid for uuid in asked if not any(one.stays for one in messages[uuid].rounds))
     cleared = {uuid: texts for pending in snips for uuid, texts in pending.cleared.items() if goes(uuid)}
     return replace(
-        change,
+        proposal("model", "the model asked for it", cleared=cleared),
         removed_uuids=tuple(dict.fromkeys(removed)),
-        cleared=cleared | change.cleared,
         fired_snips=tuple(pending.uuid for pending in snips),
     )
 
@@ -96,7 +96,7 @@ def merged(changes: Sequence[Change]) -> Change:
     """Return one cut that does what these do one after another."""
     return replace(
         changes[0],
-        removed_uuids=tuple(uuid for change in changes for uuid in change.removed_uuids),
+        removed_uuids=tuple(dict.fromkeys(uuid for change in changes for uuid in change.removed_uuids)),
         cleared=_overlaid(*(change.cleared for change in changes)),
         notes={uuid: text for change in changes for uuid, text in change.notes.items()},
     )
@@ -106,7 +106,10 @@ def seal(situation: Situation, change: Change, preserved: Segment | None = None)
     """Complete and measure a change. Return its edit, and the situation once that applies."""
     cuts = bool(change.removed_uuids or change.cleared or change.notes)
     if cuts:
-        change = _by_author(situation, _voiced(situation, change))
+        change = _regrouped(situation, change)
+        change = _shedding(situation, _by_author(situation, _voiced(situation, change)))
+    elif change.undoes or change.pinned_uuids:
+        change = _restoring(situation, change)
     if cuts or change.undoes:
         change = _tidied(situation, change)
     anchor, previous = situation.branch.tip, situation.view.id
@@ -120,13 +123,55 @@ def seal(situation: Situation, change: Change, preserved: Segment | None = None)
         edit = (Boundary if cuts else Edit)(**made, snip_metadata=change)
 
     before = situation.layout.end
-    view = situation.tree.rebuilt(previous, edit) if change.undoes else situation.view.after([edit])
-    after = situation.under(view)
+    after = situation.under(_view_after(situation, edit))
     end = after.layout.end
     freed = round((before.tokens - end.tokens) * situation.scale)
     dropped = round(max(0, before.thinking_tokens - end.thinking_tokens) * situation.scale)
     edit = replace(edit, snip_metadata=replace(change, tokens_freed=freed, thinking_dropped=dropped))
     return edit, after
+
+
+def _view_after(situation: Situation, edit: Edit) -> View:
+    view = situation.view
+    return situation.tree.rebuilt(view.id, edit) if edit.snip_metadata.undoes else view.after([edit])
+
+
+def _draft(situation: Situation, change: Change) -> View:
+    """Return the view that a change would give, as far as it is worked out."""
+    return _view_after(situation, Edit(uuid="", parent_uuid=None, timestamp="", previous=None, snip_metadata=change))
+
+
+def _regrouped(situation: Situation, change: Change) -> Change:
+    if not (situation.view.notes or change.notes):
+        return change
+    notes = lines.regrouped(situation.branch.messages, _draft(situation, change), _first_touched(situation, change))
+    return _with_notes(situation, change, notes)
+
+
+def _with_notes(situation: Situation, change: Change, notes: dict[str, str]) -> Change:
+    notes = {uuid: text for uuid, text in (change.notes | notes).items() if text or uuid in situation.view.notes}
+    return replace(change, notes=notes)
+
+
+def _restoring(situation: Situation, change: Change) -> Change:
+    """Withdraw what notices say of the rounds that come back."""
+    view, messages = _draft(situation, change), situation.branch.by_uuid
+    back = [uuid for uuid in situation.view.removed.keys() - view.removed.keys() if uuid in messages]
+    notes = lines.without(view, back)
+    if back:
+        view = _draft(situation, replace(change, notes=notes))
+        notes |= lines.regrouped(situation.branch.messages, view, min(messages[uuid].index for uuid in back))
+    return replace(change, notes=notes, voices={uuid: "tool" for uuid, text in notes.items() if quotes(text)})
+
+
+def _shedding(situation: Situation, change: Change) -> Change:
+    """Where the provider would take it back, only old thinking goes, and only from what is written afresh."""
+    if situation.layout.rules.binds:
+        return change
+    view, going = situation.view, set(change.removed_uuids)
+    old = situation.branch.messages[_first_touched(situation, change) : situation.thinking_stays_from]
+    uuids = (each.uuid for each in old if each.facts.thinking and not view.hides(each.uuid))
+    return replace(change, shed_uuids=tuple(uuid for uuid in uuids if uuid not in going and uuid not in view.shed))
 
 
 def _first_touched(situation: Situation, change: Change) -> int:
@@ -154,7 +199,13 @@ def _voiced(situation: Situation, change: Change) -> Change:
     carriers, stranded = place(situation, set(change.removed_uuids), in_results)
     # A model wrote the summary, so with no result to hold it, it can be the model's. A notice waits for one.
     voices |= {uuid: "model" for uuid in stranded if is_summary(quoting[uuid])}
-    return replace(_sparing(situation, change, carriers), voices=voices)
+    change = _sparing(situation, change, carriers)
+    if carriers:
+        spared = (message.uuid for each in carriers for message in each.messages)
+        change = _with_notes(situation, change, lines.without(_draft(situation, change), spared))
+    reworded: dict[str, Voice] = {uuid: "tool" for uuid, text in change.notes.items() if quotes(text)}
+    kept = view.notes | change.notes
+    return replace(change, voices={uuid: voice for uuid, voice in (reworded | voices).items() if kept.get(uuid)})
 
 
 def _sparing(situation: Situation, change: Change, rounds: Iterable[Round]) -> Change:
@@ -171,7 +222,12 @@ def _sparing(situation: Situation, change: Change, rounds: Iterable[Round]) -> C
 def _by_author(situation: Situation, change: Change) -> Change:
     """Write down what else goes and stays in the messages that a cut touches. A logged cut then never changes."""
     messages, going = situation.branch.by_uuid, set(change.removed_uuids)
-    cleared = {uuid: _with_answers(situation, messages.get(uuid), texts) for uuid, texts in change.cleared.items()}
+    # A proposal words the results of all its rounds, in case one has to stay as a carrier.
+    cleared = {
+        uuid: _with_answers(situation, messages.get(uuid), texts)
+        for uuid, texts in change.cleared.items()
+        if uuid not in going
+    }
     outputs = {uuid: {OUTPUT: ""} for uuid in change.removed_uuids if uuid in messages and messages[uuid].facts.output}
     # With the reply to it gone, a system message that has expired would come after the newest prompt, and apply again.
     expired = []

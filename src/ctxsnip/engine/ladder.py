@@ -17,6 +17,7 @@ from ctxsnip.engine.situation import RELAXED, Situation
 
 # A cut that frees less than this share of the window is not worth a rewrite.
 LEAST = 0.04
+NEARLY_FULL = "the window was nearly full"
 _PLACEHOLDER_TOKENS = FRAME_TOKENS + 25
 # Shares of the window: the most that one collapse folds, the least worth folding, and the tail that stays as it is.
 _SPAN, _LEAST, _TAIL = 0.4, 0.1, 0.15
@@ -39,7 +40,7 @@ def followers(situation: Situation, each: Round) -> list[Message]:
     return [one for one in each.followers if situation.is_visible(one) and not situation.why_held([one], "auto")]
 
 
-def _worth(situation: Situation, freed: float) -> bool:
+def is_worth(situation: Situation, freed: float) -> bool:
     return freed * situation.scale >= LEAST * situation.window or (freed > 0 and situation.overflows())
 
 
@@ -53,9 +54,9 @@ def microcompact(situation: Situation, rounds: Iterable[Round]) -> Change | None
         if tokens := clearable(situation, each):
             cleared |= placeholders([*each.messages, *followers(situation, each)], can_recall=situation.can_recall)
             freed += tokens
-    if not cleared or not _worth(situation, freed):
+    if not cleared or not is_worth(situation, freed):
         return None
-    return proposal("microcompact", "the window was nearly full", cleared=cleared)
+    return proposal("microcompact", NEARLY_FULL, cleared=cleared)
 
 
 def thin_out(situation: Situation, rounds: Iterable[Round]) -> Change | None:
@@ -83,12 +84,12 @@ def thin_out(situation: Situation, rounds: Iterable[Round]) -> Change | None:
         gone += each in taken[-1:] or each.is_hidden(view)
     starts = (each.messages[0].uuid for each in taken)
     places = [*notes, *islice((uuid for uuid in starts if not is_summary(view.notes.get(uuid, ""))), 1)]
-    if not places or not _worth(situation, freed):
+    if not places or not is_worth(situation, freed):
         return None
     way_back = " Use recall with a query before repeating one." if situation.can_recall else ""
     first = min(places, key=lambda uuid: situation.branch.by_uuid[uuid].index)
     notes[first] = f"[ctxsnip removed {gone} or more earlier steps, from here on, to fit the window.{way_back}]"
-    return proposal("microcompact", "the window was nearly full, even with old results cleared", taken, notes=notes)
+    return proposal("microcompact", f"{NEARLY_FULL}, even with old results cleared", taken, notes=notes)
 
 
 def expendable(situation: Situation, *, replies: bool = False) -> list[Round]:
@@ -127,7 +128,7 @@ class Job:
         return replace(
             NOTHING,
             trigger="autocompact" if self.preserved else "collapse",
-            reason="the window was nearly full, and cheaper cuts were not enough",
+            reason=f"{NEARLY_FULL}, and cheaper cuts were not enough",
             removed_uuids=self.uuids,
             notes=dict.fromkeys(self.notes, "") | {self.uuids[0]: f"{SUMMARY_HEADING}\n{summary.strip()}"},
         )

@@ -5,7 +5,7 @@ it, starting at the first message that changed.
 
 Signed thinking binds everything sent before it. The layout keeps a running hash of that, and sends a message's
 thinking only if the hash is the one that its response recorded. So no cut, tag, undo or restart needs to remember
-what it has voided.
+what it has voided. `engine/thinking.py` has the rule for a provider that does not check.
 
 A note that quotes a model or a tool never stands on the user's side. It joins the next result, so that all before its
 place stays cached. `engine/notes.py` sees to it that one is close by.
@@ -44,6 +44,8 @@ class Rules(Struct, frozen=True):
     repair_end: bool = True
     # The server wants all thinking back, whatever has been cut before it.
     keep_thinking: bool = False
+    # See `thinking.binds`.
+    binds: bool = True
 
 
 class Patch(Struct, frozen=True):
@@ -68,6 +70,11 @@ class Piece(Struct):
     patch: Patch | None = None
     # The tokens of all the messages before it.
     offset: int = 0
+
+    @property
+    def thinking(self) -> int:
+        """The tokens of the thinking that is sent in it."""
+        return self.tokens - self.message.facts.tokens if self.message and self.message.facts.thinking else 0
 
 
 class Progress(Struct, frozen=True, kw_only=True):
@@ -354,6 +361,8 @@ class _Builder:
             return False
         if self._rules.keep_thinking or message.index == self._rules.keep_thinking_at:
             return True
+        if not self._rules.binds:
+            return message.uuid not in self._view.shed
         if (made := self._signer(message.uuid, message.facts.thinking)) is None:
             return progress.untouched
         # The oldest thinking may go, and the newest, but none in between.

@@ -18,6 +18,7 @@ from ctxsnip.core.tools import own_tool, own_tools
 from ctxsnip.core.tree import Tree
 from ctxsnip.core.view import View
 from ctxsnip.dialects.base import Dialect
+from ctxsnip.engine import thinking
 from ctxsnip.engine.layout import Layout, Rules, lay_out
 
 # Some servers report no usage. A report older than this many responses says little.
@@ -65,7 +66,7 @@ class Situation(Struct, frozen=True, kw_only=True):
 
     @property
     def _rules(self) -> Rules:
-        return _rules(self.head, self.tools, self.open_thinking)
+        return _rules(self.head, self.tools, self.open_thinking, self.layout.rules.binds)
 
     @property
     def can_recall(self) -> bool:
@@ -87,6 +88,14 @@ class Situation(Struct, frozen=True, kw_only=True):
     def open_thinking(self) -> int | None:
         """See `thinking_must_stay`."""
         return self.layout.rules.keep_thinking_at
+
+    @property
+    def thinking_stays_from(self) -> int:
+        """The position from which a cut leaves the thinking of the rounds that stay."""
+        rules = self.layout.rules
+        if rules.keep_thinking:
+            return 0
+        return len(self.branch.messages) if rules.binds else thinking.last_finished_turn(self.branch)
 
     @property
     def frozen_until(self) -> int:
@@ -239,6 +248,7 @@ def situate(
 ) -> Situation:
     """Lay out a branch, by default under the view that it has inherited. `earlier` only saves work."""
     tools, open_thinking = declared_tools(head, branch), thinking_must_stay(head, branch)
+    binds = thinking.binds(head.model, listed=model.known and not options.prices)
     if view is None:
         view = inherited_view(tree, branch, by_hand=open_thinking is None)
     return Situation(
@@ -246,7 +256,7 @@ def situate(
         branch=branch,
         dialect=dialect,
         view=view,
-        layout=lay_out(dialect, branch, view, _rules(head, tools, open_thinking), tree.signer_of, earlier),
+        layout=lay_out(dialect, branch, view, _rules(head, tools, open_thinking, binds), tree.signer_of, earlier),
         head=head,
         model=model,
         options=options,
@@ -280,8 +290,9 @@ def inherited_view(tree: Tree, branch: Branch, *, by_hand: bool = True) -> View:
     return tree.inherited(backwards, by_hand=by_hand)
 
 
-def _rules(head: Head, tools: dict[str, str], open_thinking: int | None) -> Rules:
-    return Rules(head.digest, "snip" in tools.values(), not head.added_tools, open_thinking, not head.repeats)
+def _rules(head: Head, tools: dict[str, str], open_thinking: int | None, binds: bool) -> Rules:
+    tagging = "snip" in tools.values()
+    return Rules(head.digest, tagging, not head.added_tools, open_thinking, not head.repeats, binds=binds)
 
 
 def _responses(branch: Branch) -> Iterator[Response]:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from ctxsnip.core.codec import strings
 from ctxsnip.core.facts import Part
 from ctxsnip.core.tools import own_tool
+from ctxsnip.policy import shell
 
 # A "lasting" result always stays; of a "list" or plan, which each call rewrites whole, the latest does.
 Kind = Literal["look", "edit", "shell", "other", "lasting", "list", "report", "recall", "snip"]
@@ -14,12 +15,11 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _FILE = re.compile(r"(?<![\w.-])[\w-][\w.-]{0,80}\.[A-Za-z]\w{0,4}(?![\w(-])")
 _PATCHED = re.compile(r"\*\*\* (?:Update|Add|Delete) File: ([^\n\\\"]{1,300})")
 _SCRIPTED = re.compile(r'\bcmd"?\s*:\s*"((?:[^"\\]|\\.){1,2000})')
-_CHANGE_FOLDER = re.compile(r"^cd \S+ *(?:&&|;|\n)\s*")
-_SHOWS_FILE = re.compile(r"(?:^|[;&\n] *)(?:cat|sed|nl|head|tail|Get-Content) ")
 _REFERENCE = re.compile(r"(?=[^\s/]{0,50}\d|https?:)\S{4,200}")
 
 _PATH_KEYS = ("file_path", "filePath", "path", "notebook_path", "filename", "file")
-_LOOKS = {"read", "view", "grep", "glob", "search", "find", "list", "ls", "get", "fetch", "cat", "show", "lookup"}
+_SEARCHES = {"grep", "glob", "search", "find", "list", "ls"}
+_LOOKS = _SEARCHES | {"read", "view", "get", "fetch", "cat", "show", "lookup"}
 _EDITS = {"edit", "editor", "write", "create", "replace", "insert", "patch"}
 _CHANGES = _EDITS | {"update", "delete", "remove", "set", "send", "add", "cancel", "mark", "and", "or"}
 _LONGEST_TARGET = 100
@@ -28,48 +28,84 @@ _LONGEST_TARGET = 100
 class Action(NamedTuple):
     tool: str
     kind: Kind
-    # What it was aimed at, in a few words for a notice.
-    target: str
-    # The last part of each path in it.
-    files: frozenset[str]
+    # What it was aimed at, and what the call itself says that it is for, in a few words for a notice.
+    target: str = ""
+    purpose: str = ""
+    # The files that it shows or edits, and the last part of each path.
+    paths: tuple[str, ...] = ()
+    files: frozenset[str] = frozenset()
     # Addresses, tickets and the like, by which a user may have pointed to its result.
-    references: frozenset[str]
+    references: frozenset[str] = frozenset()
+    # It changes nothing.
+    looks: bool = False
+    # It shows, or writes, all of its files and not just a part.
+    whole: bool = False
     # It edits by patch. Such agents seldom read a file again first.
-    patches: bool
+    patches: bool = False
 
 
 def files_in(text: str) -> frozenset[str]:
     return frozenset(_FILE.findall(text))
 
 
-def action_of(call: Part) -> Action:
-    arguments = call.arguments or {}
-    free = call.text if call.arguments is None else ""
-    words = {word.lower() for word in _WORD.findall(call.name.rpartition("__")[2])}
-    path = next((value for key in _PATH_KEYS if isinstance(value := arguments.get(key), str)), "")
-    command = " ".join(strings(arguments.get("command") or arguments.get("cmd")))
-    command = command or "; ".join(_SCRIPTED.findall(free))
-    patched = _PATCHED.findall(free or "\n".join(strings(arguments))) if not path else []
-    values = [value for value in arguments.values() if isinstance(value, str) and value != path]
+def last_part(path: str) -> str:
+    return path.replace("\\", "/").rpartition("/")[2]
 
-    kind = _special(call.name, words, free)
-    aim = " ".join(filter(None, [*values[:1], _short_path(path)])) or free
-    if kind:
-        paths = path
-    elif patched:
-        kind, paths, aim = "edit", " ".join(patched), ", ".join(map(_short_path, patched))
-    elif path and words & _EDITS and command != "view":
-        kind, paths, aim = "edit", path, _short_path(path)
-    elif command and not path:
-        kind, aim = "shell", _CHANGE_FOLDER.sub("", command.strip())
-        paths = aim[:400] if _SHOWS_FILE.search(aim) else ""
-    else:
-        looks = (words & _LOOKS and not words & _CHANGES) or command == "view"
-        kind, paths = "look" if looks else "other", path
-    last_part = re.split(r"[/\\]", path)[-1]
-    files = files_in(paths) if not path else frozenset([last_part] if "." in last_part or kind == "edit" else [])
-    references = frozenset(value for value in values if _REFERENCE.fullmatch(value) and kind != "shell")
-    return Action(call.name, kind, _shortened(aim), files, references, bool(patched))
+
+def action_of(call: Part) -> Action:
+    action = _aimed(call)
+    arguments = call.arguments or {}
+    values = [value for value in arguments.values() if isinstance(value, str) and value not in action.paths]
+    purpose = arguments.get("description") if action.kind in ("shell", "report") else None
+    return action._replace(
+        purpose=_shortened(purpose) if isinstance(purpose, str) and purpose != action.target else "",
+        files=frozenset(filter(None, map(last_part, action.paths))),
+        references=frozenset(filter(_REFERENCE.fullmatch, () if action.kind == "shell" else values)),
+    )
+
+
+def _aimed(call: Part) -> Action:
+    name, arguments = call.name, call.arguments or {}
+    free = call.text if call.arguments is None else ""
+    words = {word.lower() for word in _WORD.findall(name.rpartition("__")[2])}
+    path = next((value for key in _PATH_KEYS if isinstance(value := arguments.get(key), str)), "")
+    values = [value for value in arguments.values() if isinstance(value, str) and value != path]
+    aim = _shortened(" ".join(filter(None, [*values[:1], _short_path(path)])) or free)
+    if kind := _special(name, words, free):
+        return Action(name, kind, aim, looks=kind == "recall")
+    command = _command(arguments.get("command") or arguments.get("cmd")) or "\n".join(_scripted(free))
+    if patched := [] if path else _PATCHED.findall(free or "\n".join(strings(arguments))):
+        aim = _shortened(", ".join(map(_short_path, patched)))
+        return Action(name, "edit", aim, paths=tuple(patched), patches=True)
+    if path and words & _EDITS and command != "view":
+        whole = bool(words & {"write", "create"}) or command == "create"
+        return Action(name, "edit", _shortened(_short_path(path)), paths=(path,), whole=whole)
+    if commands := [] if path else shell.commands_in(command):
+        showing = [each for each in commands if each.shown]
+        return Action(
+            name,
+            "shell",
+            shell.shortened(commands),
+            paths=tuple(path for each in showing for path in each.shown),
+            looks=all(each.only_looks for each in commands),
+            whole=bool(showing) and all(each.words[0] == "cat" and each.after != "|" for each in commands),
+        )
+    if not ((words & _LOOKS and not words & _CHANGES) or command == "view"):
+        return Action(name, "other", aim)
+    shows = bool(path) and not words & _SEARCHES
+    whole = shows and all(value in (path, "view", None) for value in arguments.values())
+    return Action(name, "look", aim, paths=(path,) if shows else (), looks=True, whole=whole)
+
+
+def _command(given: object) -> str:
+    words = list(strings(given))
+    # As in ["bash", "-lc", "make"].
+    return words[2] if len(words) == 3 and words[1] in ("-c", "-lc", "-Command") else " ".join(words)
+
+
+def _scripted(script: str) -> list[str]:
+    """Return the commands that a script hands to a shell."""
+    return [each.replace("\\n", "\n").replace('\\"', '"') for each in _SCRIPTED.findall(script)]
 
 
 def _special(name: str, words: set[str], script: str) -> Kind | None:
@@ -91,7 +127,6 @@ def _short_path(path: str) -> str:
 
 
 def _shortened(text: str) -> str:
-    """Keep both ends: a command line often does its real work last."""
     if len(text) > _LONGEST_TARGET:
         text = f"{text[: _LONGEST_TARGET - 30]}…{text[-29:]}"
     return " ".join(text.split())

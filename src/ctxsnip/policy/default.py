@@ -1,6 +1,7 @@
 """The default policy: cut what is stale, seldom and in bulk, once that pays."""
 
 from collections.abc import Sequence
+from math import inf
 from typing import Self
 
 from msgspec import Struct
@@ -10,30 +11,37 @@ from ctxsnip.core.branch import Round
 from ctxsnip.core.codec import Json
 from ctxsnip.core.cost import SECONDS
 from ctxsnip.core.entries import Change
+from ctxsnip.engine import ladder
 from ctxsnip.engine.edits import placeholders, proposal
 from ctxsnip.engine.ladder import followers
 from ctxsnip.engine.notes import place
 from ctxsnip.engine.outgoing import Breakpoints
 from ctxsnip.engine.situation import Situation
-from ctxsnip.policy import notices, nudge, timing
+from ctxsnip.policy import changes, need, nudge, timing
 from ctxsnip.policy.cache import CacheState, Memo
 from ctxsnip.policy.features import Reading, read
 from ctxsnip.policy.stale import Pick, Survey
 from ctxsnip.policy.timing import Saving
 
-# What is worth less than this for a thousand tokens is stale. After an hour away, work has often moved on.
-BAR, AFTER_A_BREAK = 4.6, 3.5
+# What a miss is taken to cost, in fresh tokens. That is far more than a recall's bill, since a model may not recall.
+MISS = 100_000
 DIAL = {"lean": 2.5, "balanced": 1.0, "careful": 0.4}
-# The bar moves with how often the model reaches for what was cut, against this share of requests.
-EXPECTED_REGRETS, _PRIOR, _BOLDEST = 0.012, 3, 1.5
+# However dear the cache, keeping a token is taken to cost no more than this many fresh ones.
+_DEAREST = 10
+# After an hour away, work has often moved on, and the next chance to cut for nothing is far off.
+AFTER_A_BREAK = 4.0
+# The bar falls where the model reaches for what was cut in more than this share of requests.
+EXPECTED_REGRETS, _PRIOR = 0.05, 3
+# It rises with this power of how much larger the prompt is than that of the client alone, which would have compacted.
+LARGER = 0.0
 # While the cache is warm: the requests between two cuts, and between two looks in mid-turn.
 REST, LOOK_EVERY = 20, 10
-# Looks are this many times rarer until the history has grown by this share.
-RARER, GROWTH = 4, 0.1
-# To meet a budget the bar starts low and rises: gently, then steeply, until even what is in use could go.
-_FIRST_BAR, _GENTLY, _STEEP_FROM, _STEEPLY, _LAST_BAR = BAR / 8, 1.5, 200, 100, 1e12
-# Rounds older than this are counted in a notice, not listed.
-_OLDEST_LISTED = 500
+# Looks are this many times rarer until the history has grown by this share. So many new tokens always bring one.
+RARER, GROWTH, SURGE = 4, 0.1, 60_000
+# To make room the bar rises by this factor, step by step. From the first mark on, files in use go too.
+_RISE, _TAKES_FILES_IN_USE, _LAST_BAR = 1.5, 0.2, 2.0
+# To meet a user's budget, it starts this many times lower than usual.
+_GENTLER = 16
 
 
 class _Unsaved(Struct, frozen=True):
@@ -71,10 +79,10 @@ class DefaultPolicy(Struct, frozen=True):
         survey, learned = self._survey(
             situation, frozenset(uuid for each in situation.pending for uuid in each.removed_uuids)
         )
-        bar = _bar(cache, learned.unsaved.regrets) * DIAL[situation.options.cutting]
+        bar = _bar(situation, cache, learned.unsaved.regrets)
         stale = survey.stale(bar) if situation.can_recall else survey.repeated()
-        stale = _less_carriers(situation, stale)
-        savings = [*snipped, *(Saving(each.round.start, each.freed, each.age) for each in stale)]
+        stale = changes.less_carriers(situation, stale)
+        savings = [*snipped, *(Saving(each.start, each.freed, each.age) for each in stale)]
         if snipped:
             # They go with any cut, so no cut starts later than they do.
             first = min(snipped).start
@@ -84,25 +92,42 @@ class DefaultPolicy(Struct, frozen=True):
             if not situation.can_recall:
                 why += " (with no recall tool, only exact repeats count)"
             return None, replace(learned, unsaved=replace(learned.unsaved, why=why))
-        chosen = [each for each in stale if each.round.start >= start]
-        change = _change(situation, chosen, why, repeats=not situation.can_recall) if chosen else proposal("model", why)
-        return change, replace(learned, reading=learned.reading.losing(each.lost for each in chosen))
+        chosen = [each for each in stale if each.start >= start]
+        if not chosen:
+            change = proposal("model", why)
+        elif situation.can_recall:
+            change = changes.of_picks(situation, survey, chosen, why, start)
+        else:
+            change = changes.of_repeats(chosen, why)
+        return change, learned._losing(chosen)
+
+    def _losing(self, chosen: Sequence[Pick]) -> Self:
+        return replace(self, reading=self.reading.losing(each.lost for each in chosen))
 
     def pays(self, situation: Situation, first: int, tokens: int) -> bool:
         return timing.pays_soon(situation, CacheState(situation, self.renewed_at), first, tokens)
 
     def stale(self, situation: Situation, budget: int | None) -> tuple[Change | None, Self]:
-        bar = BAR * AFTER_A_BREAK if budget is None else _FIRST_BAR
         excess = 0.0 if budget is None else (situation.size - budget) / situation.scale
         if budget is not None and excess <= 0:
             return None, self
         survey, learned = self._survey(situation)
-        stale = survey.stale(bar)
-        while sum(each.freed for each in stale) < excess and bar <= _LAST_BAR:
-            bar *= _GENTLY if bar < _STEEP_FROM else _STEEPLY
-            stale = survey.stale(bar)
-        stale = _less_carriers(situation, stale)
-        return _change(situation, stale, "it was stale") if stale else None, learned
+        bar = _bar(situation, CacheState(situation, self.renewed_at), 0)
+        chosen, _ = _enough(situation, survey, bar if budget is None else bar / _GENTLER, excess)
+        return changes.of_picks(situation, survey, chosen, "it was stale", 0) if chosen else None, learned
+
+    def room(self, situation: Situation) -> tuple[Change | None, Self]:
+        survey, learned = self._survey(situation)
+        cache = CacheState(situation, self.renewed_at)
+        chosen, freed = _enough(situation, survey, _bar(situation, cache, learned.unsaved.regrets), situation.excess())
+        if not (chosen and ladder.is_worth(situation, freed)):
+            return None, learned
+        first = 0 if cache.lapsed else min(each.start for each in chosen)
+        return changes.of_picks(situation, survey, chosen, ladder.NEARLY_FULL, first), learned._losing(chosen)
+
+    def worded(self, situation: Situation, change: Change) -> tuple[Change, Self]:
+        survey, learned = self._survey(situation)
+        return changes.worded(situation, survey, change), learned
 
     def least_needed(self, situation: Situation) -> tuple[list[Round], Self]:
         survey, learned = self._survey(situation)
@@ -140,20 +165,44 @@ class DefaultPolicy(Struct, frozen=True):
 
 def _looks(situation: Situation, cache: CacheState) -> bool:
     """Weighing the history takes time, so most requests go without."""
-    tokens = situation.layout.end.tokens
+    tokens, looked = situation.layout.end.tokens, cache.last_memo.looked
     if tokens * situation.scale < timing.SMALLEST_FREE:
         return False
-    if situation.last_response is None or (cache.lapsed and cache.in_use):
+    if cache.lapsed or (tokens - looked) * situation.scale >= SURGE:
         return True
     rested = cache.last_memo.rested + 1
-    every = LOOK_EVERY if tokens >= cache.last_memo.looked * (1 + GROWTH) else LOOK_EVERY * RARER
+    every = LOOK_EVERY if tokens >= looked * (1 + GROWTH) else LOOK_EVERY * RARER
     return rested >= REST and (rested % every == 0 or _is_prompted(situation))
 
 
-def _bar(cache: CacheState, new_regrets: int) -> float:
-    regrets = cache.latest_memo.regrets + new_regrets
-    boldness = min(_BOLDEST, (EXPECTED_REGRETS * cache.tally.requests + _PRIOR) / (regrets + _PRIOR))
-    return BAR * boldness * (AFTER_A_BREAK if cache.lapsed and cache.idle > SECONDS["1h"] else 1)
+def _bar(situation: Situation, cache: CacheState, new_regrets: int) -> float:
+    """Return the chance of need at which keeping a thousand tokens costs as much as cutting them."""
+    model, tally = situation.model, cache.tally
+    keeping = 1000 * min(_DEAREST, (need.HORIZON * model.read + cache.write_price) / (model.input or 1))
+    bar = DIAL[situation.options.cutting] * keeping / MISS
+    bar *= min(1, (EXPECTED_REGRETS * tally.requests + _PRIOR) / (cache.latest_memo.regrets + new_regrets + _PRIOR))
+    if tally.spared > 0:
+        bar *= max(1, situation.size / max(1, tally.plain_prompt)) ** LARGER
+    return bar * (AFTER_A_BREAK if cache.lapsed and cache.idle > SECONDS["1h"] else 1)
+
+
+def _enough(situation: Situation, survey: Survey, bar: float, wanted: float) -> tuple[list[Pick], int]:
+    """Raise the bar until the picks free this many estimated tokens, or nothing more can go."""
+    picks = survey.stale(bar)
+    while _frees(situation, picks) < wanted and bar < _LAST_BAR:
+        bar *= _RISE
+        picks = survey.stale(bar, for_room=bar > _TAKES_FILES_IN_USE)
+    picks = changes.less_carriers(situation, picks)
+    return picks, _frees(situation, picks)
+
+
+def _frees(situation: Situation, picks: list[Pick]) -> int:
+    """Thinking is no reason to cut, but what goes of it does leave room, so that less else has to go."""
+    first, stays = min((each.start for each in picks), default=inf), situation.thinking_stays_from
+    whole = {each.round for each in picks if each.whole}
+    later = ((piece.message, piece.thinking) for piece in situation.layout.pieces if piece.message and piece.thinking)
+    lost = (tokens for one, tokens in later if one.index >= first and (one.index < stays or one.rounds[0] in whole))
+    return sum(each.freed for each in picks) + sum(lost)
 
 
 def _is_prompted(situation: Situation) -> bool:
@@ -176,45 +225,3 @@ def _snipped(situation: Situation) -> list[Saving]:
     return savings
 
 
-def _less_carriers(situation: Situation, picks: list[Pick]) -> list[Pick]:
-    """Of a round that will stay to carry a notice, only the results count."""
-    whole = [pick.round for pick in picks if pick.whole]
-    going = {message.uuid for each in whole for message in each.messages}
-    carriers, _ = place(situation, going, {each.messages[0].uuid: "" for each in whole}) if whole else ([], [])
-    picks = [pick.as_carrier(situation.view.cleared) if pick.round in carriers else pick for pick in picks]
-    return [pick for pick in picks if pick.freed > 0 or pick.round not in carriers]
-
-
-def _change(situation: Situation, chosen: Sequence[Pick], reason: str, *, repeats: bool = False) -> Change:
-    cleared: dict[str, dict[str, str]] = {}
-    spans: list[list[Pick]] = []
-    for pick in chosen:
-        if not pick.whole:
-            for each in pick.cleared:
-                text = notices.REPEATED
-                if not repeats:
-                    text = notices.placeholder(situation, each.uuid, each.id, each.action, each.failed)
-                cleared.setdefault(each.uuid, {})[each.id] = text
-        elif spans and _adjoins(situation, spans[-1][-1].round, pick.round):
-            spans[-1].append(pick)
-        else:
-            spans.append([pick])
-    notes = {}
-    for span in spans:
-        cleared |= placeholders(message for each in span for message in followers(situation, each.round))
-        first = span[0].round.messages[0].uuid
-        notice = notices.notice(row for each in span for row in each.work.rows)
-        notice = notices.count(len(span)) if span[-1].age > _OLDEST_LISTED else notice
-        notes[first] = "\n".join(filter(None, [situation.view.notes.get(first), notice]))
-    return proposal("auto", reason, [each.round for span in spans for each in span], cleared=cleared, notes=notes)
-
-
-def _adjoins(situation: Situation, earlier: Round, later: Round) -> bool:
-    """Whether one notice can speak for both, and still tell things in their order."""
-    between = situation.branch.messages[earlier.start + 1 : later.start + 1]
-    return not any(
-        message.facts.typed
-        or message.uuid in situation.view.notes
-        or message.rounds[:1] not in ((), (earlier,), (later,))
-        for message in between
-    )

@@ -1,70 +1,139 @@
 """The words that stand where something was taken.
 
-They are mechanical, and for models to read: ids, tools and paths. A notice quotes the model, so it stands inside a
-result (engine/notes.py).
+They claim nothing. They name each call, and quote what the model said and how each result ended. So a notice stands
+inside a result, never on the user's side (engine/notes.py).
 """
 
 import re
 from collections.abc import Iterable
-from itertools import groupby
 from typing import NamedTuple
 
-from ctxsnip.core.facts import OUTPUT
+from ctxsnip.core.branch import Round
+from ctxsnip.core.facts import Part
 from ctxsnip.core.ids import short_id
-from ctxsnip.engine import edits
-from ctxsnip.engine.notes import NOTICE_HEADING
+from ctxsnip.engine.lines import Line
 from ctxsnip.engine.situation import Situation
-from ctxsnip.policy.actions import Action
+from ctxsnip.policy.actions import Action, action_of
 
 REPEATED = "[Removed by ctxsnip: a later call returned exactly the same.]"
+# In characters: the model's words that a notice quotes, a result that it quotes whole, and each part of a longer one.
+LONGEST_SAID, SHORT_RESULT, _PART = 1500, 240, 100
 # How much of each end of a result stays, where it is the only record of what an unknown tool did.
-END_CHARACTERS = 200
-_SENTENCE_END = re.compile(r"(?<=[.!?:;])\s+|\n+")
-_ANNOUNCEMENT = re.compile(
-    r"(?:(?:ok(?:ay)?|good|great|perfect|now|next|first|then|also|finally)\b[,.!]? *)*"
-    r"(?:$|(?:let me|let's|i'll|i will|i need to|i'm going to)\b)|now (?:update|add|run|check|the|for|fix|remove)\b",
-    re.I,
-)
+_END = 200
+_MOST_SEARCHED = 100_000
+_SENTENCE_END = re.compile(r"[.!?。]\s")
+# These only choose the lines to quote. Whether the call failed is for the model to read from them.
+_EXIT = re.compile(r"(?:exit(?:ed with)?[ _]code|returncode)\W{1,3}[1-9]\d*", re.I)
+_TROUBLE = re.compile(r"(?<![a-z_/.-])(?<!\b0 )(?<!no )(?:fail(?:ed|ures?|ing)?|errors?|fatal|panic|denied|rejected)\b(?!: 0|[_/.-]\w)|[✗✖❌]")
+_TROUBLE_STEMS = ("fail", "error", "fatal", "panic", "denied", "rejected", "✗", "✖", "❌")
+_ESCAPE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+# What a client says of the model's context. Once the step is gone, it is no longer so.
+_ABOUT_CONTEXT = re.compile(r"\([^()]{0,80}in your context[^()]{0,80}\)")
+_REMINDER = re.compile(r"<system-reminder>.*?(?:</system-reminder>|\Z)", re.S)
 
 
-class NoticeRow(NamedTuple):
-    id: str
+class Step(NamedTuple):
+    """A call that has a result."""
+
+    call: Part
+    action: Action
+    # The message that holds the result, and the result's parts.
+    uuid: str
+    result: list[Part]
     text: str
+    failed: bool
+    # What shows how it ended, as a quotation. It is empty for a long result that only showed something.
+    ending: str
+
+    @property
+    def line(self) -> Line:
+        action = self.action
+        purpose = f"({action.purpose})" if action.purpose else ""
+        words = [action.tool, purpose, action.target, self.ending and f"→ {self.ending}"]
+        return Line(short_id(self.uuid), " ".join(filter(None, words)))
+
+    @property
+    def placeholder(self) -> str:
+        """The text that stands for its result where the call stays."""
+        ending = f". From it: {self.ending}" if self.ending else ""
+        return f"[Result removed by ctxsnip; recall id {short_id(self.uuid)} to read it{ending}]"
 
 
-def findings(prose: str) -> str:
-    """Return what the model said, less the sentences that only announce its next call."""
-    return " ".join(each for each in _SENTENCE_END.split(prose) if not _ANNOUNCEMENT.match(each))
+def said_in(situation: Situation, each: Round) -> list[Part]:
+    return [part for one in each.messages if one.facts.side == "assistant" for part in situation.parts(one)]
 
 
-def said_rows(uuid: str, said: str) -> list[NoticeRow]:
-    return [NoticeRow(short_id(uuid), f'you said: "{said}"')] if said else []
+def steps_of(situation: Situation, each: Round, said: Iterable[Part]) -> list[Step]:
+    calls, steps = {part.call_id: part for part in said if part.kind == "call"}, []
+    for message in (one for one in each.messages if one.facts.side != "assistant" and one.facts.results):
+        parts: dict[str, list[Part]] = {}
+        for part in situation.parts(message):
+            parts.setdefault(part.call_id, []).append(part)
+        for result in (result for result in message.facts.results if result.call_id in calls):
+            call, own = calls[result.call_id], parts.get(result.call_id, [])
+            action, text = action_of(call), "\n".join(part.text for part in own if part.kind == "result")
+            ending = _ending(action, text, result.failed)
+            steps.append(Step(call, action, message.uuid, own, text, result.failed, ending))
+    return steps
 
 
-def call_row(uuid: str, action: Action, failed: bool) -> NoticeRow:
-    outcome = " (failed)" if failed else "" if action.kind in ("look", "recall") else " (done)"
-    return NoticeRow(short_id(uuid), f"{action.tool} {action.target}".rstrip() + outcome)
+def lines_of(each: Round, said: Iterable[Part], steps: Iterable[Step]) -> list[Line]:
+    """Return what a notice says of a round."""
+    words = " ".join(word for part in said if part.kind == "text" for word in part.text.split())
+    if len(words) > LONGEST_SAID:
+        ends = [found.end() for found in _SENTENCE_END.finditer(words, 0, LONGEST_SAID)]
+        words = f"{words[: max(ends, default=LONGEST_SAID)]}…"
+    quoted = [Line(short_id(each.named_by.uuid), f'you said: "{words}"')] if words else []
+    return quoted + [step.line for step in steps]
 
 
-def notice(rows: Iterable[NoticeRow]) -> str:
-    merged = groupby(rows, key=lambda row: row.text)
-    lines = [f"{', '.join(dict.fromkeys(row.id for row in same))} {text}" for text, same in merged]
-    return "\n".join([NOTICE_HEADING, *lines]) + "]"
+def out_of_date(file: str) -> str:
+    return f"{' '.join(file.split())} is no longer current in your context, whatever a result says."
 
 
-def count(rounds: int) -> str:
-    """Return the notice for rounds so old that listing them would only fill the window."""
-    return f"[{rounds} steps removed by ctxsnip; recall with a query before repeating one.]"
+def _ending(action: Action, text: str, failed: bool) -> str:
+    flag = "error " if failed else ""
+    if action.kind == "edit":
+        text = _ABOUT_CONTEXT.sub("", text)
+        for path in action.paths:
+            text = text.replace(path, "…")
+    text = (_REMINDER.sub("", text) if "<system-reminder>" in text else text).strip()
+    if len(text) <= SHORT_RESULT:
+        return flag + _quoted(text)
+    # A client that has no flag for a failure says so at the start.
+    status = _EXIT.search(text, 0, SHORT_RESULT)
+    if action.looks and not (failed or status):
+        return ""
+    if action.kind == "other":
+        return flag + _quoted(text if len(text) <= 2 * _END else f"{text[:_END]} … {text[-_END:]}")
+    if action.kind != "shell":
+        # An edit or a report says at once how it went. What follows is a file's text, or the details.
+        return flag + _quoted(text[:_PART].partition("\n")[0] + " …")
+    start = text.rfind("\n", 0, len(text) - _PART // 2) + 1
+    start = max(start, len(text) - _PART - _PART // 2)
+    parts = [status[0] if status else "", *_troubles(text[max(0, start - _MOST_SEARCHED) : start]), text[start:]]
+    return flag + _quoted("… " + " … ".join(dict.fromkeys(filter(None, parts))))
 
 
-def placeholder(situation: Situation, uuid: str, call_id: str, action: Action, failed: bool) -> str:
-    """Return the text that stands for one result, whose call stays."""
-    if call_id == OUTPUT:
-        return edits.placeholder(uuid, call_id)
-    way_back = f"recall id {short_id(uuid)} to read it"
-    if action.kind != "other":
-        return f"[{'Failed. ' if failed else ''}Result removed by ctxsnip; {way_back}]"
-    parts = situation.parts(situation.branch.by_uuid[uuid])
-    text = "\n".join(part.text for part in parts if part.kind == "result" and part.call_id == call_id)
-    start, end = text[:END_CHARACTERS], text[END_CHARACTERS:][-END_CHARACTERS:]
-    return f"{start}\n[Part removed by ctxsnip; {way_back}]\n{end}".strip()
+def _troubles(text: str) -> list[str]:
+    """Return the first and the last line that speak of trouble. A run's last lines are often another command's."""
+    lowered = text.lower()
+    if not any(stem in lowered for stem in _TROUBLE_STEMS):
+        return []
+    lines = [line for line in text.splitlines() if _speaks_of_trouble(line.lower())]
+    return [_around_trouble(line.strip()) for line in lines[:1] + lines[1:][-1:]]
+
+
+def _speaks_of_trouble(line: str) -> bool:
+    return any(stem in line for stem in _TROUBLE_STEMS) and bool(_TROUBLE.search(line))
+
+
+def _around_trouble(line: str) -> str:
+    found = _TROUBLE.search(line.lower())
+    start = max(0, min(found.start() - _PART // 3, len(line) - _PART)) if found else 0
+    return line[start : start + _PART]
+
+
+def _quoted(text: str) -> str:
+    """On one line, so that nothing in it can pass for another line of the notice."""
+    return '"' + " ".join(_ESCAPE.sub("", text).split()) + '"'

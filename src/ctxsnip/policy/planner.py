@@ -16,7 +16,7 @@ from ctxsnip.core.branch import Round
 from ctxsnip.core.codec import Json
 from ctxsnip.core.entries import Change, Edit, PendingSnip, Segment
 from ctxsnip.engine import ladder, recovery
-from ctxsnip.engine.edits import NOTHING, merged, seal, with_snips
+from ctxsnip.engine.edits import NOTHING, merged, of_snips, seal
 from ctxsnip.engine.ladder import Job
 from ctxsnip.engine.outgoing import Breakpoints
 from ctxsnip.engine.situation import RELAXED, Situation
@@ -44,6 +44,12 @@ class Policy(Protocol):
 
     def stale(self, situation: Situation, budget: int | None) -> tuple[Change | None, Self]:
         """Propose a cut whatever it costs: of what is stale, or of as much as brings the prompt down to `budget`."""
+
+    def room(self, situation: Situation) -> tuple[Change | None, Self]:
+        """Propose a cut that brings a pressed prompt down to a relaxed size, as far as anything may go."""
+
+    def worded(self, situation: Situation, change: Change) -> tuple[Change, Self]:
+        """Put notices and placeholders into a cut that the model or the ladder has chosen."""
 
     def least_needed(self, situation: Situation) -> tuple[list[Round], Self]:
         """Return the visible rounds that may go to make room, the least needed first."""
@@ -117,9 +123,20 @@ def _cut(made: Decision) -> Decision:
     if now.open_thinking is not None:
         return made
     change, policy = policy.cut(now) if now.is_automatic else (None, policy)
+    made = made.knowing(policy)
     if (pending := now.pending) and (change or is_due(now, policy, pending)):
-        change = with_snips(now, change, pending)
-    return made.knowing(policy).then(change)
+        return with_snips(made, change)
+    return made.then(change)
+
+
+def with_snips(made: Decision, change: Change | None = None) -> Decision:
+    """Make one cut of the model's pending snips and this change."""
+    now = made.situation
+    asked, policy = of_snips(now, now.pending), made.planning.policy
+    if now.can_recall:
+        asked, policy = policy.worded(now, asked)
+    both = replace(merged([change, asked]), fired_snips=asked.fired_snips) if change else asked
+    return made.knowing(policy).then(both)
 
 
 def is_due(situation: Situation, policy: Policy, snips: Sequence[PendingSnip]) -> bool:
@@ -136,11 +153,11 @@ def climb(made: Decision, offered: Summaries | None = None) -> Decision:
     """Go up the ladder, cheapest rung first, until the prompt fits. Without `auto`, only summaries make room."""
     picks = made.situation.options.auto or made.situation.aside
     if picks:
-        made = _least_needed(made, ladder.microcompact)
+        made = _make_room(made)
     if made.situation.is_full() and made.situation.restored_fills():
         # All else together could not make lasting room, so each request would bring another cut or summary.
         made = replace(made, situation=replace(made.situation, spares_restored=False))
-        made = _least_needed(made, ladder.microcompact) if picks else made
+        made = _make_room(made) if picks else made
     if offered and offered.ready and made.situation.is_cramped() and not made.situation.frozen_until:
         ready, summary = offered.ready
         made = replace(made.then(ready.change(made.situation, summary)), spent=True)
@@ -158,6 +175,14 @@ def climb(made: Decision, offered: Summaries | None = None) -> Decision:
             now = replace(made.situation, spares_restored=False)
             made = made.then(rung(now, choose(now)))
     return made
+
+
+def _make_room(made: Decision) -> Decision:
+    """Notices name what can be recalled, so with no way back results are only cleared."""
+    if made.situation.can_recall:
+        change, policy = made.planning.policy.room(made.situation)
+        made = made.knowing(policy).then(change)
+    return _least_needed(made, ladder.microcompact) if made.situation.is_cramped() else made
 
 
 def _is_worth(made: Decision, job: Job) -> bool:

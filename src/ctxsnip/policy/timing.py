@@ -15,7 +15,7 @@ from ctxsnip.engine.situation import Situation
 from ctxsnip.policy.cache import CacheState, Point
 
 # A stale round is taken to have paid rent since it was made, for at most this many requests.
-OLDEST = 90
+OLDEST = 45
 # Where a cut voids thinking in mid-turn, the rent must be this many times the price.
 MID_TURN = 2.0
 # The least that is worth a cut, in tokens; and, where a cut costs nothing, as a share of the prompt.
@@ -25,6 +25,8 @@ SHARE_FREE, SHARE_UNSURE = 0.02, 0.1
 SOON, TRIFLE = 30, 2000
 # A bet may count on the saving of this many more requests, up to this share of the bill.
 CREDIT, MOST_CREDIT = 10, 0.015
+# From this many tokens on, a cut need not be covered by earlier savings.
+LARGE = 100_000
 
 
 class Saving(NamedTuple):
@@ -56,8 +58,8 @@ def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *,
     model, scale = situation.model, situation.scale
     places, dearer = _Places(situation, cache), cache.write_price - model.read
     tally = cache.tally
-    # To be behind a client that would have compacted is no reason to go on carrying what is stale.
-    slack, credit = inf if tally.spared > 0 else cache.slack(), MOST_CREDIT * tally.plain_cost
+    # A large context can save only by cutting. Nor is being behind a client that would have compacted a reason to wait.
+    slack, credit = inf if tally.spared > 0 or situation.size > LARGE else cache.slack(), MOST_CREDIT * tally.plain_cost
     best, verdict = 0.0, Verdict(None, f"{total:,} stale tokens have not yet cost as much as a cut would")
     freed = rent = 0.0
     for saving in reversed(savings):
@@ -67,7 +69,7 @@ def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *,
         # Voided thinking is not written again. That is never a gain, and in mid-turn it is charged as if it were.
         outlay = places.rewrite(point, freed + thinking) * dearer
         price = outlay
-        if thinking and not prompted:
+        if thinking and not prompted and situation.layout.rules.binds:
             price = MID_TURN * places.rewrite(point, freed) * dearer
         if rent - price > best and freed * scale >= SMALLEST:
             hoped = min(CREDIT * freed * model.read * scale / 1e6, credit)
@@ -95,7 +97,9 @@ class _Places:
         self._head = 0 if situation.head.breakpoints or situation.model.cache == "anywhere" else situation.head.tokens
         self._ends = [point.pieces for point in self._points]
         self._positions = list(accumulate((piece.message.index if piece.message else 0 for piece in pieces), max))
-        self._thinking = list(accumulate(map(_thinking_in, reversed(pieces)), initial=0))[::-1]
+        stays = situation.thinking_stays_from
+        voided = (piece.thinking * (at < stays) for piece, at in zip(pieces, self._positions, strict=True))
+        self._thinking = list(accumulate(reversed(list(voided)), initial=0))[::-1]
         self._pieces, self._alternates = pieces, situation.dialect.alternates
 
     def rewrite(self, start: Point, freed: float) -> float:
@@ -105,7 +109,7 @@ class _Places:
         return max(0.0, self._cached - start.tokens - freed + (0 if start.pieces else self._head))
 
     def before(self, start: int) -> tuple[Point, int]:
-        """Return the longest prefix that a cut at this position leaves readable, and the thinking after it."""
+        """Return the longest prefix that a cut at this position leaves readable, and the thinking that it voids."""
         position = bisect_right(self._positions, start - 1)
         thinking, intact = self._thinking[position], position
         # The message before may hold a nudge that goes, or be one, or be a system message that has to move.
@@ -113,7 +117,3 @@ class _Places:
         if self._alternates or before.side == "system" or before.message is None:
             intact -= 1
         return self._points[max(0, bisect_right(self._ends, intact) - 1)], thinking
-
-
-def _thinking_in(piece: Piece) -> int:
-    return piece.tokens - piece.message.facts.tokens if piece.message and piece.message.facts.thinking else 0

@@ -1,0 +1,99 @@
+"""How likely it is that one of the model's next calls will need a piece of the history.
+
+A piece can be needed in three ways: for a name that a tool printed, for a name that the model or the user wrote, or for
+a line that an edit quotes. Each way has a rate, which is a product of one factor for each clue, and the rates add up.
+`python -m benchmarks.fit_need` fits the weights.
+"""
+
+from collections.abc import Sequence
+from math import exp, expm1, log, log1p
+from typing import NamedTuple
+
+from ctxsnip.policy.features import Prompt, ToolUse
+from ctxsnip.policy.keeping import InView
+
+# The chance is that of a need within this many requests.
+HORIZON = 50
+HAND = POWER = AGE = 0
+WAYS = dict(printed=1, written=1, lines=1)
+# The latest calls are those of this many rounds. A file that nothing in view has touched counts as this old.
+_LATEST, _UNTOUCHED = 20, 500
+
+
+class Clues(NamedTuple):
+    """Each is 0 or 1, or else the logarithm of a count."""
+
+    # In rounds.
+    age: float
+    prompts_since: float
+    # It holds a file's text, a diff or a report, and not just what a command printed.
+    quotable: float
+    is_edit: float
+    # Of its file: the edits in view, whether they are patches, and the rounds since it was last touched.
+    edits: float
+    patched: float
+    untouched: float
+    # The names that it shares with the latest calls, and with the latest prompt.
+    in_calls: float
+    in_prompt: float
+
+
+class Held(NamedTuple):
+    """How many terms only this piece holds, by the way in which they may be needed. Old ones count for less."""
+
+    printed: float
+    written: float
+    lines: float
+
+
+# By way: the weight of the constant, of the logarithm of the terms held, and of each clue that counts.
+WEIGHTS: dict[str, dict[str, float]] = {
+    "printed": {"constant": -2.95, "held": 0.55, "age": -0.32, "quotable": 0.68, "in_calls": 0.12},
+    "written": {"constant": -1.5, "held": 0.47, "age": -0.3, "in_calls": 0.12},
+    "lines": {"constant": -6.2, "held": 0.63, "quotable": 0.87, "is_edit": 1.2, "edits": 0.33, "patched": 1.5, "untouched": -0.1, "prompts_since": -0.2, "in_calls": 0.1, "in_prompt": 0.4},
+}
+
+
+def chance(held: Held, clues: Clues) -> float:
+    if HAND: return (held.printed + 6 * held.written + held.lines * (.17 if clues.quotable else .02) * (6 if clues.is_edit else 1)) * HAND
+    rate = 0.0
+    for way, count in zip(Held._fields, held, strict=True):
+        if count > 0:
+            values = clues._asdict() | {"constant": 1.0, "held": log(count)}
+            rate += (count / 15) ** POWER * (WAYS[way]) * exp(AGE * (clues.age - 3.5)) * exp(sum(weight * values[name] for name, weight in WEIGHTS[way].items()))
+    return rate
+
+
+class Focus:
+    """What the conversation is about just now, against which each piece gives its clues."""
+
+    def __init__(self, rounds: Sequence[InView], prompts: Sequence[Prompt]) -> None:
+        self._turn, self._prompt = len(prompts), prompts[-1].terms.names if prompts else frozenset()
+        latest = [each.work for each in rounds[-_LATEST:]]
+        self._calls = set[int]().union(*(work.written for work in latest), *(work.said for work in latest))
+        self._touched: dict[str, int] = {}
+        self._patched: set[str] = set()
+        # By file, how many edits are in view.
+        self.edits: dict[str, int] = {}
+        for each in rounds:
+            for action in (done.action for done in each.work.uses):
+                for file in action.files:
+                    self._touched[file] = each.age
+                    if action.kind == "edit":
+                        self.edits[file] = self.edits.get(file, 0) + 1
+                    if action.patches:
+                        self._patched.add(file)
+
+    def clues(self, each: InView, uses: Sequence[ToolUse], names: frozenset[int]) -> Clues:
+        files = [file for done in uses for file in done.action.files]
+        return Clues(
+            age=log1p(each.age),
+            prompts_since=log1p(self._turn - each.turn),
+            quotable=any(done.quotable for done in uses),
+            is_edit=any(done.action.kind == "edit" for done in uses),
+            edits=log1p(max((self.edits.get(file, 0) for file in files), default=0)),
+            patched=not self._patched.isdisjoint(files),
+            untouched=log1p(min((self._touched[file] for file in files), default=_UNTOUCHED)),
+            in_calls=log1p(len(names & self._calls)),
+            in_prompt=log1p(len(names & self._prompt)),
+        )
