@@ -1,6 +1,7 @@
 """The public API: all that `ctxsnip` returns, raises or takes. Import these names from `ctxsnip` itself."""
 
-from ctxsnip.conversation.conversation import Snipped as Snipped, Summarise as Summarise
+from ctxsnip.conversation.conversation import Summarise as Summarise
+from ctxsnip.conversation.outcomes import Pinned as Pinned, Snipped as Snipped, Undone as Undone
 from ctxsnip.conversation.reader import Record as Record
 from ctxsnip.core.codec import Json as Json
 from ctxsnip.core.entries import Boundary as Boundary, Change as Change, Trigger as Trigger

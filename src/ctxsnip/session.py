@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
-from ctxsnip.conversation.conversation import Conversation, Setup, Snipped, Summarise
+from ctxsnip.conversation.conversation import Conversation, Setup, Summarise
 from ctxsnip.conversation.failures import or_untouched
+from ctxsnip.conversation.outcomes import Pinned, Snipped, Undone
 from ctxsnip.conversation.reader import COMPACTED, Record
 from ctxsnip.conversation.request import Request
 from ctxsnip.core.codec import Json, Recogniser, as_value, plain, plain_response, snapshot
@@ -270,15 +271,15 @@ class Session:
         """Remove a range, or the rounds with these ids, as the model would but at once."""
         return self._conversation.snip(start, end, ids)
 
-    def undo(self, boundary: str | None = None) -> Boundary:
+    def undo(self, boundary: str | None = None) -> Undone:
         """Undo a cut, by default the latest. What comes back is not cut again automatically."""
         return self._conversation.undo(boundary)
 
-    def pin(self, *ids: str) -> list[str]:
+    def pin(self, *ids: str) -> Pinned:
         """Keep these messages' rounds in view, whatever the model or the policy would do."""
         return self._conversation.pin(ids)
 
-    def unpin(self, *ids: str) -> list[str]:
+    def unpin(self, *ids: str) -> Pinned:
         return self._conversation.pin(ids, pinned=False)
 
     def recall(self, id: str | None = None, *, query: str | None = None, page: int = 1) -> str:

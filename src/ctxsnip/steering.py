@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ctxsnip.conversation.conversation import Conversation
+from ctxsnip.conversation.outcomes import Pinned, warning
 from ctxsnip.reports.scrollback import Cut
 from ctxsnip.reports.wording import count
 
@@ -27,23 +28,27 @@ def cut_by_hand(
         if tidied := conversation.tidy(budget):
             cut = Cut(tidied)
         said.append(f"Made {Cut(tidied).line()}." if tidied else "Nothing is stale enough to snip.")
+        said.append(warning(tidied.snip_metadata, cuts=True) if tidied else "")
         if budget and (size := conversation.size()) > budget:
             said.append(f"It is still about {size:,} tokens: all that is left must stay.")
-    return cut, "\n".join(said)
+    return cut, _lines(*said)
 
 
 def undo(conversation: Conversation, name: str | None) -> tuple[Cut, str]:
-    cut = Cut(conversation.undo(name), undone=True)
-    freed = count(max(0, cut.boundary.snip_metadata.tokens_freed), "token")
-    return cut, (
-        f"Undid cut {cut.id} ({cut.extent}, {freed}). From the next request on that is back in view, "
+    cut = Cut(undone := conversation.undo(name), undone=True)
+    said = (
+        f"Undid cut {cut.id} ({cut.extent}). From the next request on that is back in view, "
         "and it is not cut again automatically unless the window fills up."
     )
+    return cut, _lines(said, undone.warning)
 
 
-def pin(conversation: Conversation, ids: Sequence[str], *, pinned: bool) -> tuple[list[str], str]:
+def pin(conversation: Conversation, ids: Sequence[str], *, pinned: bool) -> tuple[Pinned, str]:
     uuids = conversation.pin(ids, pinned=pinned)
     messages = count(len(uuids), "message")
-    if pinned:
-        return uuids, f"Pinned {messages}: in view from the next request on, and only you can cut there."
-    return uuids, f"Unpinned {messages}."
+    said = f"Pinned {messages}: in view from the next request on, and only you can cut there."
+    return uuids, _lines(said if pinned else f"Unpinned {messages}.", uuids.warning)
+
+
+def _lines(*lines: str) -> str:
+    return "\n".join(filter(None, lines))

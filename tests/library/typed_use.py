@@ -19,6 +19,7 @@ from ctxsnip import (
     Resumed,
     Session,
     Snipped,
+    Undone,
     Written,
 )
 
@@ -41,7 +42,7 @@ assert_type(session.records(), list[Record])
 assert_type(session.resumed, Resumed)
 assert_type(session.snip("a", "b"), Snipped)
 assert_type(session.snip("a", "b").boundary, Boundary | None)
-assert_type(session.undo(), Boundary)
+assert_type(session.undo(), Undone)
 assert_type(Session.resume("name", headless=True, auto=False), Session)
 assert_type(ctxsnip.open_transcript("file"), Opened)
 assert_type(ctxsnip.export_conversation(session), Written)

@@ -14,6 +14,7 @@ from ctxsnip.core.ids import chain, derive_uuid, digest, is_unguessable
 from ctxsnip.core.tools import as_object, read_recall, read_snip
 from ctxsnip.engine import snip
 from ctxsnip.engine.recall import recall
+from ctxsnip.policy.nudge import has_invited
 from ctxsnip.policy.planner import is_due
 
 # A client runs a call within moments. One that has waited longer was abandoned, unless its id says otherwise.
@@ -67,7 +68,7 @@ def answer(state: State, call: OwnCall) -> Answer:
     envelope: Json = state.envelope("answer", call.parent_uuid) | {"uuid": call.answer_uuid, "call_id": call.call_id}
     if call.tool == "snip":
         pending = _choose(state, call, PendingSnip(**envelope, answer="", arguments_digest=digest(call.arguments)))
-        history.record([pending])
+        state.history.record([pending])
         return Answer(pending.answer)
     whole = history.whole()
     before, path = whole.tree.ancestors(call.parent_uuid)
@@ -80,6 +81,9 @@ def answer(state: State, call: OwnCall) -> Answer:
 
 
 def _choose(state: State, call: OwnCall, blank: PendingSnip) -> PendingSnip:
+    wanted = read_snip(call.arguments)
+    if snip.lacks_an_end(state.history.branch, wanted):
+        state.unfree()
     history = state.history
     asked, rounds = history.branch.by_uuid.get(call.parent_uuid or ""), history.branch.rounds
     in_last_round = asked is not None and bool(rounds) and rounds[-1].start == asked.index + 1
@@ -90,13 +94,11 @@ def _choose(state: State, call: OwnCall, blank: PendingSnip) -> PendingSnip:
         situation = replace(situation, in_progress=None)
     if not (situation.may_edit and history.journal.allows("cut")):
         return replace(blank, answer="Nothing was snipped: ctxsnip makes no cuts in this conversation just now.")
-    wanted = read_snip(call.arguments)
     selection = snip.select(situation, wanted, "model")
     change = selection.change("model", "")
     tokens = snip.tokens_of(situation, change)
-    pending = replace(
-        blank, removed_uuids=change.removed_uuids, cleared=change.cleared, tokens=tokens, force=wanted.force
-    )
+    force = wanted.force or (tokens > 0 and has_invited(situation, selection.rounds))
+    pending = replace(blank, removed_uuids=change.removed_uuids, cleared=change.cleared, tokens=tokens, force=force)
     due = is_due(situation, state.planning.policy, [*situation.pending, pending])
     if situation.open_thinking is not None:
         when = "once this turn has ended" if due else "at the next cut after this turn"

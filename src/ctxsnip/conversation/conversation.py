@@ -6,14 +6,14 @@ request.saw(calls); request.answer(...); request.finish(reply)
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from ctxsnip.conversation import calls, sending
 from ctxsnip.conversation.failures import or_untouched
 from ctxsnip.conversation.journal import Journal
+from ctxsnip.conversation.outcomes import Pinned, Snipped, Undone, warning
 from ctxsnip.conversation.reader import Reader
 from ctxsnip.conversation.request import Hiding, Request
 from ctxsnip.conversation.retries import Attempt
@@ -43,13 +43,6 @@ Tools = Literal["client", "add", "hide", "hide, last only"]
 
 # Bytes held for each estimated token (the body, its messages, and their outgoing forms) and for each message.
 _BYTES_A_TOKEN, _BYTES_A_MESSAGE, _BYTES_EACH = 11, 2500, 250_000
-
-
-@dataclass(frozen=True, slots=True)
-class Snipped:
-    # None if nothing could go. The text then says why.
-    boundary: Boundary | None
-    text: str
 
 
 class Conversation(Reader):
@@ -221,19 +214,22 @@ class Conversation(Reader):
             nonlocal text
             selection = snip.select(made.situation, wanted, "user")
             change = selection.change("user", "the user asked for it")
+            tokens = snip.tokens_of(made.situation, change)
             made = made.then(change if change.removed_uuids or change.cleared else None)
             when = "from the next request on" if made.situation.open_thinking is None else "once this turn has ended"
-            freed = sum(edit.snip_metadata.tokens_freed for edit in made.edits)
-            text = snip.explain(made.situation, selection, change, freed, when)
+            warnings = [warning(edit.snip_metadata, cuts=True) for edit in made.edits]
+            text = "\n".join(filter(None, [snip.explain(made.situation, selection, change, tokens, when), *warnings]))
             return made
 
-        return Snipped(_boundary(self._by_hand(cut).edits), text)
+        with self._state as history:
+            unfree = snip.lacks_an_end(history.branch, wanted)
+        return Snipped(_boundary(self._by_hand(cut, unfree=unfree).edits), text)
 
     def tidy(self, budget: int | None = None) -> Boundary | None:
         """Cut what is stale, whatever that costs, and go on down to `budget` tokens as far as anything may go."""
         return _boundary(self._by_hand(lambda made: planner.to_budget(made, budget)).edits)
 
-    def undo(self, name: str | None) -> Boundary:
+    def undo(self, name: str | None) -> Undone:
         """Undo the boundary with this uuid, uuid prefix or short id; by default the latest."""
         named: list[Boundary] = []
 
@@ -247,10 +243,11 @@ class Conversation(Reader):
                 raise CtxsnipError(f"{name!r} {problem}." if name else "There is no cut to undo.")
             return _if_it_fits(made, replace(_by_user("the user undid a cut"), undoes=(named[0].uuid,)))
 
-        self._by_hand(restore, unfree=True)
-        return named[0]
+        done = self._by_hand(restore, unfree=True).edits[0].snip_metadata
+        cut = {name: value for name, value in asdict(named[0]).items() if name in Boundary.__struct_fields__}
+        return Undone(**cut, thinking_dropped=done.thinking_dropped, warning=warning(done, cuts=False))
 
-    def pin(self, ids: Sequence[str], *, pinned: bool = True) -> list[str]:
+    def pin(self, ids: Sequence[str], *, pinned: bool = True) -> Pinned:
         """Pin or unpin whole rounds, and return their messages' uuids. Pinning what was removed brings it back."""
 
         def change(made: Decision) -> Decision:
@@ -260,7 +257,7 @@ class Conversation(Reader):
             return made.then(replace(_by_user("the user unpinned it"), unpinned_uuids=uuids))
 
         done = self._by_hand(change, unfree=True).edits[0].snip_metadata
-        return [*done.pinned_uuids, *done.unpinned_uuids]
+        return Pinned([*done.pinned_uuids, *done.unpinned_uuids], done.thinking_dropped, warning(done, cuts=False))
 
     def _by_hand(self, plan: Callable[[Decision], Decision], *, unfree: bool = False) -> Decision:
         state = self._state

@@ -23,7 +23,7 @@ from ctxsnip.core.entries import FORMAT_VERSION, Edit, Fault, Header, Summary, e
 from ctxsnip.core.errors import NotUnderstood, StoreUnavailable
 from ctxsnip.core.facts import MALFORMED, Head, Reply
 from ctxsnip.core.options import Options
-from ctxsnip.core.tools import definitions, own_tools
+from ctxsnip.core.tools import EARLIER, definitions, own_tools
 from ctxsnip.core.view import View
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.engine.layout import Layout
@@ -200,10 +200,9 @@ class State:
             try:
                 fields = {name: loads(each) if isinstance(each, bytes) else plain(each) for name, each in given.items()}
                 own = head = self.dialect.read_head(fields)
-                added = {}
+                added: Json = {}
                 if add and self._may_add_tools(head, messages):
-                    added = self.dialect.declare(fields, definitions(prefixed=bool(head.tools)))
-                    head = replace(self.dialect.read_head(fields | added), added_tools=True)
+                    added, head = self._with_our_tools(fields, prefixed=bool(head.tools))
             except MALFORMED as error:
                 raise NotUnderstood(f"it is not in the {self.dialect.name} format") from error
             window = windows.get(head.model) or windows.get("", 0)
@@ -215,6 +214,16 @@ class State:
                 return declared
             self._declared = [snapshot(given), add, long_window, windows], declared
         return self._declared[1]
+
+    def _with_our_tools(self, fields: Json, *, prefixed: bool) -> tuple[Json, Head]:
+        """Keep to an earlier wording for as long as the head is the logged one: a change would void all thinking."""
+        logged, tried = self.history.tree.head, []
+        for descriptions in (None, *(EARLIER if logged.added_tools else ())):
+            added = self.dialect.declare(fields, definitions(prefixed=prefixed, descriptions=descriptions))
+            tried.append((added, head := replace(self.dialect.read_head(fields | added), added_tools=True)))
+            if head.digest == logged.digest:
+                return added, head
+        return tried[0]
 
     def _may_add_tools(self, head: Head, messages: Sequence[Payload]) -> bool:
         if own_tools(head.tools) or head.server_state:

@@ -1,10 +1,10 @@
 """The two tools that a model is given, and their arguments, which are read leniently: an error costs a whole request.
 
-The wording is part of the cached prefix, so changing it costs a rewrite.
+The wording is part of the cached prefix, and thinking is bound to it. Whoever changes it adds the old one to `EARLIER`.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -14,8 +14,9 @@ from ctxsnip.core.codec import Json, loads
 SNIP: Json = {
     "name": "snip",
     "description": (
-        "Remove finished, noisy steps from your context; recall brings them back. Name a range (from, to) or "
-        "message_ids by the [id:x] tags that end results. First state what you learned. Never write such tags."
+        "ctxsnip, the user's context manager, tags results [id:x]; never write a tag. When a subtask is done, state "
+        "what you learned, and beside your next call snip its bulky steps: a range (from, to) or message_ids. "
+        "recall brings them back."
     ),
     "input_schema": {
         "type": "object",
@@ -29,13 +30,21 @@ SNIP: Json = {
 }
 RECALL: Json = {
     "name": "recall",
-    "description": "Read removed steps word for word, by id or text query, rather than guess or redo them.",
+    "description": "Read steps that ctxsnip removed, word for word, by id or query, before you guess at or redo them.",
     "input_schema": {
         "type": "object",
         "properties": {"id": {"type": "string"}, "query": {"type": "string"}, "page": {"type": "integer"}},
     },
 }
 TOOLS = (SNIP, RECALL)
+# The descriptions that releases have had, by tool. A conversation keeps the ones that ctxsnip added to it.
+EARLIER = (
+    {
+        "snip": "Remove finished, noisy steps from your context; recall brings them back. Name a range (from, to) or "
+        "message_ids by the [id:x] tags that end results. First state what you learned. Never write such tags.",
+        "recall": "Read removed steps word for word, by id or text query, rather than guess or redo them.",
+    },
+)
 # For an agent that may have a `recall` of its own.
 PREFIX = "ctxsnip_"
 TOOL_NAMES = tuple(PREFIX + tool["name"] for tool in TOOLS)
@@ -44,8 +53,9 @@ _WRAPPER = re.compile(r"\bid\s*[:=]")
 _MOST_IDS = 5000
 
 
-def definitions(*, prefixed: bool) -> list[Json]:
-    return [tool | {"name": PREFIX + tool["name"]} if prefixed else dict(tool) for tool in TOOLS]
+def definitions(*, prefixed: bool, descriptions: Mapping[str, str] | None = None) -> list[Json]:
+    worded = [tool | {"description": (descriptions or {}).get(tool["name"], tool["description"])} for tool in TOOLS]
+    return [tool | {"name": PREFIX + tool["name"]} for tool in worded] if prefixed else worded
 
 
 def own_tool(name: str) -> str | None:

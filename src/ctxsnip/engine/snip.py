@@ -7,7 +7,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from ctxsnip.core.branch import Message, Round
+from ctxsnip.core.branch import Branch, Message, Round
 from ctxsnip.core.entries import Change, Trigger
 from ctxsnip.core.facts import OUTPUT
 from ctxsnip.core.ids import short_id
@@ -54,6 +54,11 @@ class Ids:
             return f"{name} names more than one message; use a range between its neighbours"
         return f"{name} is already removed" if known else f"{name[:40]} is not the id of a message in view"
 
+    def find_end(self, name: str) -> Message | str:
+        """An end of a range only marks a place, so it may be out of view."""
+        found = self.find(name)
+        return self.find(name, visible=False) if isinstance(found, str) and name not in self._in_view else found
+
 
 @dataclass
 class Selection:
@@ -74,11 +79,17 @@ class Selection:
         return replace(change, removed_uuids=tuple(message.uuid for message in in_order))
 
 
+def lacks_an_end(branch: Branch, wanted: Wanted) -> bool:
+    """Whether a range ends at no message of this branch, as at one that a headless session has freed."""
+    ends = {name for name in (wanted.start, wanted.end) if name and name not in branch.by_uuid}
+    return bool(ends and ends - _by_id(branch.messages).keys())
+
+
 def select(situation: Situation, wanted: Wanted, by: Chooser) -> Selection:
     selection, ids = Selection(by), Ids(situation)
     rounds: dict[Round, None] = {}
     named = [ids.find(name) for name in wanted.ids]
-    ends = [ids.find(name) for name in (wanted.start, wanted.end) if name]
+    ends = [ids.find_end(name) for name in (wanted.start, wanted.end) if name]
     selection.problems += [found for found in (*ends, *named) if isinstance(found, str)]
     if len(ends) == 1:
         selection.problems.append("a range needs both `from` and `to`")
@@ -135,7 +146,10 @@ def _range(situation: Situation, one: Message, other: Message, selection: Select
             selection.kept["the user typed it"].append(name)
         if message.facts.output and situation.is_visible(message) and not _in_visible_round(situation, message):
             _take_output(situation, message, selection)
-    return [each for each in situation.visible_rounds() if low <= each.start <= high]
+    between = [each for each in situation.visible_rounds() if low <= each.start <= high]
+    if not (between or selection.outputs or selection.kept):
+        selection.problems.append("all of that range is already removed")
+    return between
 
 
 def _why_prompt_stays(situation: Situation, message: Message, by: Chooser) -> str:
@@ -197,7 +211,9 @@ def explain(situation: Situation, selection: Selection, change: Change, tokens: 
 def tokens_of(situation: Situation, change: Change) -> int:
     """Estimate what a change frees, without laying it out."""
     messages = situation.branch.by_uuid
-    removed = sum(messages[uuid].facts.tokens for uuid in change.removed_uuids)
+    # Of a result that is cleared already, only its placeholder is left to go.
+    sent = {piece.message.uuid: piece.tokens for piece in situation.layout.pieces if piece.message}
+    removed = sum(min(messages[uuid].facts.tokens, sent.get(uuid, 0)) for uuid in change.removed_uuids)
     cleared = sum(
         tokens
         for uuid, texts in change.cleared.items()
