@@ -26,7 +26,7 @@ _ANSWERS_WITHIN = 3
 OPENING = "[ctxsnip, not the user: your context holds {tokens:,} tokens. The largest old steps are:"
 CLOSING = (
     "If you are done with some, say what you learned from them and snip them in one call beside your next step. "
-    "They go at once, and recall brings them back. Otherwise just carry on.]"
+    "Recall brings them back. Otherwise just carry on.]"
 )
 
 # A nudge stands on the user's side, where a permission check takes words for approvals, and a model may call a tool
