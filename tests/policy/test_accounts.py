@@ -6,7 +6,7 @@ import pytest
 
 from ctxsnip.core.cost import Tally
 from tests.fakes import tool_names
-from tests.harness import ANTHROPIC, CHAT, HOUR, PAUSE, RESPONSES, dialects, faulty, noise
+from tests.harness import ANTHROPIC, CHAT, HOUR, PAUSE, RESPONSES, dialects, noise
 
 
 def day(agent, pause):
@@ -30,7 +30,7 @@ def test_our_side_of_the_tally_and_the_shadow_agree_with_real_bills(make_agent, 
     assert shadowed.tally.would_save == pytest.approx(shadowed.bill - ours.bill, abs=0.05 * shadowed.bill)
 
 
-@dialects(ANTHROPIC, faulty(RESPONSES, "A miss from dropped reasoning is charged to the whole uncut history."), CHAT)
+@dialects(ANTHROPIC, RESPONSES, CHAT)
 @pytest.mark.parametrize("pause", [0, PAUSE, HOUR])
 def test_the_estimated_cost_without_us_agrees_with_a_real_bill(make_agent, pause):
     ours, shadowed = make_agent(), make_agent(shadow=True)

@@ -10,7 +10,7 @@ from rich.text import Text
 from ctxsnip.cli.terminal import one_line
 from ctxsnip.replay.batch import Replay
 from ctxsnip.replay.player import Figures, Played
-from ctxsnip.reports.wording import count, dollars
+from ctxsnip.reports.wording import count, dollars, thinking, tokens
 
 _BAR = 30
 # Below this width, figures would be cut short.
@@ -76,16 +76,21 @@ def _headline(total: Figures, block: str, length: int) -> Table:
 
 def _details(total: Figures) -> Table:
     fewer = total.plain_prompt_tokens - total.prompt_tokens
-    tokens = f"{_share(abs(fewer), total.plain_prompt_tokens)} {'fewer' if fewer >= 0 else 'more'} prompt tokens"
+    size = f"{_share(abs(fewer), total.plain_prompt_tokens)} {'fewer' if fewer >= 0 else 'more'} prompt tokens"
     had = total.hour_requests
     already = (
         f"{_share(had, total.requests)} of requests had it already" if had else "asked for where pauses make it pay"
     )
     recalls = f"{total.recalls / total.requests:.1%} of requests; their cost is counted"
+    if total.plain_recalls:
+        recalls += f", as is that of {total.plain_recalls:,} after the client's compactions"
     grid = Table.grid(Column(no_wrap=True), Column(justify="right", no_wrap=True), Column(style="dim"), padding=(0, 2))
-    grid.add_row("Saved by cuts", dollars(total.saved_by_cuts), f"{count(total.cuts, 'cut')}, {tokens}")
+    grid.add_row("Saved by cuts", dollars(total.saved_by_cuts), f"{count(total.cuts, 'cut')}, {size}")
     if had or round(total.saved_by_lifetime, 2):
         grid.add_row("Saved by the 1-hour cache", dollars(total.saved_by_lifetime), already)
+    grid.add_row("Compactions avoided", f"{total.compactions_avoided:,}", "that the client alone would have made")
+    if dropped := thinking(total.thinking_tokens_saved, fewer):
+        grid.add_row("Thinking dropped", tokens(total.thinking_tokens_saved), dropped)
     grid.add_row("Recalls needed", f"{total.recalls:,}", recalls)
     return grid
 

@@ -86,9 +86,17 @@ def _remarks(found: Stats) -> Iterator[str]:
     if round(lifetime := total.dollars_saved_by_lifetime, 4):
         cuts = dollars(total.dollars_saved - lifetime)
         yield f"Cuts account for {cuts} of the saving, and the cache's lifetime for {dollars(lifetime)}."
+    if total.compactions_avoided > 0:
+        yield f"Cuts avoided {count(total.compactions_avoided, 'compaction')} that the client alone would have made."
+    if share := wording.thinking(total.thinking_tokens_saved, total.tokens_saved):
+        yield f"Dropped thinking comes to {wording.tokens(total.thinking_tokens_saved)} prompt tokens, {share}."
     if total.shadow_dollars_saved:
         would = f"{'lost' if total.shadow_dollars_saved < 0 else 'saved'} {dollars(abs(total.shadow_dollars_saved))}"
+        avoided = total.shadow_compactions_avoided
+        would += f", and avoided {count(avoided, 'compaction')}" if avoided else ""
         yield f"Where it ran in shadow mode, ctxsnip would have {would}."
+    if share := wording.thinking(dropped := total.shadow_thinking_tokens_saved, total.shadow_tokens_saved):
+        yield f"The thinking that it would have dropped comes to {wording.tokens(dropped)} prompt tokens, {share}."
     if total.estimated_requests:
         yield f"{count(total.estimated_requests, 'request')} came back with no usage, which was estimated."
     if total.unpriced_requests:

@@ -18,7 +18,7 @@ from ctxsnip.conversation.reader import Reader
 from ctxsnip.conversation.request import Hiding, Request
 from ctxsnip.conversation.retries import Attempt
 from ctxsnip.conversation.sending import Asked
-from ctxsnip.conversation.simulation import Simulation
+from ctxsnip.conversation.shadow import Shadow
 from ctxsnip.conversation.state import Setup as Setup
 from ctxsnip.conversation.summariser import Summarise as Summarise
 from ctxsnip.core.branch import Message
@@ -57,7 +57,7 @@ class Conversation(Reader):
         super().__init__(journal, dialect, setup)
         self.warn = self._state.warn
         if setup.options.shadow:
-            self._state.shadow = Simulation(dialect, setup.options).shadow
+            self._state.shadow = Shadow(dialect, setup.options)
         if setup.headless and not journal.damage:
             self._state.history.go_to(journal.tree.tip)
             self._state.free()

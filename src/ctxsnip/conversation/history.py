@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ctxsnip.conversation.journal import Journal
 from ctxsnip.core.branch import Branch, Message, is_hidden
 from ctxsnip.core.codec import Json, Payload, as_value, common_length, dumps, shared_length
+from ctxsnip.core.cost import inherited
 from ctxsnip.core.entries import Entry, Event, Header, MessageEntry, timestamp
 from ctxsnip.core.errors import NotUnderstood, StoreUnavailable
 from ctxsnip.core.facts import BYTES_PER_TOKEN, MALFORMED, UNREAD, Facts, Part
@@ -223,7 +224,7 @@ class History:
             else:
                 gap = True
         live = {*kept.by_uuid, *kept.by_call, *(message.facts.thinking for message in kept.messages)}
-        kept.tokens = self.branch.tokens
+        kept.tokens, kept.thinking_tokens = self.branch.tokens, self.branch.thinking_tokens
         self.tree.keep_only(list(kept.by_uuid), live, view)
         self.branch, self._logged = kept, len(kept.messages)
 
@@ -304,5 +305,5 @@ def _copied(source: Journal, branch: Branch, parent: str, stamp: str) -> list[En
     views = dict.fromkeys([*(response.view for response in responses.values()), inherited_view(tree, branch).id])
     edits = {edit.uuid: edit for view in views for edit in tree.chain(view)}
     snips = [pending for pending in tree.snips.values() if pending.call_id in branch.by_call]
-    inherited = [replace(response, inherited=True, tally={}) for response in responses.values()]
-    return [*replaced, *messages, *edits.values(), *inherited, *snips]
+    paid = [replace(each, inherited=True, tally=inherited(each.tally)) for each in responses.values()]
+    return [*replaced, *messages, *edits.values(), *paid, *snips]

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ctxsnip.conversation.history import Described, History
+from ctxsnip.conversation import accounts
+from ctxsnip.conversation.history import Described
 from ctxsnip.conversation.journal import Sync
 from ctxsnip.conversation.state import Declared, State
 from ctxsnip.core.branch import Branch, Message
 from ctxsnip.core.codec import Json, Payload, as_value
-from ctxsnip.core.cost import Counted, Tally
 from ctxsnip.core.entries import Edit, Entry, HeadChange, Response
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.facts import UNREAD, Head, Reply
@@ -195,6 +195,7 @@ def send(state: State, asked: Asked, situation: Situation) -> Outgoing:
     if "markers" in situation.view.refused or not (options.auto and state.dialect.breakpoint_slots):
         wanted = None
     sent = outgoing(situation, asked.declared.fields, wanted, memo, state.last_sent)
+    sent = replace(sent, forecast=accounts.forecast(state, situation, planned="end" in memo))
     if not sent.aside:
         state.last_sent = sent
     return sent
@@ -233,7 +234,7 @@ def _response(state: State, sent: Outgoing, said: list[Message], reply: Reply) -
     if expected := instead_of_report(sent.last_report, response, lambda: _used_server_tool(state, said)):
         response = replace(response, expected=expected)
     try:
-        response = replace(response, tally=_tally(state, sent, response, said, reply).stored())
+        response = replace(response, tally=accounts.tally(state, sent, response, said, reply).stored())
     except Exception as error:  # the response must be logged even so: its thinking depends on it
         state.warn(f"Counting the cost failed ({type(error).__name__}).")
     for message in said:
@@ -245,41 +246,3 @@ def _used_server_tool(state: State, said: list[Message]) -> bool:
     awaited = {call.id for message in said for call in message.facts.calls if call.answered != "server"}
     parts = (part for message in said for part in state.dialect.any_parts(as_value(message.source)))
     return any(part.kind in ("call", "result", "other") and part.call_id not in awaited for part in parts)
-
-
-def _has_compacted(history: History, previous: Response) -> bool:
-    """Whether the history now opens with a summary that the client has made since this response."""
-    nodes = history.tree.nodes
-    then = nodes.get(previous.parent_uuid or "")
-    opening = history.branch.messages[: history.branch.rounds[0].start] if history.branch.rounds and then else []
-    summaries = (node for each in opening if (node := nodes.get(each.uuid)) and node.continues)
-    return any(then and node.order > then.order for node in summaries)
-
-
-def _tally(state: State, sent: Outgoing, response: Response, said: list[Message], reply: Reply) -> Tally:
-    """Return the conversation's running totals, this response included."""
-    previous = next(reversed(state.history.tree.responses), None)
-    before = Tally.of(previous.tally if previous else {})
-    history, last = state.history, sent.last_report
-    earlier = history.branch.rounds[-2].response if len(history.branch.rounds) > 1 else None
-    compacted = previous is not None and not history.is_shared and _has_compacted(history, previous)
-    counted = Counted(
-        lifetime="1h" if response.lifetime and sent.breakpoints.tail == "1h" else response.lifetime,
-        cut=previous is not None and previous.view != response.view,
-        ours=[call.name in sent.tools for message in said for call in message.facts.calls],
-        size=round(response.estimate * last.scale) if last else response.estimate,
-        output=sum(message.facts.tokens + message.facts.thinking_tokens for message in said),
-        head=sent.head.digest[:8],
-        head_tokens=sent.head.tokens,
-        follows=earlier is previous,
-        compacted=compacted,
-    )
-    tally = before.after(response, sent.model, counted)
-    if state.shadow is None or not reply.messages:
-        return tally
-    share, token_share = state.shadow(sent, reply)
-    return replace(
-        tally,
-        would_save=before.would_save + share * (tally.cost - before.cost),
-        would_save_tokens=before.would_save_tokens + round(token_share * tally.prompt),
-    )

@@ -18,7 +18,7 @@ from ctxsnip.conversation.history import History
 from ctxsnip.conversation.journal import Journal, Sync
 from ctxsnip.conversation.summariser import Summarise, Summariser
 from ctxsnip.core.codec import Json, Payload, loads, plain, snapshot
-from ctxsnip.core.cost import compacted_at
+from ctxsnip.core.cost import Counted, Model, Tally, compacted_at
 from ctxsnip.core.entries import FORMAT_VERSION, Edit, Fault, Header, Summary, envelope
 from ctxsnip.core.errors import NotUnderstood, StoreUnavailable
 from ctxsnip.core.facts import MALFORMED, Head, Reply
@@ -60,6 +60,8 @@ class Setup:
     # Whether a name is one that nobody chose and that strangers may have come by, so that it proves nothing.
     is_handed_down: Callable[[str], bool] = lambda _: False
     summarise: Summarise | None = None
+    # In a simulation: the model, with the client's window, in place of the one that would be looked up.
+    model: Model | None = None
     warn: Warn = lambda _: None
     clock: Callable[[], float] = _now
 
@@ -84,8 +86,8 @@ class State:
         self.lock = threading.RLock()
         self.warnings = Warnings(setup.warn)
         self.warn = self.warnings.warn
-        # In shadow mode: gives the shares of a request's cost and tokens that cuts would have saved.
-        self.shadow: Callable[[Outgoing, Reply], tuple[float, float]] | None = None
+        # In shadow mode: given a request, its reply and the tallies before and after, adds what would have been saved.
+        self.shadow: Callable[[Outgoing, Reply, Counted, Tally, Tally], Tally] | None = None
         self.summariser = Summariser(setup.summarise, self.warn, self._note, setup.clock) if setup.summarise else None
         self.start(journal)
 
@@ -96,6 +98,8 @@ class State:
         self.splicer = Splicer(named=not self.history.is_shared)
         # The last request that was no aside.
         self.last_sent: Outgoing | None = None
+        # When requests of any kind have left since the last one that was answered.
+        self.departures: tuple[float, ...] = ()
         # The edits that the last retry was made under, for a caller who never says that it was accepted.
         self.trial: tuple[Edit, ...] = ()
         # These only save work.
@@ -245,7 +249,7 @@ class State:
             history.branch,
             self.dialect,
             head,
-            model,
+            setup.model or model,
             setup.options,
             setup.clock(),
             view=view,

@@ -155,7 +155,7 @@ class Branch:
         self._shadowed: dict[str, list[Message]] = {}
         # The few messages that declare tools, and the size of everything as the client sent it.
         self.declaring: list[Message] = []
-        self.tokens = 0
+        self.tokens = self.thinking_tokens = 0
         # Counts changes. Each pair is a revision and the first position that it changed, and both only rise.
         self.revision = 0
         self._changes: list[tuple[int, int]] = []
@@ -190,6 +190,7 @@ class Branch:
         if facts.tools:
             self.declaring.append(message)
         self.tokens += facts.tokens + facts.thinking_tokens
+        self.thinking_tokens += facts.all_thinking
         self._touch(message)
 
     def _round_for(self, message: Message) -> Round:
@@ -223,6 +224,7 @@ class Branch:
             if message.facts.tools:
                 self.declaring.pop()
             self.tokens -= message.facts.tokens + message.facts.thinking_tokens
+            self.thinking_tokens -= message.facts.all_thinking
 
     def regroup(self, start: int) -> None:
         """Group the messages from `start` on afresh, now that their response is known."""

@@ -1,13 +1,15 @@
 """The one model of cache and cost. The policy, `stats`, `replay` and shadow mode all count with it."""
 
-from collections.abc import Mapping
+import dataclasses
 from dataclasses import dataclass
-from typing import Literal
+from itertools import pairwise
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ctxsnip.core.bets import TELLING, Bets, Forecast, Outcome
 from ctxsnip.core.codec import Json
 from ctxsnip.core.entries import Response
 from ctxsnip.core.facts import Lifetime, Usage, token_scale
@@ -15,9 +17,14 @@ from ctxsnip.core.facts import Lifetime, Usage, token_scale
 LONG_WINDOW = 1_000_000
 SECONDS: dict[Lifetime, int] = {"5m": 300, "1h": 3600}
 # A request that read this share of the one before found it in the cache.
-_HIT = 0.9
-# A client's compaction writes a summary of this many tokens, and goes on this far above its first prompt.
-_SUMMARY, _AFTER_SUMMARY = 4500, 12_000
+HIT = 0.9
+# A client's compaction writes a summary of this many tokens, and its next prompt is this far above its first, with the
+# newest results in it. Both are means of recorded compactions. Of the first messages it keeps at most this much.
+_SUMMARY, AFTER_SUMMARY, _OPENING = 4500, 8000, 3000
+# OpenAI's longer lifetime, in seconds, and how much dearer it makes a write.
+_HALF_A_DAY, _DEARER = 43_200, 2
+# Where the client alone would stand. A fork goes on from there.
+_INHERITED = ("prompt", "plainPrompt", "wholeEstimate", "ownTokens", "firstPrompt", "dropped", "thinkingDropped")
 # The client compacted at about this share of the size that it was seen to reach, and never by itself below this.
 _OVERSHOT, _LEAST_COMPACTED = 0.95, 30_000
 
@@ -45,8 +52,24 @@ class Model:
     long_from: int = 0
     long_factors: tuple[float, float] = (1.0, 1.0)
 
+    @property
+    def drops_reasoning(self) -> bool:
+        """OpenAI's older models drop a turn's reasoning at the next prompt, and with it the cache from there."""
+        return self.cache == "anywhere"
+
     def write_price(self, lifetime: Lifetime | None) -> float:
         return self.write_hour if lifetime == "1h" else self.write
+
+    def factor(self, prompt: float) -> float:
+        """Return the multiple of its prices at which a prompt of this size is billed."""
+        return self.long_factors[0] if prompt > self.long_from else 1.0
+
+    def keeping(self, seconds: int) -> "Model":
+        """Return the model for a request that asks OpenAI to keep its cache this long."""
+        if seconds in (0, self.life) or self.cache == "breakpoints":
+            return self
+        dearer = _DEARER if seconds == _HALF_A_DAY and self.write > self.input else 1
+        return dataclasses.replace(self, life=seconds, write=self.write * dearer)
 
     def seconds(self, lifetime: Lifetime | None) -> int:
         return SECONDS[lifetime] if lifetime else self.life
@@ -61,47 +84,19 @@ class Model:
         factors = self.long_factors if usage.prompt > self.long_from else (1.0, 1.0)
         return (prompt * factors[0] + usage.output * self.output * factors[1]) / 1e6
 
-
-class Cache:
-    """A provider's cache for one line of requests, where none is there to ask. Places are counts of tokens."""
-
-    def __init__(self) -> None:
-        self._entries: dict[int, tuple[float, int]] = {}
-
-    def use(self, model: Model, prompt: int, shared: int, breakpoints: Mapping[int, Lifetime], now: float) -> Usage:
-        """Return what a request would use, whose first `shared` tokens are those of the request before."""
-        before = self._entries
-        self._entries = {at: entry for at, entry in before.items() if at <= shared and entry[0] >= now}
-        if model.cache == "breakpoints":
-            return self._at_breakpoints(prompt, breakpoints, now)
-        warm = any(expiry >= now for expiry, _ in before.values())
-        read = shared if warm and model.cache == "anywhere" else max(self._entries, default=0)
-        self._entries = {prompt: (now + model.life, model.life)}
-        if model.write > model.input:
-            return Usage(read=read, written=prompt - read, written_hour=0)
-        return Usage(fresh=prompt - read, read=read)
-
-    def _at_breakpoints(self, prompt: int, breakpoints: Mapping[int, Lifetime], now: float) -> Usage:
-        last = max(breakpoints, default=0)
-        hour = max((at for at, lifetime in breakpoints.items() if lifetime == "1h"), default=0)
-        # A five-minute entry is of no use before a one-hour breakpoint that has to be written.
-        usable = (at for at, (_, life) in self._entries.items() if at <= last and (at >= hour or life == SECONDS["1h"]))
-        read = max(usable, default=0)
-        life = self._entries[read][1] if read else 0
-        for at, lifetime in breakpoints.items():
-            kept = SECONDS[lifetime] if at > read else min(life, SECONDS[lifetime])
-            self._entries[at] = (now + kept, kept)
-        if read:
-            self._entries[read] = (now + life, life)
-        return Usage(prompt - last, read, last - read, max(0, hour - read))
+    def summarising(self, prompt: int, *, lapsed: bool) -> float:
+        """Return the dollars that a client's compaction costs."""
+        return self.cost(Usage(read=0 if lapsed else prompt, fresh=prompt if lapsed else 0, output=_SUMMARY))
 
 
 class Counted(Struct, frozen=True, kw_only=True):
     """What a tally must know of a request, besides its response's entry."""
 
-    # The cache lifetime that was sent, and whether we changed what had been sent before.
+    # The cache lifetime that was sent, whether we set breakpoints, and whether we changed what had been sent before.
     lifetime: Lifetime | None
+    marked: bool
     cut: bool
+    forecast: Forecast
     # Of each call in the response, whether it is to our tools.
     ours: list[bool]
     # Estimates, for a response without usage.
@@ -109,9 +104,34 @@ class Counted(Struct, frozen=True, kw_only=True):
     output: int
     head: str
     head_tokens: int
+    # The tally of the last response in its history, and the estimated tokens that we had left out of that request.
+    parent: "Tally"
+    left_out: int
+    # Estimated tokens of the uncut history: those that it would have failed to read besides what this request did, and
+    # the reasoning that the provider would have dropped from it besides.
+    missed: int
+    shed: int
+    # Estimated tokens of thinking in the history, and those that were not sent.
+    thinking: int
+    thinking_gone: int
+    # It is the first request of a fork.
+    forked: bool
     # Its history holds the response before, and the client has compacted since. With both, it kept the last round.
     follows: bool
     compacted: bool
+
+
+class _Alone(NamedTuple):
+    """A request as the client alone would have made it."""
+
+    prompt: int
+    # The estimated tokens of our own calls and results, which its history would not hold.
+    own: int
+    first: int
+    # What its compactions have dropped, the estimated thinking among that, and whether it has just made one.
+    dropped: int
+    thinking_dropped: int
+    compacts: bool
 
 
 class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=True):
@@ -128,12 +148,20 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
     # Requests that came with no usage, and those for a model with no known price.
     estimated: int = 0
     unpriced: int = 0
+    # The parts of `cost`, `cuts_cost`, `plain_cost` and `would_save` that rest on a guessed price.
+    guessed: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
+    # The compactions that cuts have prevented, and the part of the prompt tokens saved that was thinking.
+    avoided: int = 0
+    thinking_saved: int = 0
+    bets: Bets = Bets()
     # Gaps that the five-minute cache does not outlast and the one-hour cache does, less the signs that it would not.
     pauses: int = 0
     since_pause: int = 0
-    # In shadow mode, what ctxsnip would have saved, in dollars and in prompt tokens.
+    # In shadow mode, what ctxsnip would have saved: dollars, prompt tokens, the thinking among them, and compactions.
     would_save: float = 0.0
     would_save_tokens: int = 0
+    would_save_thinking: int = 0
+    would_avoid: int = 0
     # Of the latest request: its time, sizes, and whether a cache took it.
     at: float = 0.0
     prompt: int = 0
@@ -148,6 +176,9 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
     first_prompt: int = 0
     dropped: int = 0
     spared: int = 0
+    # Estimated tokens of thinking: what those compactions would have dropped, and what the latest request left out.
+    thinking_dropped: int = 0
+    thinking_gone: int = 0
     # The size at which the client has been seen to compact by itself, with the latest request's model.
     compacted_at: int = 0
     # Of the latest request: its model and head, and whether its response called a tool.
@@ -162,104 +193,196 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
     def stored(self) -> Json:
         return {name: round(v, 6) if isinstance(v, float) else v for name, v in msgspec.to_builtins(self).items()}
 
-    def after(self, response: Response, model: Model, request: "Counted") -> "Tally":
+    def after(self, response: Response, model: Model, request: Counted) -> "Tally":
         """Count one request. All that we caused is on our side: rewrites, tags, notices, tools, snips and recalls."""
-        sent, cut, ours = request.lifetime, request.cut, request.ours
-        gap = response.started_at - self.at
-        lapsed = not self.requests or gap > model.seconds(response.lifetime)
+        sent, ours = request.lifetime, request.ours
+        gap = self._idle(response, request)
+        lapsed = not self.requests or gap > max(model.seconds(response.lifetime), self.bets.outlasts)
         reported = response.usage if response.usage and response.usage.prompt else None
-        usage = reported or self._guess(
-            request.size, request.output, model, sent, warm=gap <= model.seconds(sent) and not cut
-        )
+        usage = reported or self._guess(response, model, request, warm=gap <= model.seconds(sent))
         prompt = response.expected or usage.prompt
-        growth = response.whole_estimate - self.whole_estimate
-        own = self.own_tokens + (growth if self.calls_us else 0) if growth >= 0 else 0
         scale = token_scale(prompt, response.estimate)
-        whole = max(0, prompt + round((response.whole_estimate - own - response.estimate) * scale))
-        first = self.first_prompt or min(whole, round(request.head_tokens * scale) + _AFTER_SUMMARY // 4)
-        dropped = 0 if request.compacted or self.dropped >= whole else self.dropped
-        # Only cuts can have kept the client from compacting.
-        summarising = 0.0
-        if compacts := (
-            whole > prompt and 0 < model.compacts_at < self.plain_prompt and not request.compacted and growth >= 0
-        ):
-            dropped = max(0, whole - round(growth * scale) - first - _AFTER_SUMMARY)
-            asked = Usage(
-                read=0 if lapsed else self.plain_prompt, fresh=self.plain_prompt if lapsed else 0, output=_SUMMARY
-            )
-            summarising = model.cost(asked)
-        whole -= dropped
+        alone = self._alone(response, model, request, prompt)
 
         extended = sent != response.lifetime
         outlived = lapsed and (extended or self.extended)
-        read = (
-            min(first, self.plain_prompt)
-            if compacts
-            else self._plain_read(usage, whole, cut and not lapsed and growth >= 0)
-        )
-        plain = _resized(usage, whole + usage.prompt - prompt, 0 if outlived or (compacts and lapsed) else read)
+        read = self._plain_read(usage, alone, request, scale, lapsed=lapsed)
+        plain = _resized(usage, alone.prompt + usage.prompt - prompt, 0 if outlived else read)
         if ours and all(ours):
             plain = replace(plain, read=0, output=0)
         cost = model.cost(usage, sent)
         cuts_only = _resized(usage, usage.prompt, 0 if outlived else usage.read)
+        cuts_cost = model.cost(cuts_only, response.lifetime) if extended or outlived else cost
         unchanged = not extended and plain == _resized(usage, usage.prompt, usage.read)
+        plain_cost = cost if unchanged else model.cost(plain, response.lifetime)
+        thinking = round((request.thinking_gone - alone.thinking_dropped) * scale)
+        if request.forked:  # how much of it the original had left in the cache is not known
+            plain, cuts_cost, plain_cost, thinking = usage, cost, cost, 0
+        # A compaction that has come after all was only put off, so the earlier one that we counted saved nothing.
+        avoided = alone.compacts - bool(self.dropped and self.avoided and self.compacts_by_itself(request))
+        plain_cost += avoided * model.summarising(
+            self.plain_prompt if avoided > 0 else self.prompt, lapsed=lapsed and avoided > 0
+        )
+        if reported and not lapsed:
+            unseen = _unseen_rewrite(usage, model, request, scale)
+            cost, cuts_cost = cost + unseen, cuts_cost + unseen
         return replace(
             self,
             requests=self.requests + 1,
             tokens=self.tokens + usage.prompt,
             plain_tokens=self.plain_tokens + plain.prompt,
             cost=self.cost + cost,
-            cuts_cost=self.cuts_cost + (model.cost(cuts_only, response.lifetime) if extended or outlived else cost),
-            plain_cost=self.plain_cost + summarising + (cost if unchanged else model.cost(plain, response.lifetime)),
+            cuts_cost=self.cuts_cost + cuts_cost,
+            plain_cost=self.plain_cost + plain_cost,
             estimated=self.estimated + (reported is None),
             unpriced=self.unpriced + (not model.known),
-            pauses=self._pauses(gap, usage, request),
+            guessed=self.guessed if model.known else self.guessing(cost, cuts_cost, plain_cost),
+            avoided=self.avoided + avoided,
+            thinking_saved=self.thinking_saved + (0 if model.drops_reasoning else thinking),
+            bets=self.bets.after(self._outcome(response, model, request, gap) if reported else None),
+            pauses=self._pauses(gap, request),
             since_pause=0 if is_pause(gap) else self.since_pause + 1,
             at=response.started_at,
             prompt=prompt,
-            plain_prompt=whole,
+            plain_prompt=alone.prompt,
             whole_estimate=response.whole_estimate,
             cached=usage.read + usage.written > 0,
             extended=extended,
-            own_tokens=own,
+            own_tokens=alone.own,
             calls_us=any(ours),
-            first_prompt=first,
-            dropped=dropped,
-            spared=self.spared + compacts - request.compacted,
-            compacted_at=self._compacted_at(request) if response.model == self.model else 0,
+            first_prompt=alone.first,
+            dropped=alone.dropped,
+            spared=self.spared + alone.compacts - request.compacted,
+            thinking_dropped=alone.thinking_dropped,
+            thinking_gone=request.thinking_gone,
+            compacted_at=self._compacted_at(request, model) if response.model == self.model else 0,
             model=response.model,
             head=request.head,
             in_turn=bool(ours),
         )
 
-    def _compacted_at(self, request: "Counted") -> int:
-        """A person asks for a compaction between turns, at any size. Only the client's own shows its window."""
-        by_itself = request.compacted and (self.in_turn or request.follows) and self.prompt >= _LEAST_COMPACTED
-        return round(_OVERSHOT * self.prompt) if by_itself else self.compacted_at
+    def guessing(
+        self, cost: float = 0.0, cuts_cost: float = 0.0, plain_cost: float = 0.0, would_save: float = 0.0
+    ) -> tuple[float, float, float, float]:
+        """Return `guessed`, with these dollars more."""
+        old = self.guessed
+        return old[0] + cost, old[1] + cuts_cost, old[2] + plain_cost, old[3] + would_save
 
-    def _pauses(self, gap: float, usage: Usage, request: "Counted") -> int:
-        if not self.requests or not is_pause(gap):
+    def _idle(self, response: Response, request: Counted) -> float:
+        """Return the longest that the cache has gone unused since the latest request."""
+        others = (at for at in request.forecast.others if at > self.at)
+        return max(later - earlier for earlier, later in pairwise([self.at, *others, response.started_at]))
+
+    def _alone(self, response: Response, model: Model, request: Counted, prompt: int) -> _Alone:
+        parent, scale = request.parent, token_scale(prompt, response.estimate)
+        growth = response.whole_estimate - parent.whole_estimate
+        own = parent.own_tokens + (growth if parent.calls_us else 0) if growth >= 0 else 0
+        left_out = response.whole_estimate - response.estimate - own
+        # What was cut is known by the reports from while it was sent. Its estimate may be far out.
+        if not parent.prompt or growth < 0 or parent.model not in ("", response.model):
+            whole = prompt + round(left_out * scale)
+        elif request.cut:
+            whole = (
+                parent.plain_prompt + parent.dropped + round((growth - own + parent.own_tokens - request.shed) * scale)
+            )
+        else:
+            more = left_out - (request.left_out - parent.own_tokens) - request.shed
+            whole = prompt + parent.plain_prompt + parent.dropped - parent.prompt + round(more * scale)
+        whole = max(0, whole)
+        first = self.first_prompt or min(whole, round(request.head_tokens * scale) + _OPENING)
+        # After a rewind, its latest compaction stands only if the history still reaches that far.
+        since = parent if request.compacted or self.dropped + first > whole else self
+        dropped, thinking = (since.dropped, since.thinking_dropped) if since.dropped < whole else (0, 0)
+        # Only cuts can have kept the client from compacting.
+        compacts = whole > prompt and request.follows and 0 < model.compacts_at < self.plain_prompt and growth >= 0
+        if request.compacted:
+            dropped, thinking, compacts = 0, 0, False
+        elif compacts:
+            dropped = max(0, whole - first - max(AFTER_SUMMARY, _SUMMARY + round(growth * scale)))
+            thinking = request.thinking
+        return _Alone(whole - dropped, own, first, dropped, thinking, compacts)
+
+    def compacts_by_itself(self, request: Counted) -> bool:
+        return request.compacted and is_clients_own(self.prompt, in_turn=self.in_turn or request.follows)
+
+    def _compacted_at(self, request: Counted, model: Model) -> int:
+        """Only the client's own compaction shows its window, and one that came where it was due shows nothing new."""
+        is_news = self.compacts_by_itself(request) and self.prompt < model.compacts_at
+        return seen_to_compact(self.prompt) if is_news else self.compacted_at
+
+    def _pauses(self, gap: float, request: Counted) -> int:
+        if not self.requests or not is_pause(gap) or gap <= self.bets.outlasts:
             return max(0, self.pauses - (gap > SECONDS["1h"]))
-        # Reported usage outranks our belief that the longer lifetime would have been read.
-        if self.extended and not request.cut and 2 * usage.read < self.prompt:
-            return 0
         return self.pauses + (request.follows and request.head == self.head)
 
-    def _plain_read(self, usage: Usage, whole: int, cut: bool) -> int:
-        """A miss is ours only where we cut. Any other would have happened to the plain request too."""
-        if not self.requests and usage.read >= _HIT * usage.prompt:  # a fork finds its original in the cache
-            return usage.read + whole - usage.prompt
-        if cut and self.cached:
-            return self.plain_prompt
-        if usage.read >= _HIT * self.prompt > 0:
-            return usage.read + self.plain_prompt - self.prompt
-        return usage.read
+    def _outcome(self, response: Response, model: Model, request: Counted, gap: float) -> Outcome | None:
+        same = (request.head, response.model) == (self.head, self.model)
+        if not (response.usage and request.follows and same and self.cached) or response.expected:
+            return None
+        head = request.head_tokens * response.scale
+        read, predicted = response.usage.read - head, request.forecast.read * response.scale
+        life = model.seconds("1h" if self.extended else response.lifetime)
+        overdue = gap > life and not request.forecast.others
+        return Outcome(
+            hit=2 * read >= predicted if predicted >= TELLING else None,
+            cut=request.cut,
+            marked=request.marked,
+            by_the_hour=self.extended and is_pause(gap),
+            overdue=gap if overdue else 0.0,
+            lasted=read >= max(TELLING, (self.prompt - head) / 2),
+        )
 
-    def _guess(self, prompt: int, output: int, model: Model, sent: Lifetime | None, *, warm: bool) -> Usage:
-        if model.cache == "breakpoints" and not sent:
-            return Usage(fresh=prompt, output=output)
-        read = self.prompt if warm and self.prompt <= prompt else 0
-        return Usage(read=read, written=prompt - read, output=output)
+    def _plain_read(self, usage: Usage, alone: _Alone, request: Counted, scale: float, *, lapsed: bool) -> int:
+        """A miss is ours only where we cut. Any other would have met the plain request too, at the same message."""
+        parent, head = request.parent, round(request.head_tokens * scale)
+        missed = round(request.missed * scale)
+        if alone.compacts:
+            return min(head, usage.read if lapsed else head * self.cached)
+        if request.cut and self.cached and not lapsed and request.head == self.head:
+            held = parent.plain_prompt + parent.dropped - alone.dropped
+            return max(min(head, held), held - missed)
+        if request.cut or request.compacted or not parent.prompt:
+            ahead = alone.prompt - usage.prompt
+        else:
+            ahead = parent.plain_prompt + parent.dropped - alone.dropped - parent.prompt
+        read = usage.read + ahead - missed
+        if usage.read >= HIT * (parent.prompt or usage.prompt):
+            return read
+        return usage.read if HIT * usage.read <= head else max(head, read)
+
+    def _guess(self, response: Response, model: Model, request: Counted, *, warm: bool) -> Usage:
+        prompt, parent = request.size, request.parent
+        if model.cache == "breakpoints" and not request.lifetime:
+            return Usage(fresh=prompt, output=request.output)
+        read = parent.prompt
+        if request.cut:
+            read = round((request.head_tokens + request.forecast.read) * token_scale(prompt, response.estimate))
+        read = min(read, prompt) if warm else 0
+        return Usage(read=read, written=prompt - read, output=request.output)
+
+
+def _unseen_rewrite(usage: Usage, model: Model, request: Counted, scale: float) -> float:
+    """A cut that finds itself in the cache was written by a request that was interrupted. Return what that cost."""
+    if not (request.cut and request.forecast.others):
+        return 0.0
+    tokens = usage.read - (request.head_tokens + request.forecast.read) * scale
+    dearer = (model.write_price(request.lifetime) - model.read) * model.factor(usage.prompt)
+    return tokens * dearer / 1e6 if tokens >= TELLING else 0.0
+
+
+def is_clients_own(size: int, *, in_turn: bool) -> bool:
+    """A person asks for a compaction between turns, at any size. Only the client makes one in mid-turn."""
+    return in_turn and size >= _LEAST_COMPACTED
+
+
+def seen_to_compact(size: int) -> int:
+    """Return where a client compacts that was seen to do so after a prompt of this size."""
+    return round(_OVERSHOT * size)
+
+
+def inherited(stored: Json) -> Json:
+    """Return what a fork takes over of a stored tally. The original has paid for the rest."""
+    return {name: stored[name] for name in _INHERITED if name in stored}
 
 
 def compacted_at(latest: Response, model: str) -> int:

@@ -99,6 +99,11 @@ class Facts(Struct, frozen=True, gc=False):
     # How it points at content that only the server holds.
     server_state: str = ""
 
+    @property
+    def all_thinking(self) -> int:
+        """The estimated tokens of its thinking, whether or not that can be stripped."""
+        return self.thinking_tokens + (self.tokens if self.silent else 0)
+
 
 class Head(Struct, frozen=True, omit_defaults=True, rename="camel"):
     """Everything in a request but its messages, described."""
@@ -123,6 +128,8 @@ class Head(Struct, frozen=True, omit_defaults=True, rename="camel"):
     # The lifetimes of the client's breakpoints on tools and system prompt, and of its automatic one at the end.
     breakpoints: tuple[Lifetime, ...] = field(default=(), name="marks")
     tail_breakpoint: Lifetime | None = field(default=None, name="tailMark")
+    # The seconds for which it asks OpenAI to keep the cache, if it does.
+    cache_seconds: int = 0
     # The field by which the request leans on history that only the server holds.
     server_state: str = ""
     # It only starts such state, and so still holds the whole history.

@@ -24,6 +24,8 @@ from ctxsnip.dialects import authors, breakpoints, shares
 from ctxsnip.dialects.base import Dialect
 
 _BREAKPOINT_KEYS = ("cache_control", "prompt_cache_breakpoint")
+CACHE_FIELDS = ("cache_control", "prompt_cache_options", "prompt_cache_retention")
+_DURATION, _UNITS = re.compile(r"(\d{1,4})([mh])"), {"m": 60, "h": 3600}
 _IMAGES = ("image_url", "input_image", "computer_screenshot")
 _FILES = ("file", "input_file", "input_audio")
 _DATA_URL = re.compile(r"data:([\w.+/-]+);base64,")
@@ -63,8 +65,17 @@ def read_head(fields: Json, max_output: int | None, server_state: str = "") -> H
         max_output=max_output or 0,
         breakpoints=breakpoints.lifetimes(tools),
         tail_breakpoint=breakpoints.lifetime_of(fields),
+        cache_seconds=_cache_seconds(fields),
         server_state=server_state,
     )
+
+
+def _cache_seconds(fields: Json) -> int:
+    """`ttl` is the least that the cache lasts, and sets its price. The older `retention` is the most."""
+    options = fields.get("prompt_cache_options")
+    asked = (options.get("ttl") if isinstance(options, dict) else None) or fields.get("prompt_cache_retention")
+    found = _DURATION.fullmatch(str(asked))
+    return int(found[1]) * _UNITS[found[2]] if found else 0
 
 
 def full_name(namespace: str | None, name: str) -> str:

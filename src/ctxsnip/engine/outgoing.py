@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
+from ctxsnip.core.bets import Forecast
 from ctxsnip.core.codec import Json, Payload, as_value, like
 from ctxsnip.core.cost import Model
 from ctxsnip.core.entries import Response
@@ -40,6 +41,7 @@ class Outgoing(Struct, frozen=True):
     # The entry of its response, as far as the request decides it.
     entry: Response
     last_report: Response | None
+    forecast: Forecast = Forecast()
 
     def origins(self) -> Iterator[tuple[Payload, int | None, bool]]:
         """Yield each message with its position in the history that was given, and whether it is as it was there."""

@@ -248,7 +248,7 @@ def situate(
         view=view,
         layout=lay_out(dialect, branch, view, _rules(head, tools, open_thinking), tree.signer_of, earlier),
         head=head,
-        model=model,
+        model=model.keeping(head.cache_seconds),
         options=options,
         now=now,
         tools=tools,

@@ -69,6 +69,7 @@ class CacheState:
         self._situation, self._last = situation, situation.last_response
         # Pace and totals are the conversation's, and outlast a compaction or a rewind.
         self._latest = situation.tree.responses[-1] if situation.tree.responses else None
+        self.tally = Tally.of(self._latest.tally if self._latest else {})
         self.last_memo = Memo.of(self._last)
         self.latest_memo = self.last_memo if self._latest is self._last else Memo.of(self._latest)
         layout = situation.layout
@@ -83,13 +84,9 @@ class CacheState:
         )
 
     @property
-    def tally(self) -> Tally:
-        return Tally.of(self._latest.tally if self._latest else {})
-
-    @property
     def in_use(self) -> bool:
         """Whether the messages are cached at all. Without reports, they are taken to be."""
-        if self._situation.model.cache == "breakpoints" and not self.asked:
+        if (self._situation.model.cache == "breakpoints" and not self.asked) or self.tally.bets.is_useless:
             return False
         usages = [each.usage for each in islice(self._situation.responses(), _UNCACHED)]
         return len(usages) < _UNCACHED or any(
@@ -98,7 +95,7 @@ class CacheState:
 
     def _alive(self, response: Response, memo: Memo, used_at: float = 0.0) -> bool:
         situation = self._situation
-        life = situation.model.seconds("1h" if memo.hour else response.lifetime)
+        life = max(situation.model.seconds("1h" if memo.hour else response.lifetime), self.tally.bets.outlasts)
         return response.model == situation.head.model and situation.now - max(used_at, response.started_at) <= life
 
     @property
@@ -118,23 +115,37 @@ class CacheState:
     def readable(self) -> list[Point]:
         """Return the prefixes that a request with a cut after them would still read, shortest first."""
         situation = self._situation
-        if self.lapsed or not self.in_use:
+        if self.lapsed or not self.in_use or self.tally.bets.prefix.rests:
             return [Point()]
         if situation.model.cache == "anywhere":
             pieces = situation.layout.pieces
             return [Point(), *(Point(at, each.offset) for at, each in enumerate(pieces) if each.side == "assistant")]
-        points = {Point()}
-        if (
-            situation.model.cache == "breakpoints"
-            and free_slots(situation) > 0
-            and "markers" not in situation.view.refused
-        ):
+        return self._entries()
+
+    @property
+    def _may_mark(self) -> bool:
+        return "markers" not in self._situation.view.refused and not self.tally.bets.breakpoints.rests
+
+    def _entries(self) -> list[Point]:
+        """Return the ends of earlier requests that this one could read by the provider's rules, shortest first."""
+        situation, points = self._situation, {Point()}
+        kind = situation.model.cache
+        if kind == "anywhere" or (kind == "breakpoints" and free_slots(situation) > 0 and self._may_mark):
             points.add(self.anchor)
             for response in islice(situation.responses(), _MOST_ENTRIES):
                 if not self._alive(response, memo := Memo.of(response)):
                     break
                 points.add(memo.end)
         return sorted(filter(self._holds, points))
+
+    def predicted(self) -> int:
+        """Return the estimated tokens of the messages that this request should read, whatever reports have shown."""
+        situation, end = self._situation, self.last_memo.end
+        if self.lapsed or (situation.model.cache == "breakpoints" and not self.asked):
+            return 0
+        if not self.changed:
+            return end.tokens if self._holds(end) else 0
+        return self._entries()[-1].tokens if situation.options.auto else 0
 
     def cached(self) -> int | None:
         """Return the estimated tokens of the messages that the next request would read with no cut, if any."""
@@ -167,7 +178,9 @@ class CacheState:
     def hour(self) -> bool:
         """Whether to ask for the one-hour cache in place of the client's five minutes."""
         situation = self._situation
-        if self.asked != "5m" or situation.model.cache != "breakpoints" or "markers" in situation.view.refused:
+        if self.asked != "5m" or situation.model.cache != "breakpoints" or not self._may_mark:
+            return False
+        if self.tally.bets.hour.rests or self.tally.bets.is_useless:
             return False
         if not self.latest_memo.hour and (situation.aside or not self.lapsed):
             return False
@@ -189,13 +202,20 @@ class CacheState:
 
     @property
     def write_price(self) -> float:
-        return self._situation.model.write_price("1h" if self.hour else self.asked)
+        """Dollars a million tokens, at this prompt's size. So is `read_price`."""
+        model = self._situation.model
+        return model.write_price("1h" if self.hour else self.asked) * model.factor(self._situation.size)
+
+    @property
+    def read_price(self) -> float:
+        model = self._situation.model
+        return model.read * model.factor(self._situation.size)
 
     def breakpoints(self) -> Breakpoints | None:
-        if not self.asked:
+        if not (self.asked and self._may_mark):
             return None
         raised: Lifetime = "1h" if self.hour else "5m"
-        point = self.readable()[-1] if self.changed else self.anchor
+        point = self._entries()[-1] if self.changed and not self.lapsed else self.anchor
         added = {point.pieces - 1: "1h" if raised == "1h" else self.asked} if point.pieces else {}
         return Breakpoints(raised, raised, added)
 

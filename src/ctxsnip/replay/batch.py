@@ -58,9 +58,11 @@ class Replay(Struct):
 
 
 def _as_json(figures: Figures) -> Json:
+    plain = figures.plain_cost - figures.plain_recall_cost
     values = msgspec.structs.asdict(figures) | {
         "saved_by_cuts": figures.saved_by_cuts,
         "bill": figures.cost / figures.plain_cost if figures.plain_cost else None,
+        "bill_without_recalls": (figures.cost - figures.recall_cost) / plain if plain else None,
         "tokens": figures.prompt_tokens / figures.plain_prompt_tokens if figures.plain_prompt_tokens else None,
         "recall_pct": 100 * figures.recalls / figures.requests if figures.requests else None,
     }

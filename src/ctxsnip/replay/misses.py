@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from ctxsnip.conversation.request import Outgoing
 from ctxsnip.core.codec import as_value, shared_length, strings
-from ctxsnip.core.facts import Part
+from ctxsnip.core.cost import AFTER_SUMMARY
+from ctxsnip.core.facts import BYTES_PER_TOKEN, Part
 from ctxsnip.dialects.base import Dialect
 
 _WORD = re.compile(r"\b[A-Za-z_]\w{5,}")
@@ -14,14 +15,17 @@ _COINED = re.compile(r"_|[a-z][A-Z0-9]")
 _QUOTING_ARGUMENTS = ("old_string", "old_str", "oldString")
 _PATCHED_LINE = re.compile(r"^[- ](.*)", re.MULTILINE)
 _SHORTEST_QUOTE = 24
+# No model writes the summary of the client alone. The last of what was said stands in for it, up to this many bytes.
+_SUMMARY = AFTER_SUMMARY * BYTES_PER_TOKEN
 
 
 class Misses:
-    """Follows one stretch: all that was said in it, and what is still in view."""
+    """Follows one history: all that was said in it, and what is still in view, with ctxsnip and without."""
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
         self._said, self._in_view = bytearray(), bytearray()
+        self._compacted = 0
         self._keys: list[str] = []
         self._starts: list[int] = []
         self._texts: dict[str, bytes] = {}
@@ -29,12 +33,19 @@ class Misses:
     def add(self, parts: Iterable[Part]) -> None:
         self._said += _text(parts)
 
-    def is_miss(self, reply: list[Part], sent: Outgoing) -> bool:
-        """Whether the reply's calls use a name, or quote a line, that was said but was not sent."""
+    def compact(self) -> None:
+        """The client alone would compact here."""
+        self._compacted = max(0, len(self._said) - _SUMMARY)
+
+    def missed(self, reply: list[Part], sent: Outgoing) -> tuple[bool, bool]:
+        """Whether the reply's calls use a name, or quote a line, that is out of view: with ctxsnip, and without."""
         needs = {need.encode(errors="replace") for part in reply if part.kind == "call" for need in _needs(part)}
-        if needs:
+        said, ours = self._said, False
+        if needs and sent.entry.view:
             self._look_at(sent)
-        return any(self._in_view.rfind(need) < 0 and need in self._said for need in needs)
+            ours = any(self._in_view.rfind(need) < 0 and need in said for need in needs)
+        since = self._compacted
+        return ours, bool(since) and any(0 <= said.rfind(need) < since for need in needs)
 
     def _look_at(self, sent: Outgoing) -> None:
         pieces = sent.pieces

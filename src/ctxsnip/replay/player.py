@@ -1,7 +1,7 @@
 """Play one recorded conversation through the engine, and price each request with and without it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from ctxsnip import prices
 from ctxsnip.conversation.simulation import Simulation
-from ctxsnip.core.codec import Json
-from ctxsnip.core.cost import Model
+from ctxsnip.conversation.uncompacted import Uncompacted, for_lack_of_room
+from ctxsnip.core.codec import Json, Payload
+from ctxsnip.core.cost import Model, is_clients_own, seen_to_compact
 from ctxsnip.core.facts import Head, Lifetime, Usage
 from ctxsnip.core.options import Options
 from ctxsnip.dialects.base import Dialect
@@ -19,10 +20,12 @@ from ctxsnip.dialects.registry import dialect_named
 from ctxsnip.replay.misses import Misses
 from ctxsnip.transcripts.detect import read_transcript
 from ctxsnip.transcripts.model import SavedMessage, Stretch, Transcript
-from ctxsnip.transcripts.opening import calibrate, describe, saved_head, usage_of
+from ctxsnip.transcripts.opening import CLIENTS, calibrate, describe, saved_head, usage_of
 
 # A recall is one more request, which reads the prompt again and brings this much back.
 _RECALL_TOKENS, _RECALL_OUTPUT = 2000, 100
+# A client that has gone on from a prompt this much over its usual limit has another window.
+_LATE = 1.03
 # A saved body has no times.
 _SECONDS_APART = 10
 # Claude Code gives these models a thinking budget, so a cut has to wait for the end of the turn.
@@ -47,8 +50,15 @@ class Figures(Struct, kw_only=True):
     saved_by_lifetime: float = 0.0
     prompt_tokens: int = 0
     plain_prompt_tokens: int = 0
+    # The part of the prompt tokens saved that is thinking.
+    thinking_tokens_saved: int = 0
     cuts: int = 0
+    compactions_avoided: int = 0
+    # Those that cuts would have needed, and those that the client's compactions would. The costs above include them.
     recalls: int = 0
+    plain_recalls: int = 0
+    recall_cost: float = 0.0
+    plain_recall_cost: float = 0.0
     # Requests priced by a guess, and those that had the one-hour cache already.
     unpriced: int = 0
     hour_requests: int = 0
@@ -80,13 +90,17 @@ class _Recorded:
     size: int
     reply_size: int
     thinks: bool
+    calls: bool
+
+    @property
+    def prompt(self) -> int:
+        return self.usage.prompt if self.usage else 0
 
 
 def play(path: Path, assumed: Assumed) -> Played:
     transcript = read_transcript(path)
     player = _Player(transcript, assumed)
-    for stretch in transcript.stretches:
-        player.play(stretch)
+    player.play()
     return Played(
         path=str(path),
         format=transcript.format,
@@ -103,10 +117,17 @@ class _Player:
     def __init__(self, transcript: Transcript, assumed: Assumed) -> None:
         self._transcript, self._assumed = transcript, assumed
         self._dialect: Dialect = dialect_named(transcript.dialect)
-        self._now = 0.0
+        self._client, self._now = CLIENTS[transcript.format], 0.0
         self._lifetime: Lifetime | None = "5m" if transcript.format == "body" else None
         self._simulation = Simulation(self._dialect, assumed.options)
-        self._head_tokens = self._largest = 0
+        self._misses, self._uncompacted = Misses(self._dialect), Uncompacted(self._dialect)
+        self._head_tokens = 0
+        self._stretches = [requests for stretch in transcript.stretches if (requests := list(self._requests(stretch)))]
+        # The recording shows the client's window: by the largest prompt that it went on from, and its compactions.
+        self._passed = max((each.prompt for requests in self._stretches for each in requests[:-1]), default=0)
+        ends = [requests[-1] for requests in self._stretches[:-1]]
+        sizes = [each.prompt for each in ends if is_clients_own(each.prompt, in_turn=each.calls)]
+        self._seen = max(self._passed, seen_to_compact(max(sizes))) if sizes else 0
         self.figures, self.prompt = Figures(), ""
 
     def _requests(self, stretch: Stretch) -> Iterator[_Recorded]:
@@ -122,29 +143,60 @@ class _Player:
                 waiting += sent + reply  # never billed, or copied from a conversation that paid for it
                 continue
             asked, said = ([message.payload for message in each] for each in (waiting + sent, reply))
-            yield _Recorded(asked, said, response.at, response.model, usage, size - reply_size, reply_size, thinks)
+            calls = any(each.calls for each in facts[len(sent) :])
+            yield _Recorded(
+                asked, said, response.at, response.model, usage, size - reply_size, reply_size, thinks, calls
+            )
             waiting = []
 
-    def play(self, stretch: Stretch) -> None:
-        requests = list(self._requests(stretch))
+    def play(self) -> None:
+        """A compaction that cuts would have prevented is left out. The client alone then makes its own."""
+        history: Sequence[Payload] = ()
+        last = None
+        for requests in self._stretches:
+            if last and self._simulation.has_room() and self._lacked_room(last):
+                self._uncompacted = Uncompacted(self._dialect, history, requests[0].sent)
+            else:
+                self._misses, self._uncompacted = Misses(self._dialect), Uncompacted(self._dialect)
+            history, last = self._play(requests), requests[-1]
+
+    def _lacked_room(self, last: _Recorded) -> bool:
+        by_itself = is_clients_own(last.prompt, in_turn=last.calls)
+        return for_lack_of_room(last.prompt, self._recorded_model(last.model), by_itself=by_itself)
+
+    def _play(self, requests: list[_Recorded]) -> Sequence[Payload]:
+        """Return the history as it ends."""
         reported = [(each.size, each.usage.prompt) for each in requests if each.usage]
         # Another model counts tokens in its own way, so then the usage tells only the size of the system prompt.
         sizes = calibrate(reported if self._assumed.model in (None, self._transcript.model) else reported[:1])
         saved = saved_head(self._transcript, self._dialect).tokens
         # A compaction leaves the system prompt and the tools as they were, and so in the cache.
         self._head_tokens = self._head_tokens or max(sizes.head, saved)
-        self._largest = max([self._largest, *(each.usage.prompt for each in requests if each.usage)])
-        misses = Misses(self._dialect)
         history: list[Json] = []
         for recorded in requests:
             self._now = max(self._now, recorded.at) if recorded.at else self._now + _SECONDS_APART
             history += recorded.sent
-            self._request(recorded, history, misses, sizes.scale)
+            messages = self._uncompacted.history(history)
+            # Of a summary that is left out, nothing was said.
+            left_out = recorded is requests[0] and messages is not history
+            self._request(recorded, messages, [] if left_out else recorded.sent, sizes.scale)
             history += recorded.reply
+        return self._uncompacted.history(history)
+
+    def _model(self, name: str, seen: int = 0) -> Model:
+        return prices.look_up(name, self._dialect.name, self._assumed.options, self._client, seen=seen)
+
+    def _recorded_model(self, name: str) -> Model:
+        """Return the model with the window that the recording shows the client to have had."""
+        model = self._model(name, self._seen)
+        if self._passed <= _LATE * model.compacts_at:
+            return model
+        name += "[1m]" if self._passed > model.window else ""
+        return prices.look_up(name, self._dialect.name, self._assumed.options, seen=self._seen)
 
     def _head(self, recorded: _Recorded) -> tuple[Head, Model]:
         name, usage = self._assumed.model or recorded.model, recorded.usage
-        model = prices.look_up(name, self._dialect.name, self._assumed.options)
+        model = self._model(name) if self._assumed.model else self._recorded_model(name)
         if usage and (usage.written or (usage.read and not self._lifetime)):
             self._lifetime = "1h" if 2 * (usage.written_hour or 0) > usage.written else "5m"
         lifetime = (self._assumed.lifetime or self._lifetime) if model.cache == "breakpoints" else None
@@ -153,7 +205,6 @@ class _Player:
             digest="recorded",
             tokens=self._head_tokens,
             has_tools=True,
-            long_window=self._largest > model.window,
             manual_thinking=recorded.thinks and bool(_MANUAL_THINKING.match(name)),
             # As Claude Code sets them: the system prompt twice, and the end.
             breakpoints=(lifetime, lifetime) if lifetime else (),
@@ -161,27 +212,29 @@ class _Player:
         )
         return head, model
 
-    def _request(self, recorded: _Recorded, history: list[Json], misses: Misses, scale: float) -> None:
-        figures, (head, model) = self.figures, self._head(recorded)
-        asked = [part for message in recorded.sent for part in self._dialect.parts(message)]
+    def _request(self, recorded: _Recorded, history: Sequence[Payload], new: list[Json], scale: float) -> None:
+        figures, misses, simulation, (head, model) = self.figures, self._misses, self._simulation, self._head(recorded)
         said = [part for message in recorded.reply for part in self._dialect.parts(message)]
         self.prompt = self.prompt or next(_prompts(self._dialect, recorded.sent), "")
-        misses.add(asked)
-        output, before = (
-            recorded.usage.output if recorded.usage else round(recorded.reply_size * scale),
-            self._simulation.tally,
-        )
-        if played := self._simulation.play(head, history, recorded.reply, at=self._now, output=output, scale=scale):
-            (sent, usage), tally = played, self._simulation.tally
+        output = recorded.usage.output if recorded.usage else round(recorded.reply_size * scale)
+        before = simulation.tally
+        played = simulation.play(head, model, history, recorded.reply, at=self._now, output=output, scale=scale)
+        tally = simulation.tally
+        if tally.dropped > before.dropped:
+            misses.compact()
+        misses.add(part for message in new for part in self._dialect.parts(message))
+        if played:
             figures.recorded_cost += (
                 model.cost(recorded.usage) if recorded.usage else tally.plain_cost - before.plain_cost
             )
             figures.hour_requests += head.tail_breakpoint == "1h"
-            if sent.entry.view and misses.is_miss(said, sent):
+            ours, theirs = misses.missed(said, played.sent)
+            if ours:
                 figures.recalls += 1
-                again = Usage(read=usage.prompt) if usage.read + usage.written else Usage(fresh=usage.prompt)
-                figures.cost += model.cost(again)
-                figures.cost += model.cost(Usage(written=_RECALL_TOKENS, output=_RECALL_OUTPUT), head.tail_breakpoint)
+                figures.recall_cost += _recall(model, head, tally.prompt, cached=tally.cached)
+            if theirs:
+                figures.plain_recalls += 1
+                figures.plain_recall_cost += _recall(model, head, tally.plain_prompt, cached=tally.cached)
         misses.add(said)
 
     def totals(self) -> Figures:
@@ -190,14 +243,21 @@ class _Player:
         return replace(
             self.figures,
             requests=tally.requests,
-            cost=tally.cost + self.figures.cost,
-            plain_cost=tally.plain_cost,
+            cost=tally.cost + self.figures.recall_cost,
+            plain_cost=tally.plain_cost + self.figures.plain_recall_cost,
+            thinking_tokens_saved=tally.thinking_saved,
+            compactions_avoided=tally.avoided,
             saved_by_lifetime=tally.cuts_cost - tally.cost,
             prompt_tokens=tally.tokens,
             plain_prompt_tokens=tally.plain_tokens,
             cuts=self._simulation.cuts,
             unpriced=tally.unpriced,
         )
+
+
+def _recall(model: Model, head: Head, prompt: int, *, cached: bool) -> float:
+    again = model.cost(Usage(read=prompt) if cached else Usage(fresh=prompt))
+    return again + model.cost(Usage(written=_RECALL_TOKENS, output=_RECALL_OUTPUT), head.tail_breakpoint)
 
 
 def _prompts(dialect: Dialect, messages: list[Json]) -> Iterator[str]:

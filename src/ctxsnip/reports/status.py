@@ -8,25 +8,27 @@ from ctxsnip.core.options import Options
 from ctxsnip.core.tools import own_tools
 from ctxsnip.reports import wording
 from ctxsnip.reports.scrollback import Cut, results_cleared
-from ctxsnip.reports.totals import running
+from ctxsnip.reports.totals import added_up, running, tally_of
 from ctxsnip.store.base import Store
 
 
 class Status:
     def __init__(self, standing: Standing) -> None:
         self.key, self.context_tokens = standing.key, standing.context_tokens
-        self.totals = running(next(reversed(standing.responses), None))
+        self.totals = added_up(standing.responses)
+        self.stopped = wording.stopped(tally_of(standing.responses[-1]).bets) if standing.responses else {}
         # Those in force, oldest first.
         self.cuts = [Cut(each) for each in standing.in_force]
         self.faults = [*standing.faults, str(standing.damage)] if standing.damage else standing.faults
 
     def line(self, now: float) -> str:
-        said = [f"context {wording.tokens(self.context_tokens)}", wording.saving(self.totals), "no cuts"]
+        said = [f"context {wording.tokens(self.context_tokens)}", wording.saving(self.totals)]
+        said += [*wording.besides(self.totals), "no cuts"]
         if self.cuts:
             last = self.cuts[-1].boundary
             freed, when = wording.tokens(last.snip_metadata.tokens_freed), wording.ago(now - seconds(last.timestamp))
             said[-1] = f"last cut freed {freed}, {when}"
-        return " · ".join(said + [f"fault: {fault}" for fault in self.faults[-1:]])
+        return " · ".join([*said, *self.stopped] + [f"fault: {fault}" for fault in self.faults[-1:]])
 
     def as_json(self) -> Json:
         return {
@@ -35,6 +37,7 @@ class Status:
             "cuts": len(self.cuts),
             "last_cut": self.cuts[-1].as_json() if self.cuts else None,
             "faults": self.faults,
+            "stopped_bets": list(self.stopped.values()),
             **self.totals.as_json(),
         }
 

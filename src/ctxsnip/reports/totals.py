@@ -29,24 +29,36 @@ class Totals(Struct, frozen=True):
     dollars_without: float = 0.0
     # The part of the saving that is due to the cache's lifetime, not to cuts.
     dollars_saved_by_lifetime: float = 0.0
+    # The part of the tokens saved that is dropped thinking, and the compactions that the client did not have to make.
+    thinking_tokens_saved: int = 0
+    compactions_avoided: int = 0
     # Shadow mode changes nothing, so what it would have saved is kept apart from what was saved.
     shadow_tokens_saved: int = 0
     shadow_dollars_saved: float = 0.0
+    shadow_thinking_tokens_saved: int = 0
+    shadow_compactions_avoided: int = 0
     # Requests that came with no usage, and those for a model with no known price.
     estimated_requests: int = 0
     unpriced_requests: int = 0
 
     @classmethod
     def of(cls, tally: Tally) -> "Totals":
+        """The policy guesses a price where it knows none. That is no money to report."""
+        counted = (tally.cost, tally.cuts_cost, tally.plain_cost, tally.would_save)
+        cost, cuts_cost, plain_cost, would_save = map(sub, counted, tally.guessed)
         return cls(
             requests=tally.requests,
             prompt_tokens=tally.tokens,
-            dollars=tally.cost,
+            dollars=cost,
             prompt_tokens_without=tally.plain_tokens,
-            dollars_without=tally.plain_cost,
-            dollars_saved_by_lifetime=tally.cuts_cost - tally.cost,
+            dollars_without=plain_cost,
+            dollars_saved_by_lifetime=cuts_cost - cost,
+            thinking_tokens_saved=tally.thinking_saved,
+            compactions_avoided=tally.avoided,
             shadow_tokens_saved=tally.would_save_tokens,
-            shadow_dollars_saved=tally.would_save,
+            shadow_dollars_saved=would_save,
+            shadow_thinking_tokens_saved=tally.would_save_thinking,
+            shadow_compactions_avoided=tally.would_avoid,
             estimated_requests=tally.estimated,
             unpriced_requests=tally.unpriced,
         )
@@ -75,7 +87,7 @@ class Totals(Struct, frozen=True):
         return bool(self.shadow_tokens_saved or self.shadow_dollars_saved) and not self.tokens_saved
 
     def less_guesses(self) -> "Totals":
-        """The policy guesses a price where it knows none. That is no money to report."""
+        """Older logs do not say which of their dollars are a guess."""
         if self.is_priced:
             return self
         return replace(self, dollars=0, dollars_without=0, dollars_saved_by_lifetime=0, shadow_dollars_saved=0)
@@ -107,6 +119,10 @@ def shares(responses: Iterable[Response]) -> Iterator[tuple[Response, Tally, Tot
             # The count begins again after a response that could not be counted.
             yield response, tally, (now - before if now.requests > max(1, before.requests - 1) else now).less_guesses()
             before = now
+
+
+def added_up(responses: Iterable[Response]) -> Totals:
+    return sum((share for _, _, share in shares(responses)), Totals())
 
 
 @dataclass(frozen=True, slots=True)

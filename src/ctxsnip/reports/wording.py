@@ -1,5 +1,6 @@
 """Figures in words, the same in the terminal and on the page."""
 
+from ctxsnip.core.bets import Bets
 from ctxsnip.reports.totals import Totals
 
 
@@ -51,3 +52,38 @@ def saving(totals: Totals) -> str:
     verbs = ("would save", "would lose") if totals.is_shadow else ("saved", "lost")
     size = dollars(abs(amount)) if totals.is_priced else f"{tokens(abs(amount))} tokens"
     return f"{verbs[amount < 0]} {size}" + (f" ({abs(amount) / whole:.0%})" if whole > 0 else "")
+
+
+def thinking(dropped: int, saved: int) -> str:
+    """Say how much of the prompt tokens saved is dropped thinking; nothing where none was dropped."""
+    if dropped <= 0:
+        return ""
+    return f"{dropped / saved:.0%} of the tokens saved" if dropped < saved else "more than the tokens saved"
+
+
+def besides(totals: Totals) -> list[str]:
+    """Say what stands beside the money: the compactions avoided, and the part of the saving that is thinking."""
+    avoided, dropped, saved = totals.compactions_avoided, totals.thinking_tokens_saved, totals.tokens_saved
+    verb = "avoided"
+    if totals.is_shadow:
+        avoided, dropped = totals.shadow_compactions_avoided, totals.shadow_thinking_tokens_saved
+        saved, verb = totals.shadow_tokens_saved, "would avoid"
+    said = [f"{verb} {count(avoided, 'compaction')}"] if avoided > 0 else []
+    return said + ([f"dropped thinking is {share}"] if (share := thinking(dropped, saved)) else [])
+
+
+def stopped(bets: Bets) -> dict[str, str]:
+    """Return the bets on the cache that reported usage has stopped: from a few words for each to the reason."""
+    reasons = {
+        "no breakpoints of ours": bets.breakpoints.rests
+        and "Requests that had our breakpoints did not read the cache, so we set none for now.",
+        "cuts rewrite the whole cache": bets.prefix.rests
+        and "A cut did not read the cache up to its place, so cuts are priced as rewriting all of it for now.",
+        "no 1-hour cache": bets.hour.rests
+        and "The one-hour cache was not read after a pause, so we do not ask for it for now.",
+        "the cache is not read": bets.is_useless
+        and "Unchanged requests do not read the cache, so cuts are priced as if there were none.",
+        "the cache outlasts its time": bets.outlasts
+        and f"The cache was still read after {bets.outlasts // 60} minutes, so a shorter pause makes no cut free.",
+    }
+    return {name: reason for name, reason in reasons.items() if reason}

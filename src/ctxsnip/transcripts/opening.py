@@ -17,7 +17,7 @@ from ctxsnip.transcripts.model import SavedMessage, SavedResponse, Stretch, Tran
 
 _TOLERANCE = 0.2
 _LOG_HEADER = re.compile(rb'"subtype":\s*"header"')
-_CLIENTS = {"claude-code": "claude", "codex": "codex", "body": "library"}
+CLIENTS = {"claude-code": "claude", "codex": "codex", "body": "library"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +82,7 @@ def load(transcript: Transcript, stretches: list[Stretch], *, readable: bool = T
         transcript.session_id or transcript.path.name.partition(".")[0] or None,
         store=":memory:",
         dialect=transcript.dialect,
-        client=_CLIENTS[transcript.format],
+        client=CLIENTS[transcript.format],
         project=transcript.cwd,
         clock=lambda: ended,
     )

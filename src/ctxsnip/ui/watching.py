@@ -72,6 +72,8 @@ class Watched:
             "context": status.context_tokens,
             "totals": totals.as_json() | {"priced": totals.is_priced, "shadow": totals.is_shadow},
             "saving": wording.saving(totals),
+            "besides": wording.besides(totals),
+            "stopped": list(status.stopped.values()),
             "gain": wording.gain(totals),
             "chart": {
                 "tokens": [growth.tokens, growth.tokens_without],

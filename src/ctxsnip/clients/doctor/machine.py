@@ -15,6 +15,7 @@ from ctxsnip.clients.doctor.findings import Finding, note, ok, problem, quoted
 from ctxsnip.clients.plan import Env, Start
 from ctxsnip.conversation.reader import Reader
 from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.reports.status import Status
 from ctxsnip.store.opening import home, open_store
 
 _AGAIN = "Run `ctxsnip disable` and then `ctxsnip enable claude`."
@@ -125,6 +126,7 @@ def explain(reader: Reader) -> Iterator[Finding]:
             f"The model has snipped {tokens:,} tokens. They go when that saves more than rewriting the cache costs.",
             "`ctxsnip snip` cuts by hand, whatever the price.",
         )
+    yield from map(note, Status(standing).stopped.values())
     if not standing.responses:
         yield note("No response has been logged: every request failed, or the first is still under way.")
     elif why := standing.responses[-1].memo.get("why"):

@@ -13,7 +13,7 @@ class Chat(openai.OpenAIFormat):
     name = "chat"
     path = "/v1/chat/completions"
     history_field = "messages"
-    head_fields = ("model", "tools", "max_tokens", "max_completion_tokens", "cache_control")
+    head_fields = ("model", "tools", "max_tokens", "max_completion_tokens", *openai.CACHE_FIELDS)
     # For Claude behind a gateway such as OpenRouter.
     breakpoint_slots = 4
     describe, parts = staticmethod(messages.describe), staticmethod(messages.parts)

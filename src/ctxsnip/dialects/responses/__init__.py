@@ -21,7 +21,7 @@ class Responses(openai.OpenAIFormat):
     aside_paths = ("/v1/responses/input_tokens", "/v1/responses/compact")
     compacts_apart = True
     history_field = "input"
-    head_fields = ("model", "instructions", "tools", "max_output_tokens", "cache_control", *_SERVER_STATE)
+    head_fields = ("model", "instructions", "tools", "max_output_tokens", *openai.CACHE_FIELDS, *_SERVER_STATE)
     describe, parts = staticmethod(items.describe), staticmethod(items.parts)
     read_reply, stream, merger = staticmethod(replies.read_reply), replies.Stream, replies.ResponsesMerger
 

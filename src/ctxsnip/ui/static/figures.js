@@ -8,6 +8,7 @@ const KINDS = {
   replies: "Replies", thinking: "Thinking", calls: "Tool calls", media: "Images and files", notices: "Added by ctxsnip",
 };
 const MOST_TOOLS = 3;
+const sentence = (words) => `${words[0].toUpperCase()}${words.slice(1)}.`;
 
 export class Figures {
   constructor({ goToRequest, goToRound, snip }) {
@@ -35,12 +36,11 @@ export class Figures {
     $("cost-title").hidden = $("cost-chart").hidden = !totals.priced;
     this.context.show(chart.tokens, outline.cuts.filter((cut) => !cut.undone || cut.request != null));
     this.cost.show(chart.dollars);
-    const [, plain] = chart.tokens;
-    const summarised = model && plain.some((size, index) => size > model.window * 0.9 && plain[index + 1] < size * 0.6);
+    $("besides").replaceChildren(...[...outline.besides.map(sentence), ...outline.stopped].map((text) => el("li", {}, text)));
     $("estimate").textContent = [
       totals.shadow ? "Shadow mode: nothing is changed, and “with” is an estimate." : "“Without” is an estimate.",
       totals.priced ? "Costs are at list prices." : totals.requests ? "This model has no known price." : "",
-      summarised ? "Past the window it takes the client to have summarised." : "",
+      totals.compactions_avoided > 0 ? "It falls where the client would have compacted." : "",
     ].join(" ");
     if (model !== this.model || !model) this.fill((this.model = model));
   }
