@@ -11,6 +11,7 @@ from unittest import mock
 from ctxsnip.conversation import calls
 from ctxsnip.conversation.simulation import Simulation
 from ctxsnip.core.codec import Json, as_value
+from ctxsnip.core.cost import Model
 from ctxsnip.core.entries import Boundary, Edit
 from ctxsnip.core.facts import Call, Head, Part, Usage
 from ctxsnip.core.ids import short_id
@@ -27,6 +28,7 @@ class Step:
     """One recorded request and its reply."""
 
     head: Head
+    model: Model
     messages: list[Json]
     reply: list[Json]
     keywords: dict[str, Any]
@@ -72,17 +74,18 @@ class Recording:
                 super().__init__(dialect, *more, **keywords)
                 recording.dialect, recording.simulation = dialect, partial(Simulation, dialect, *more, **keywords)
 
-            def play(self, head: Head, messages: Any, reply: list[Json], **keywords: Any) -> None:
-                recording._add(head, list(messages), reply, keywords)
+            def play(self, head: Head, model: Model, messages: Any, reply: list[Json], **keywords: Any) -> Any:
+                recording._add(head, model, list(messages), reply, keywords)
+                return super().play(head, model, messages, reply, **keywords)
 
         with mock.patch.object(player, "Simulation", Listener):
             player.play(path, player.Assumed(Options(window=window)))
 
-    def _add(self, head: Head, messages: list[Json], reply: list[Json], keywords: dict[str, Any]) -> None:
-        before = self.steps[-1] if self.steps else None
-        goes_on = bool(before and before.messages and messages[0] is before.messages[0])
-        new = messages[len(before.messages) + len(before.reply) :] if goes_on else messages
-        self.steps.append(Step(head, messages, reply, keywords, new, not goes_on))
+    def _add(self, head: Head, model: Model, messages: list[Json], reply: list[Json], keywords: dict[str, Any]) -> None:
+        before = [*self.steps[-1].messages, *self.steps[-1].reply] if self.steps else []
+        goes_on = bool(before) and messages[len(before) - 1 : len(before)] == before[-1:]
+        new = messages[len(before) :] if goes_on else messages
+        self.steps.append(Step(head, model, messages, reply, keywords, new, not goes_on))
 
     def parts(self, messages: list[Any]) -> list[Part]:
         return [part for message in messages for part in self.dialect.any_parts(as_value(message))]
@@ -118,7 +121,7 @@ class Run:
     def _play(self, step: Step) -> Sent | None:
         edits, (at, inserted) = self._state.history.tree.edits, self._inserted
         known, messages = len(edits), [*step.messages[:at], *inserted, *step.messages[at:]]
-        played = self._simulation.play(step.head, messages, step.reply, **step.keywords)
+        played = self._simulation.play(step.head, step.model, messages, step.reply, **step.keywords)
         if not played or played.sent.aside:
             return None
         return Sent(played.sent, played.usage, list(edits.values())[known:])

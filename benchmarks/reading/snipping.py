@@ -72,7 +72,7 @@ def play_on(recording: Recording, number: int, snip: Json | None, meter: Meter) 
         step = recording.steps[at]
         misses.add(recording.parts(step.new) if at > number else ())
         reply = recording.parts(step.reply)
-        totals.update(meter(sent) | {"requests": 1, "misses": misses.is_miss(reply, sent.request)})
+        totals.update(meter(sent) | {"requests": 1, "misses": misses.missed(reply, sent.request)[0]})
         misses.add(reply)
         if snip and at == number:
             totals["at_once"] = sum(bool(edit.snip_metadata.fired_snips) for edit in sent.edits)
