@@ -3,6 +3,7 @@
     python -m benchmarks.openai_corpus FOLDER... \\
         --peer 'cliff=cliff serve --port {port} --openai-upstream {upstream}'
 
+The client compacts by its own window, and the proxy "none" is that client alone.
 Prints one JSON line for each folder and proxy. docs/dialects.md says what the figures mean.
 """
 
@@ -27,6 +28,7 @@ from ctxsnip.transcripts.detect import read_transcript
 from tests.fakes import Chat, Clock, Responses, serve
 
 OURS = f"ctxsnip={shlex.quote(sys.executable)} -m ctxsnip serve --port {{port}} --upstream {{upstream}}"
+COUNTS = ("requests", "misses", "compactions", "cuts", "typed_lost", "rejected", "unanswered")
 # Below this size the two tool definitions are a large share of any bill.
 SIZEABLE_TOKENS = 10_000
 # Python loads this into a proxy, whose time then follows the recording's.
@@ -82,7 +84,7 @@ def offered_tools(connection: http.client.HTTPConnection) -> list[dict]:
     return json.loads(answer)["result"]["tools"] if response.status == 200 else []
 
 
-def contest(paths: list[Path], command: str, model: str) -> list[Score]:
+def contest(paths: list[Path], command: str, model: str, window: int) -> list[Score]:
     """Play every file through one proxy, or straight to the provider if there is no command."""
     with tempfile.TemporaryDirectory() as folder:
         clock = SharedClock(Path(folder))
@@ -92,7 +94,7 @@ def contest(paths: list[Path], command: str, model: str) -> list[Score]:
         def play_all(port: int) -> list[Score]:
             with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
                 stage = Stage(connection, fakes, clock, offered_tools(connection))
-                return [play(read_transcript(path), stage, model) for path in paths]
+                return [play(read_transcript(path), stage, model, window) for path in paths]
 
         with serve(*fakes.values()) as server:
             if not command:
@@ -113,7 +115,7 @@ def figures(scores: list[Score], plain: list[Score]) -> dict:
         "bill": round(ours["cost"] / theirs["cost"], 3),
         "worst_bill": round(max(bills), 3) if bills else None,
         "tokens": round(ours["tokens"] / theirs["tokens"], 3),
-        **{name: ours[name] for name in ("requests", "misses", "cuts", "typed_lost", "rejected", "unanswered")},
+        **{name: ours[name] for name in COUNTS},
         "delay_ms": round(1000 * statistics.median(delays), 2) if delays else None,
         "faults": sum((score.faults for score in scores), Counter()),
     }
@@ -124,16 +126,18 @@ def main() -> None:
     parser.add_argument("folders", type=Path, nargs="+", help="searched for .json and .jsonl files, plain or .xz")
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=COMMAND", help="with {port}, {upstream}")
     parser.add_argument("--model", default="", help="play every conversation as this model, with its kind of cache")
+    parser.add_argument("--window", type=int, default=0, help="the client's window, which ctxsnip is told too")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take every Nth file")
     parser.add_argument("--each", action="store_true", help="also print a line for each file")
     arguments = parser.parse_args()
+    ours = f"{OURS} --window {arguments.window}" if arguments.window else OURS
     for folder in arguments.folders:
         paths = sorted(folder.rglob("*.json*"))[:: arguments.every]
         if not paths:
             sys.exit(f"There are no conversations in {folder}.")
-        plain = contest(paths, "", arguments.model)
-        for name, _, command in (entry.partition("=") for entry in ("none", OURS, *arguments.peer)):
-            scores = contest(paths, command, arguments.model) if command else plain
+        plain = contest(paths, "", arguments.model, arguments.window)
+        for name, _, command in (entry.partition("=") for entry in ("none", ours, *arguments.peer)):
+            scores = contest(paths, command, arguments.model, arguments.window) if command else plain
             for path, score, base in zip(paths, scores, plain, strict=True) if arguments.each and command else ():
                 print(json.dumps({"file": path.name, "proxy": name, **figures([score], [base])}))
             print(json.dumps({"folder": folder.name, "proxy": name, **figures(scores, plain)}), flush=True)

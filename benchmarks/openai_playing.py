@@ -7,8 +7,8 @@ import time
 import uuid
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import pairwise
 
+from benchmarks import openai_client as client
 from ctxsnip.transcripts.model import SavedMessage, SavedResponse, Transcript
 from tests.fakes import Chat, Clock, Request, Responses, extends, raw, text_of
 from tests.fakes.openai import cache_of
@@ -23,6 +23,8 @@ RECALL_CALL_TOKENS, RECALL_RESULT_TOKENS = 100, 2000
 _WORD = re.compile(r"[A-Za-z_]\w{5,}")
 _NOT_PROSE = re.compile(r"_|[a-z][A-Z0-9]")
 _QUOTED_IN_A_PATCH = re.compile(r"^[- ]\s*(\S.{22,}\S)", re.MULTILINE)
+# A subagent's report travels as a user message, but nobody typed it.
+_REPORT = "<subagent_notification>"
 _MARK = {"cache_control": {"type": "ephemeral"}}
 
 
@@ -49,8 +51,8 @@ class Stage:
         self.connection.getresponse().read()
 
 
-def play(transcript: Transcript, stage: Stage, model: str = "") -> Score:
-    return _Playing(transcript, stage, model or transcript.model).run()
+def play(transcript: Transcript, stage: Stage, model: str = "", window: int = 0) -> Score:
+    return _Playing(transcript, stage, model or transcript.model).run(window)
 
 
 class _Playing:
@@ -64,31 +66,35 @@ class _Playing:
             "thread-id" if self.is_codex else "x-ctxsnip-conversation": self.id,
         }
         self.score = Score()
+        self.read_price = 0.5 if "gpt-4o" in model else 0.1
         self.last_time: float | None = None
 
-    def run(self) -> Score:
+    def run(self, window: int) -> Score:
         self.stage.clock.advance(2 * 86400)  # so that no cache entry outlives its conversation
-        head = self._head()
-        for stretch in self.transcript.stretches:
-            history: list[bytes] = []
-            known, typed = "", []
-            seen: list[Request] = []
-            for sent, reply, response in stretch.requests():
-                history += [json.dumps(value).encode() for value in _values(sent)]
-                known += "\n" + text_of(_values(sent))
-                typed += [
-                    text for each in _values(sent) if each.get("role") == "user" for text in strings(each["content"])
-                ]
-                if request := self._ask(head, history, reply, response):
-                    self._charge(request, _values(reply), response, known)
-                    seen = [*seen[-1:], request]
-                    self.score.counts["cuts"] += any(not extends(later, earlier) for earlier, later in pairwise(seen))
-                history += [json.dumps(value).encode() for value in _values(reply)]
-                known += "\n" + text_of(_values(reply))
-            view = seen[-1].text if seen else ""
-            # A subagent's report travels as a user message, but nobody typed it.
-            typed = [text for text in typed if not text.startswith("<subagent_notification>")]
-            self.score.counts["typed_lost"] += sum(text.strip() not in view for text in typed)
+        head, limit = self._head(), client.compacts_at(self.model, self.is_codex, window)
+        steps = list(client.uncompacted(self.transcript).requests())
+        history: list[bytes] = []
+        # All that was ever sent and said, and where in it the last compaction came.
+        past: list[dict] = []
+        known, since, last = "", 0, None
+        for sent, reply, response in steps:
+            new = added = _values(sent)
+            # The client goes by the reported usage, and adds its estimate of what has come since.
+            if last and last.usage.prompt + last.usage.output + len(text_of(new)) / CHARS_PER_TOKEN > limit:
+                cost = last.usage.prompt * self.read_price + 5 * client.SUMMARY_CHARS / CHARS_PER_TOKEN
+                self.score.counts.update(compactions=1, cost=cost, typed_lost=_lost(past[since:], last))
+                added = client.compacted(_values(steps[0][0]), past, new, self.is_codex)
+                history, since, last = [], len(past), None
+            history += [json.dumps(value).encode() for value in added]
+            known += "\n" + text_of(new)
+            if request := self._ask(head, history, reply, response):
+                self._charge(request, _values(reply), response, known)
+                self.score.counts["cuts"] += bool(last and not extends(request, last))
+                last = request
+            history += [json.dumps(value).encode() for value in _values(reply)]
+            known += "\n" + text_of(_values(reply))
+            past += new + _values(reply)
+        self.score.counts["typed_lost"] += _lost(past[since:], last)
         return self.score
 
     def _head(self) -> bytes:
@@ -142,17 +148,23 @@ class _Playing:
     def _charge(self, request: Request, reply: list[dict], response: SavedResponse, known: str) -> None:
         usage, view = request.usage, request.text
         usage.output = (response.usage or {}).get("output_tokens", usage.output)
-        read_price = 0.5 if "gpt-4o" in self.model else 0.1
-        cost = usage.cost(read_price)
+        cost = usage.cost(self.read_price)
         missed = any(need not in view and need in known for need in _needs(reply))
         if missed:
-            cost += usage.prompt * read_price + RECALL_RESULT_TOKENS + 5 * RECALL_CALL_TOKENS
+            cost += usage.prompt * self.read_price + RECALL_RESULT_TOKENS + 5 * RECALL_CALL_TOKENS
         self.score.counts.update(cost=cost, tokens=usage.prompt, misses=missed)
         self.score.largest_prompt = max(self.score.largest_prompt, usage.prompt)
 
 
 def _values(messages: list[SavedMessage]) -> list[dict]:
     return [message.payload for message in messages]
+
+
+def _lost(messages: list[dict], last: Request | None) -> int:
+    """Count the typed texts that the model no longer has."""
+    view = last.text if last else ""
+    typed = (text for each in messages if each.get("role") == "user" for text in strings(each["content"]))
+    return sum(text.strip() not in view for text in typed if not text.startswith(_REPORT))
 
 
 def _marked(payload: bytes) -> bytes:
