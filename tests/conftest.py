@@ -13,6 +13,8 @@ def _no_real_home(tmp_path_factory):
     """Also covers fixtures that outlive one test."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CTXSNIP_HOME", str(tmp_path_factory.mktemp("home")))
+        for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME"):  # `serve` reads the clients' windows there
+            patch.setenv(name, str(tmp_path_factory.mktemp("client")))
         for name in ("CTXSNIP_STORE", "CTXSNIP_TOKENS"):
             patch.delenv(name, raising=False)
         yield

@@ -169,9 +169,13 @@ class Session:
                 raise NotUnderstood(f"That is no whole response in the {self._dialect.name} format.") from error
             self._request.finish(reply)
 
-    def recover(self, error: BaseException | str, status: int = 400) -> Json | None:
-        """Return the request to try after the provider refused the last one, or None if there is no such request."""
-        outcome = self._request and self._request.refused(sdk.status_of(error) or status, sdk.words_of(error))
+    def recover(self, error: BaseException | str, status: int | None = None) -> Json | None:
+        """Return the request to try after the provider refused the last one, or None if there is no such request.
+
+        Text counts as a 400 unless `status` says otherwise. An error with no status, such as a timeout, is no refusal.
+        """
+        status = sdk.status_of(error) or status or (400 if isinstance(error, str) else None)
+        outcome = self._request.refused(status, sdk.words_of(error)) if self._request and status else None
         return self._adopt(self._given, outcome) if isinstance(outcome, Request) else None
 
     def send(self, create: Callable[..., T], request: Mapping[str, Any] | None = None, /, **fields: Any) -> T:

@@ -10,7 +10,8 @@ from ctxsnip import Session
 from ctxsnip.core.errors import StoreUnavailable
 from ctxsnip.store.memory import MemoryStore
 from tests.adapters.agents import LangChain, LangGraph, OpenAIAgents, PydanticAI, Sdk
-from tests.fakes import call, cuts_in, extends, fail, last_result, results_in, think, tool_names
+from tests.adapters.conftest import FAKES
+from tests.fakes import call, cuts_in, extends, fail, last_result, results_in, serve, think, tool_names
 from tests.harness.story import ANSWER, NOISY, check_stored, check_story, story
 
 USUAL = [(LangChain, "anthropic"), (PydanticAI, "anthropic"), (OpenAIAgents, "responses"), (Sdk, "anthropic")]
@@ -95,6 +96,17 @@ async def test_a_prompt_that_is_too_long_is_cut_and_tried_again(kind, provider, 
 
     assert len(fake.rejections) == 1
     assert all(f"NOISE-file{number} line 149" in agent.stored() for number in range(8))
+
+
+@pytest.mark.parametrize(("kind", "provider"), USUAL + OTHERS)
+async def test_so_is_one_that_is_refused_inside_the_stream(kind, provider):
+    reads = [[think(), call("read", name=f"file{number}")] for number in range(8)]
+    fake = FAKES[provider]([*reads, ANSWER], window=11_000)
+    with serve(fake) as server:
+        server.late_errors = True
+        assert await kind(provider, server.url).say("Look around.", mode="stream") == ANSWER
+
+    assert len(fake.rejections) == len(server.refused) == 1
 
 
 @every_adapter

@@ -265,6 +265,16 @@ def test_send_recovers_from_an_overflow_that_no_sdk_raises(start, dialect, refus
 
 
 @doors(Library)
+def test_an_error_with_no_status_is_a_refusal_only_if_it_reads_as_one(client):
+    client.explore("a", "b")
+    client.snip("END-a")
+    client.session.prepare(client.body())
+    for error in (TimeoutError(), TimeoutError("The request took too long"), httpx.ReadError("reset"), KeyError("x")):
+        assert client.session.recover(error) is None
+    assert client.session.recover(RuntimeError("cache_control: Extra inputs are not permitted"))
+
+
+@doors(Library)
 def test_a_rate_limit_that_an_http_client_raises_has_no_remedy(client):
     client.explore("a")
     client.session.prepare(client.body())

@@ -65,7 +65,7 @@ def wrap(options: ClaudeAgentOptions | None = None, **settings: Unpack[ProxySett
 
 
 def _start(options: ClaudeAgentOptions) -> Start:
-    """Return as much of the SDK's command line as decides where requests go."""
+    """Return as much of the SDK's command line as decides where requests go, and when it compacts."""
     args = ["--print"]
     if options.setting_sources is not None:
         args.append(f"--setting-sources={','.join(options.setting_sources)}")
@@ -73,6 +73,8 @@ def _start(options: ClaudeAgentOptions) -> Start:
         args.append("--setting-sources=user,project")
     if given := options.extra_args.get("settings") or options.settings:
         args.append(f"--settings={given}")
+    if window := options.extra_args.get("autocompact"):
+        args.append(f"--autocompact={window}")
     return Start("claude", args, {**os.environ, **options.env}, Path(options.cwd or ".").absolute())
 
 

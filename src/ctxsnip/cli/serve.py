@@ -45,8 +45,12 @@ def serve(
     client: str,
 ) -> None:
     """Run the proxy, with both tools at /mcp."""
+    from ctxsnip.clients.own_windows import OwnWindows
+
     tokens = _read_tokens(tokens_file)
     config = replace(config, host=host, port=port, only_declared=only_declared, client=client, project="")
+    if tokens is None:  # with tokens, the clients are other people's, and this machine's settings are not theirs
+        config = replace(config, client_windows=OwnWindows(os.environ))
     asyncio.run(_serve(config, tokens, as_json=log_format == "json" if log_format else bool(tokens)))
 
 

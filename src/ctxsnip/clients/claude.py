@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ctxsnip.clients import claude_settings, flags, network
+from ctxsnip.clients import claude_settings, claude_window, flags, network
 from ctxsnip.clients.always_on.record import Installed
-from ctxsnip.clients.claude_settings import Layer, Settings
+from ctxsnip.clients.claude_settings import Layer, Settings, is_on
 from ctxsnip.clients.plan import Command, Env, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
 
@@ -33,7 +33,6 @@ _HOUSEKEEPING = (
     "accept-program", "auth", "auto-mode", "doctor", "gateway", "import", "install", "kill", "logs", "mcp", "plugin",
     "plugins", "purge", "rm", "setup-token", "stop", "ultrareview", "update", "upgrade",
 )  # fmt: skip
-_SIZE, _UNITS, _LEAST_WINDOW = re.compile(r"(\d{1,9})([km]?)"), {"": 1, "k": 1000, "m": 1_000_000}, 100_000
 _DETACHED = ("agents", "attach", "respawn", "--bg", "--background", "--tmux")
 _ELSEWHERE = ("--cloud", "--environment", "--desktop", "--remote-control", "remote-control")
 
@@ -61,24 +60,8 @@ def plan(start: Start) -> Plan:
         upstream,
         source=source,
         network=network_variables(settings),
-        windows=_windows(start, settings),
+        windows=claude_window.windows(settings, flags.last(start.args, claude_window.FLAG)),
     )
-
-
-def _windows(start: Start, settings: Settings) -> dict[str, int]:
-    """Return the windows at which the user has it compact. The variable beats the flag, and that the files."""
-    chosen: dict[str, object] = {}
-    for content in (layer.content for layer in settings.layers if layer.kind != "global"):
-        chosen = {"": content["autoCompactWindow"]} if "autoCompactWindow" in content else chosen
-        by_model = content.get("modelSettings")
-        for model, own in by_model.items() if isinstance(by_model, dict) else ():
-            if isinstance(own, dict) and "autoCompactWindow" in own:
-                chosen[model] = own["autoCompactWindow"]
-    if given := settings.env.get("CLAUDE_CODE_AUTO_COMPACT_WINDOW") or flags.last(start.args, "--autocompact"):
-        chosen = {"": given}
-    sizes = {model: _SIZE.fullmatch(str(value).lower()) for model, value in chosen.items()}
-    tokens = {model: int(size[1]) * _UNITS[size[2]] for model, size in sizes.items() if size}
-    return {model: max(_LEAST_WINDOW, each) for model, each in tokens.items()}
 
 
 def mcp_server(url: str) -> Json:
@@ -99,7 +82,7 @@ def network_variables(settings: Settings) -> dict[str, str]:
 def base_url(settings: Settings, env: Env) -> tuple[str, str]:
     """Return where Claude Code's requests would end up without this run, and what says so."""
     layers = settings.setting(BASE_URL)
-    if _is_on(env.get("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST")):
+    if is_on(env.get("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST")):
         layers = [layer for layer in layers if layer.kind == "environment"]
     if not layers or not layers[-1].env[BASE_URL].strip():
         return ANTHROPIC, "the default"
@@ -119,7 +102,7 @@ def always_on_folder(env: Env) -> Path:
 def check_reachable(settings: Settings) -> None:
     """Raise Untouched if the settings leave no place for a proxy."""
     for variable, cloud in _CLOUDS.items():
-        if _is_on(settings.env.get(variable)):
+        if is_on(settings.env.get(variable)):
             raise Untouched(f"Claude Code talks to {cloud} directly ({variable} is set)")
     if settings.env.get("CLAUDE_CODE_CLIENT_CERT"):
         reason = "ctxsnip cannot present a client certificate (CLAUDE_CODE_CLIENT_CERT is set)"
@@ -188,7 +171,3 @@ def _anchored_permissions(layer: Layer, folder: Path) -> Json:
 
     lists = (kind for kind in ("allow", "ask", "deny") if isinstance(permissions.get(kind), list))
     return {"permissions": {**permissions, **{kind: [anchor(str(r)) for r in permissions[kind]] for kind in lists}}}
-
-
-def _is_on(value: str | None) -> bool:
-    return (value or "").strip().lower() in ("1", "true", "yes", "on")

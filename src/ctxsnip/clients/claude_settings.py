@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ctxsnip.clients import flags
 from ctxsnip.clients.plan import Env, Start, Untouched
-from ctxsnip.core.codec import Json
+
+if TYPE_CHECKING:  # the codec is slow to import, and a hook waits for this module
+    from ctxsnip.core.codec import Json
 
 MANAGED = Path(
     {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}.get(
@@ -27,11 +30,15 @@ def global_file(env: Env) -> Path:
     return Path(env.get("CLAUDE_CONFIG_DIR") or Path.home()).absolute() / ".claude.json"
 
 
+def is_on(value: str | None) -> bool:
+    return (value or "").strip().lower() in ("1", "true", "yes", "on")
+
+
 @dataclass(frozen=True)
 class Layer:
     kind: str  # environment, global, user, project, local, flag, managed or remote
     name: str
-    content: Json
+    content: "Json"
     file: Path | None = None
 
     @cached_property

@@ -13,6 +13,7 @@ from ctxsnip.clients import flags, network
 from ctxsnip.clients.plan import Command, Env, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.windows import ByModel, Chosen
 from ctxsnip.prices.clients import CODEX_SHARE
 
 SYSTEM = Path("/etc/codex")
@@ -36,7 +37,7 @@ def plan(start: Start) -> Plan:
         raise Untouched
     if word := first if first in _DETACHED else flags.given(start.args, "--remote", "--cloud"):
         raise Untouched(f"with `{word}` the conversation runs in another process", would_use_upstream=True)
-    layers = list(_layers(start))
+    layers = list(layers_of(start))
     chosen = _provider(start, layers)
     base, source = (None, "--upstream") if start.upstream else _base_url(chosen, layers, start.env)
     bases = {chosen: base}
@@ -68,14 +69,14 @@ def plan(start: Start) -> Plan:
         # The last override of a key wins.
         return Command([*options, *(word for each in overrides for word in ("-c", each)), *rest], env)
 
-    return Plan("codex", command, start.upstream, routes, source, windows=_windows(layers))
+    return Plan("codex", command, start.upstream, routes, source, windows=windows(layers))
 
 
-def _windows(layers: Layers) -> dict[str, int]:
+def windows(layers: Layers) -> ByModel:
     """Return the window that the user has set, or the one that goes with their limit for compacting."""
     window, limit = (_look_up(layers, key)[0] for key in ("model_context_window", "model_auto_compact_token_limit"))
     sizes = [round(size / share) for size, share in ((window, 1), (limit, CODEX_SHARE)) if isinstance(size, int)]
-    return {"": min(sizes)} if sizes and min(sizes) > 0 else {}
+    return {"": Chosen(min(sizes))} if sizes and min(sizes) > 0 else {}
 
 
 def _key(provider: str) -> tuple[str, ...]:
@@ -122,14 +123,17 @@ def _look_up(layers: Layers, *path: str) -> tuple[Any, str]:
     return None, ""
 
 
-def _layers(start: Start) -> Iterator[tuple[str, Json]]:
+def home(env: Env) -> Path:
+    return Path(env.get("CODEX_HOME") or Path.home() / ".codex")
+
+
+def layers_of(start: Start) -> Iterator[tuple[str, Json]]:
     """From the weakest. A project's own file is absent, because Codex lets it choose no provider."""
-    home = Path(start.env.get("CODEX_HOME") or Path.home() / ".codex")
     yield from _read(SYSTEM / "config.toml")
     if not flags.given(start.args, "--ignore-user-config"):
-        yield from _read(home / "config.toml")
+        yield from _read(home(start.env) / "config.toml")
     if profile := flags.last(start.args, "-p", "--profile"):
-        yield from _read(home / f"{profile}.config.toml")
+        yield from _read(home(start.env) / f"{profile}.config.toml")
     for override in flags.values(start.args, "-c", "--config"):
         yield "-c", _parse_override(override)
     for name, content in _read(SYSTEM / "managed_config.toml"):

@@ -12,6 +12,7 @@ from ctxsnip.clients import flags, network
 from ctxsnip.clients.plan import Command, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.windows import ENDLESS, Chosen
 
 _INLINE = "OPENCODE_CONFIG_CONTENT"
 _QUESTIONS = (("debug", "config"), ("models", "--verbose"))
@@ -34,6 +35,8 @@ _PACKAGES = {
 _URL_VARIABLES = {"@ai-sdk/anthropic": "ANTHROPIC_BASE_URL", "@ai-sdk/openai": "OPENAI_BASE_URL"}
 # Their plugins work out the URL from the login, and a configured one would override that.
 _OWN_TRANSPORT = ("github-copilot", "azure", "amazon-bedrock", "google-vertex", "cloudflare-ai-gateway", "gitlab")
+# The room that it keeps for a reply, at most: in a model's whole window, and in one for input alone.
+_LONGEST_REPLY, _RESERVED = 32_000, 20_000
 
 
 def plan(start: Start) -> Plan:
@@ -46,7 +49,7 @@ def plan(start: Start) -> Plan:
     inline = _inline_config(start)
     config, models = _ask(start)
     chosen = (flags.last(start.args, "-m", "--model") or config.get("model") or "").partition("/")[0]
-    bases = {name: _base_url(name, apis, config, start) for name, apis in models.items()}
+    bases = {name: _base_url(name, [*map(_api, listed)], config, start) for name, listed in models.items()}
     if start.upstream:
         chosen = chosen or _only_provider(config)
         bases.pop(chosen, None)
@@ -69,7 +72,31 @@ def plan(start: Start) -> Plan:
         env = {_INLINE: json.dumps(_merged(inline, ours), ensure_ascii=False), **network.direct_to_loopback(start.env)}
         return Command(start.args, env)
 
-    return Plan("opencode", command, start.upstream, routes, "--upstream" if start.upstream else "its configuration")
+    source = "--upstream" if start.upstream else "its configuration"
+    # A request names only the model. Where providers share a name, the chosen one counts, or else the lowest limit.
+    limits = [
+        (name == chosen, _api(model).get("id", ""), _compacts_at(model, config, start))
+        for name in paths
+        for model in models.get(name, ())
+    ]
+    limits.sort(key=lambda each: (each[0], -(each[2].limit or each[2].window)))
+    windows = {model: limit for _, model, limit in limits}
+    return Plan("opencode", command, start.upstream, routes, source, windows=windows)
+
+
+def _api(model: Json) -> Json:
+    return model.get("api") or {}
+
+
+def _compacts_at(model: Json, config: Json, start: Start) -> Chosen:
+    limit, compaction = model.get("limit") or {}, config.get("compaction") or {}
+    switched_off = start.env.get("OPENCODE_DISABLE_AUTOCOMPACT", "").lower() in ("1", "true")
+    if switched_off or compaction.get("auto") is False or not limit.get("context"):
+        return ENDLESS
+    reply = min(limit.get("output") or _LONGEST_REPLY, _LONGEST_REPLY)
+    if limit.get("input"):
+        return Chosen(limit=int(limit["input"] - compaction.get("reserved", min(reply, _RESERVED))))
+    return Chosen(limit=int(limit["context"] - reply))
 
 
 def _only_provider(config: Json) -> str:
@@ -117,7 +144,7 @@ def _merged(theirs: object, ours: object) -> object:
 
 
 def _ask(start: Start) -> tuple[Json, dict[str, list[Json]]]:
-    """Have OpenCode resolve its many sources of configuration: the result, and each usable provider's endpoints."""
+    """Have OpenCode resolve its many sources of configuration: the result, and each usable provider's models."""
     start = replace(start, folder=_project(start))
     with ThreadPoolExecutor() as pool:
         asked = {question: pool.submit(_output, start, question) for question in _QUESTIONS}
@@ -127,7 +154,7 @@ def _ask(start: Start) -> tuple[Json, dict[str, list[Json]]]:
     )
     models: dict[str, list[Json]] = {}
     for model in listing:
-        models.setdefault(model.get("providerID", ""), []).append(model.get("api") or {})
+        models.setdefault(model.get("providerID", ""), []).append(model)
     return config[-1] if config else {}, models
 
 

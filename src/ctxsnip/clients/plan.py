@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.windows import ByModel
 
 Env = Mapping[str, str]
 
@@ -36,7 +37,7 @@ class Plan:
     source: str = "the default"  # of the base URL, in words
     has_tools: bool = True
     network: Env = field(default_factory=dict)  # how the client's settings say to reach the outside
-    windows: Mapping[str, int] = field(default_factory=dict)  # in its settings, by model, with "" for any other
+    windows: ByModel = field(default_factory=dict)
 
 
 class Untouched(CtxsnipError):

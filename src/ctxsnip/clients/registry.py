@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ctxsnip.clients import claude, codex, network, opencode
 from ctxsnip.clients.plan import Command, Plan, Start
+from ctxsnip.core.windows import Fixed
 from ctxsnip.proxy.config import ProxyConfig
 
 CLIENTS: dict[str, Callable[[Start], Plan]] = {"claude": claude.plan, "codex": codex.plan, "opencode": opencode.plan}
@@ -31,7 +32,7 @@ def configured(config: ProxyConfig, plan: Plan) -> ProxyConfig:
         routes=plan.routes,
         only_declared=plan.has_tools,
         client=plan.client,
-        client_windows=plan.windows,
+        client_windows=Fixed(plan.windows),
     )
 
 

@@ -22,9 +22,8 @@ from ctxsnip.engine import identity, lookalikes, recovery
 from ctxsnip.engine.outgoing import Outgoing, outgoing
 from ctxsnip.engine.situation import Situation, declared_tools, inherited_view, instead_of_report, thinking_must_stay
 from ctxsnip.policy import planner
+from ctxsnip.prices.clients import CODING_AGENTS
 
-# These clients declare tools in every request of a conversation.
-_CODING_AGENTS = ("claude", "codex", "opencode")
 _SERVER_STATE = (
     "Nothing can be saved on requests that use `{}`: the provider holds their history, so no new cut is made."
 )
@@ -119,7 +118,8 @@ def _is_stranger(state: State, head: Head, fresh: Described, aside: bool) -> boo
     if any(message.uuid in tree.nodes and message.facts.side != "system" for message in branch.messages):
         return False
     lost_our_tools = bool(tree.head.tools) and not declared_tools(head, branch)
-    return not fresh or aside or lost_our_tools or (state.setup.client in _CODING_AGENTS and not with_tools)
+    # A coding agent declares tools in every request of a conversation.
+    return not fresh or aside or lost_our_tools or (state.setup.client in CODING_AGENTS and not with_tools)
 
 
 def take(

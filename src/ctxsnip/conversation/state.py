@@ -25,6 +25,7 @@ from ctxsnip.core.facts import MALFORMED, Head, Reply
 from ctxsnip.core.options import Options
 from ctxsnip.core.tools import definitions, own_tools
 from ctxsnip.core.view import View
+from ctxsnip.core.windows import FindWindows, Fixed
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.engine.layout import Layout
 from ctxsnip.engine.lookalikes import UNNAMED
@@ -49,8 +50,7 @@ class Setup:
     client: str = ""
     project: str = ""
     parent: str = ""
-    # The windows in the client's own settings, by model, with "" for any other.
-    client_windows: Mapping[str, int] = field(default_factory=dict)
+    client_windows: FindWindows = field(default_factory=Fixed)
     # Messages are handed over, and freed once they are removed.
     headless: bool = False
     # Other processes serve it too, and may answer a call that this one saw, so calls must be findable in the store.
@@ -231,14 +231,17 @@ class State:
     def situation(self, head: Head, view: View | None = None, *, aside: bool = False) -> Situation:
         """Lay out the branch, by default under the view that it has inherited."""
         history, setup = self.history, self.setup
-        tree, chosen = history.tree, setup.client_windows
+        tree = history.tree
+        client = setup.client or (tree.header.client if tree.header else "")
+        chosen = setup.client_windows(client, setup.parent or self.key)
         model = prices.look_up(
             f"{head.model}[1m]" if head.long_window else head.model,
             self.dialect.name,
             setup.options,
-            setup.client or (tree.header.client if tree.header else ""),
-            chosen.get(head.model) or chosen.get("", 0),
+            client,
+            chosen.get(head.model) or chosen.get(""),
             compacted_at(tree.responses[-1], head.model) if tree.responses else 0,
+            tree.largest_passed.get(head.model, 0),
         )
         situation = situate(
             history.tree,

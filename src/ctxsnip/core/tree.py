@@ -73,6 +73,8 @@ class Tree:
         # By model, the largest prompt that was accepted: as measured, and as estimated.
         self.largest_prompts: dict[str, int] = {}
         self.largest_estimates: dict[str, int] = {}
+        # By model, the largest prompt from which the client went on without compacting.
+        self.largest_passed: dict[str, int] = {}
         # Whether any branch has given up our tools.
         self.withdraws_tools = False
         self.summaries: list[Summary] = []
@@ -174,7 +176,10 @@ class Tree:
                 node.response = response
                 self.tip = self.replies[node.parent] = uuid
         since = self._since_last_response(response.parent_uuid)
-        if self.waiting and since and (earlier := self.nodes[since[-1]].response):
+        earlier = self.nodes[since[-1]].response if since else None
+        if earlier and earlier.model == response.model and earlier.whole_estimate < response.whole_estimate:
+            self.largest_passed[earlier.model] = max(earlier.measured, self.largest_passed.get(earlier.model, 0))
+        if self.waiting and earlier:
             self.waiting = {key: call for key, call in self.waiting.items() if call.parent_uuid != earlier.parent_uuid}
         # What the user changed while this response was under way, or what had to wait for it, applies after it.
         view = response.view

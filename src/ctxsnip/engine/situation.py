@@ -29,7 +29,7 @@ _DRIFT, _MISJUDGED, _NOISE = 0.3, 3, 2000
 PRESSED, CRAMPED, RELAXED = 0.8, 0.6, 0.5
 # The room that is kept for a reply, at least and at most, and the size at which a refusal is to be expected.
 _LEAST_REPLY, _MOST_REPLY, _OVERFLOW = 0.08, 0.16, 0.97
-_OUTGROWN, _STEPS = 1.25, 8
+_STEPS = 8
 Chooser = Literal["user", "model", "auto"]
 
 
@@ -116,10 +116,7 @@ class Situation(Struct, frozen=True, kw_only=True):
     def window(self) -> int:
         """What the prompt is kept within: the model's window, or the client's own, so that it does not compact."""
         own = self.model.client_window if self.can_recall else 0
-        # A client that has let a prompt grow well past it has another.
-        if not own or self.tree.largest_prompts.get(self.head.model, 0) > _OUTGROWN * own:
-            return self.limit
-        return min(own, self.limit)
+        return min(own or self.limit, self.limit)
 
     @property
     def limit(self) -> int:

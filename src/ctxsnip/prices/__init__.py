@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from ctxsnip.core.cost import LONG_WINDOW, Model
 from ctxsnip.core.options import PRICE_NAMES, Options
+from ctxsnip.core.windows import ENDLESS, Chosen
 from ctxsnip.prices import clients
 from ctxsnip.prices.table import Prices, spelling, table
 
@@ -18,28 +19,45 @@ _A_REPLY = 7000
 _Overrides = tuple[tuple[str, float], ...]
 
 
-def look_up(name: str, dialect: str, options: Options, client: str = "", chosen: int = 0, seen: int = 0) -> Model:
+def look_up(
+    name: str,
+    dialect: str,
+    options: Options,
+    client: str = "",
+    chosen: Chosen | None = None,
+    seen: int = 0,
+    passed: int = 0,
+) -> Model:
     """A name that ends in "[1m]" has the long window.
 
-    `chosen` is the window in the client's settings, and `seen` the size at which it was seen to compact.
+    `chosen` is what the client's settings say, `seen` the size at which it was seen to compact, and `passed` the
+    largest at which it did not.
     """
-    return _in_client(name, dialect, options.window, tuple((options.prices or {}).items()), client, chosen, seen)
+    chosen, overrides = chosen or Chosen(), tuple((options.prices or {}).items())
+    if passed:
+        listed = _model(name, dialect, None, overrides).window
+        if not any(chosen) and passed > min(clients.own_window(client, name) or listed, listed):
+            chosen = ENDLESS  # its window is not the default, and only a compaction can show how large it is
+        if passed > listed:  # the provider took more than the list allows
+            name = name.removesuffix("[1m]") + "[1m]"
+    seen = 0 if client in clients.COUNT_UNCUT else seen
+    return _in_client(name, dialect, options.window, overrides, client, chosen, seen)
 
 
 @lru_cache(maxsize=256)
 def _in_client(
-    name: str, dialect: str, given: int | None, overrides: _Overrides, client: str, chosen: int, seen: int
+    name: str, dialect: str, given: int | None, overrides: _Overrides, client: str, chosen: Chosen, seen: int
 ) -> Model:
-    model, own = _model(name, dialect, given, overrides), given or chosen or clients.own_window(client, name)
-    window = min(own or model.window, model.window)
+    model = _model(name, dialect, given, overrides)
+    most = model.window if model.known or given else max(model.window, chosen.limit)
+    window = min(given or chosen.window or clients.own_window(client, name) or most, most)
     usual = clients.compacts_at(client, window)
-    limit = min(usual, seen or usual)
-    if limit < usual or client == "claude":
+    limit = min(window if chosen.limit and not given else usual, clients.chosen_limit(chosen, most), seen or window)
+    if limit < usual or client in ("claude", "opencode"):
         # Cutting starts at four fifths of a window, and must come a reply's length before the compaction.
         window = min(window, max(limit, (limit - _A_REPLY) * 5 // 4))
-    return replace(
-        model, client_window=window if window < model.window or client in ("claude", "codex") else 0, compacts_at=limit
-    )
+    has_own = window < most or chosen.limit or (client in clients.CODING_AGENTS and chosen != ENDLESS)
+    return replace(model, client_window=window if has_own else 0, compacts_at=limit)
 
 
 def warm_up() -> None:
@@ -47,6 +65,7 @@ def warm_up() -> None:
     table()
 
 
+@lru_cache(maxsize=256)
 def _model(name: str, dialect: str, window: int | None, overrides: _Overrides) -> Model:
     given = dict(overrides)
     key = spelling(_WRAPPING.sub("", name.lower()))

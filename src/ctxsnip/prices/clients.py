@@ -1,17 +1,27 @@
-"""Where a coding agent compacts. That is by a window of its own, which is often smaller than the model's.
+"""Where a client compacts. That is by a window of its own, which is often smaller than the model's.
 
-The figures are what Claude Code's `/autocompact` and `codex debug models` say.
+The figures are what Claude Code's `/autocompact` and `codex debug models` say, and where the clients were seen to
+compact against a scripted provider.
 """
 
 import re
+from functools import lru_cache
+
+from ctxsnip.core.windows import Chosen
 
 _CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")
 _CLAUDE_OLD, _CLAUDE_NEW, _CLAUDE_NEW_FROM = 200_000, 400_000, (4, 7)
 _CODEX, _CODEX_OTHERS = 272_000, {"gpt-6.2-sol": 500_000, "gpt-6.1-sol": 500_000, "gpt-6.1-terra": 500_000}
 # Codex compacts at this share of its window. Claude Code keeps this many tokens free, and stands for all others.
 CODEX_SHARE, _RESERVE = 0.9, 33_000
+# Claude Code takes a percentage of what is left after this room for a reply.
+_REPLY = 20_000
+CODING_AGENTS = ("claude", "codex", "opencode")
+# Their summarisers count the uncut history, so the size of our prompt says nothing of when they fire.
+COUNT_UNCUT = ("langchain", "openai-agents")
 
 
+@lru_cache(maxsize=256)
 def own_window(client: str, model: str) -> int:
     """Return zero where the client goes by the model's window. A name that ends in "[1m]" has the long one."""
     if client == "codex":
@@ -26,4 +36,10 @@ def own_window(client: str, model: str) -> int:
 def compacts_at(client: str, window: int) -> int:
     if client == "codex":
         return round(CODEX_SHARE * window)
-    return window - (_RESERVE if client == "claude" and window > 2 * _RESERVE else min(_RESERVE, window // 6))
+    return window - (_RESERVE if client in CODING_AGENTS and window > 2 * _RESERVE else min(_RESERVE, window // 6))
+
+
+def chosen_limit(chosen: Chosen, listed: int) -> int:
+    """Return the size at which settings make a client compact, whatever its window. `listed` is the model's."""
+    part = round(chosen.percent / 100 * (min(chosen.window or listed, listed) - _REPLY))
+    return min((size for size in (chosen.limit, part) if size > 0), default=listed)

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.options import Options
+from ctxsnip.core.windows import FindWindows, Fixed
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import DIALECTS
 from ctxsnip.store.opening import StoreSpec
@@ -38,8 +39,7 @@ class ProxyConfig:
     # Declare the tools and answer their calls in the proxy, for clients with no MCP.
     own_tools: bool = False
     client: str = ""
-    # The windows in the client's own settings, by model, with "" for any other.
-    client_windows: Mapping[str, int] = field(default_factory=dict)
+    client_windows: FindWindows = field(default_factory=Fixed)
     project: str = ""
     options: Options = field(default_factory=Options)
     store: StoreSpec = None

@@ -11,16 +11,19 @@ from ctxsnip.core.tools import TOOL_NAMES
 
 with needing("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+    from langchain.chat_models import init_chat_model
     from langchain.tools import ToolRuntime
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
     from langchain_core.runnables import Runnable, RunnableLambda, ensure_config
     from langchain_core.tools import BaseTool, StructuredTool
 
+    from ctxsnip.adapters.langchain import summarising
     from ctxsnip.adapters.langchain.messages import (
         Messages,
         as_messages,
         fields_of,
+        is_summary,
         system_for_an_hour,
         tool_content,
         tool_for_an_hour,
@@ -34,9 +37,22 @@ _MESSAGES = Messages()
 class Ctxsnip(AgentMiddleware[Any, Any, Any]):
     """List it last, so that it sees what other middleware has made of a request. A thread is a conversation."""
 
-    def __init__(self, **settings: Unpack[Settings]) -> None:
-        self._conversations = Conversations("langchain", **settings)
+    def __init__(self, model: BaseChatModel | str | None = None, /, **settings: Unpack[Settings]) -> None:
+        """Given the agent's model, it takes the summariser's place, and summarises only where cuts cannot make room."""
+        windows = {}
+        if model is not None:
+            model = init_chat_model(model) if isinstance(model, str) else model
+            windows = {"": summarising.trigger(model)}
+            settings.setdefault("summarise", summarising.summariser(model))
+        self._replaces_summariser = model is not None
+        self._conversations = Conversations("langchain", lambda _: False, windows, **settings)
         self.tools = [self._tool(tool) for tool in self._conversations.tools]
+
+    @property
+    def name(self) -> str:
+        """deepagents replaces its own middleware with any of the same name. Shadow mode must leave it at work."""
+        replaces = self._replaces_summariser and not self._conversations.options.shadow
+        return summarising.NAME if replaces else super().name
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -90,6 +106,8 @@ class Ctxsnip(AgentMiddleware[Any, Any, Any]):
         fields["instructions"] += [message.text for message in leading]
         name, scope = _thread()
         messages = request.messages[len(leading) :]
+        if messages and is_summary(messages[0]) and not self._replaces_summariser:
+            self._conversations.warn(summarising.STILL_FIRES)
         return ModelCall(self._conversations, _MESSAGES, messages, fields, name=name, scope=scope)
 
     def _tool(self, tool: Json) -> BaseTool:

@@ -51,7 +51,7 @@ class Messages(Translator[BaseMessage]):
             message |= {"role": "tool", "tool_call_id": item.tool_call_id, "failed": item.status == "error"}
             if "type" in item.additional_kwargs:  # such as a screenshot, whose content is an address
                 message["sealed"] = True
-        if item.additional_kwargs.get("lc_source") == "summarization":
+        if is_summary(item):
             message["summary"] = True
         if any(block["type"].startswith((*_LASTING, "tool_result", "custom_tool_call_output")) for block in blocks):
             message["sealed"] = True
@@ -76,6 +76,10 @@ def as_messages(given: Any) -> list[BaseMessage]:
     if hasattr(given, "to_messages"):
         return list(given.to_messages())
     return convert_to_messages([given] if isinstance(given, str) else given)
+
+
+def is_summary(message: BaseMessage) -> bool:
+    return message.additional_kwargs.get("lc_source") == "summarization"
 
 
 def usage_of(message: BaseMessage) -> Usage | None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ctxsnip.clients.always_on.record import Installed
+from ctxsnip.clients.always_on.sessions import write_note
 from ctxsnip.core.errors import CtxsnipError
 
 LOG = "proxy.log"
@@ -93,6 +94,8 @@ def main(folder: Path, role: str) -> int:
         # A session with another base URL, as under `ctxsnip run`, must not be held up.
         if record and (role == "headers" or os.environ.get("ANTHROPIC_BASE_URL", record.url) == record.url):
             report = wake(folder, record)
+            if role == "hook" and not sys.stdin.isatty():
+                write_note(folder, sys.stdin.buffer.read(), os.environ)
             if role == "hook" and (news := _news(folder, report)):
                 answer = {"systemMessage": "\n".join(f"ctxsnip: {warning}" for warning in news)}
     except CtxsnipError as error:
