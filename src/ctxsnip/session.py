@@ -172,9 +172,9 @@ class Session:
     def recover(self, error: BaseException | str, status: int | None = None) -> Json | None:
         """Return the request to try after the provider refused the last one, or None if there is no such request.
 
-        Text counts as a 400 unless `status` says otherwise. An error with no status, such as a timeout, is no refusal.
+        Text counts as a 400 unless `status` is given. A timeout, or any error that is no refusal, gets None.
         """
-        status = sdk.status_of(error) or status or (400 if isinstance(error, str) else None)
+        status = sdk.status_of(error) or status or (400 if sdk.reads_as_refusal(error) else None)
         outcome = self._request.refused(status, sdk.words_of(error)) if self._request and status else None
         return self._adopt(self._given, outcome) if isinstance(outcome, Request) else None
 

@@ -98,12 +98,18 @@ async def test_a_prompt_that_is_too_long_is_cut_and_tried_again(kind, provider, 
     assert all(f"NOISE-file{number} line 149" in agent.stored() for number in range(8))
 
 
-@pytest.mark.parametrize(("kind", "provider"), USUAL + OTHERS)
-async def test_so_is_one_that_is_refused_inside_the_stream(kind, provider):
+@pytest.mark.parametrize(
+    ("kind", "provider", "late"),
+    [
+        *((*pair, True) for pair in USUAL + OTHERS),
+        *((kind, "responses", "failed only") for kind in (LangChain, PydanticAI, OpenAIAgents)),
+    ],
+)
+async def test_so_is_one_that_is_refused_inside_the_stream(kind, provider, late):
     reads = [[think(), call("read", name=f"file{number}")] for number in range(8)]
     fake = FAKES[provider]([*reads, ANSWER], window=11_000)
     with serve(fake) as server:
-        server.late_errors = True
+        server.late_errors = late
         assert await kind(provider, server.url).say("Look around.", mode="stream") == ANSWER
 
     assert len(fake.rejections) == len(server.refused) == 1

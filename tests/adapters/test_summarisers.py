@@ -4,7 +4,7 @@ import pytest
 
 from ctxsnip import Session
 from ctxsnip.core.cost import Tally
-from tests.adapters.agents import SYSTEM, LangChain, read
+from tests.adapters.agents import SYSTEM, LangChain, OpenAIAgents, read
 from tests.fakes import call, cuts_in, last_result, tool_names
 from tests.harness.story import ANSWER
 
@@ -102,12 +102,14 @@ async def test_shadow_mode_leaves_the_summariser_at_work(served):
 async def test_a_summariser_that_is_left_in_is_named_and_no_compaction_counts_as_avoided(framework, served, warnings):
     from langchain.agents.middleware import SummarizationMiddleware
 
-    fake, url = served("anthropic", playing(*reads(60), ANSWER))
+    fake, url = served("anthropic", playing(*reads(50), ANSWER))
     if framework == "deepagents":
         agent = Deep("anthropic", url, beside_it)
     else:
         model = LangChain.chat_model("anthropic", url)
-        summariser = SummarizationMiddleware(model, trigger=("tokens", 36_000), keep=("messages", 4))
+        summariser = SummarizationMiddleware(
+            model, trigger=("tokens", 36_000), keep=("messages", 4), trim_tokens_to_summarize=None
+        )
         agent = LangChain("anthropic", url, before=[summariser])
 
     await agent.say("Look around.")
@@ -117,6 +119,25 @@ async def test_a_summariser_that_is_left_in_is_named_and_no_compaction_counts_as
     assert len({line["window"] for line in Session.resume("thread").log() if "tally" in line}) == 1
     (warning,) = warnings()
     assert "Ctxsnip(model)" in warning
+
+
+async def test_the_agents_sdks_compacting_session_is_followed_and_no_compaction_counts_as_avoided(served):
+    from agents import OpenAIResponsesCompactionSession, SQLiteSession
+    from openai import AsyncOpenAI
+
+    turns = [*reads(6), ANSWER, call("recall", query="NOISE-file1 line 77 "), ANSWER]
+    fake, url = served("responses", lambda request: "" if "compact" in request.path else turns.pop(0))
+    client = AsyncOpenAI(base_url=f"{url}/v1", api_key="dummy")
+    session = OpenAIResponsesCompactionSession(
+        "thread", SQLiteSession("thread"), client=client, compaction_mode="input"
+    )
+    agent = OpenAIAgents("responses", url, {"thread": session})
+
+    await agent.say("Look around.")
+    await agent.say("Go on.")
+
+    assert any("compact" in each.path for each in fake.requests) and tally().spared <= 0
+    assert "NOISE-file1 line 77" in last_result(fake.last)
 
 
 async def test_pydantic_ais_threshold_goes_by_the_cut_prompt(served):

@@ -173,3 +173,13 @@ def test_serve_learns_opencodes_window_from_one_compaction(opencode):
         opencode.call("opencode", "run", "-m", "lab/mock", "Read.")
 
     assert reading.outcome()[0] == 1
+
+
+def test_no_event_that_a_hook_gets_holds_a_prompt_up_or_writes_elsewhere(machine, port):  # noqa: F811
+    enable(machine, port, "--upstream", machine.env["HTTPS_PROXY"])
+    folder = machine.home / ".claude/ctxsnip"
+    for event in ("", "[]", '{"session_id": 5}', '{"session_id": ""}', '{"session_id": "../enabled.json"}'):
+        machine.call(sys.executable, "-m", "ctxsnip.clients.always_on.wake", folder, "hook", input=event)
+
+    assert json.loads((folder / "enabled.json").read_text())["port"] == port
+    assert len(list((folder / "windows").iterdir())) == 2

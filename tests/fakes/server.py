@@ -30,7 +30,9 @@ class Served:
     # What a GET of each path gets, as (status, body) or a function that gives that.
     pages: dict = field(default_factory=dict)
     asked: list = field(default_factory=list)  # (path, headers) of the proxy's own questions
-    late_errors: bool = False  # errors come after a 200, as behind a gateway that answers before its provider has
+    # Errors come after a 200, as behind a gateway that answers before its provider has.
+    # With "failed only", a Responses stream has no `error` event before its `response.failed`.
+    late_errors: bool | str = False
     before_error: Stall | None = None  # where such a stream waits
     refused: list = field(default_factory=list)  # the events of each such stream
 
@@ -142,7 +144,10 @@ class _Handler(BaseHTTPRequestHandler):
     def _refuse_late(self, fake, request, error):
         if not request.body.get("stream"):
             return self._send(200, error.body)
-        self.server.served.refused.append(events := _error_events(fake.path, error.body))
+        events = _error_events(fake.path, error.body)
+        if self.server.served.late_errors == "failed only":
+            events = [each for each in events if not each.startswith(b"event: error")]
+        self.server.served.refused.append(events)
         return self._stream(events, self.server.served.before_error, None)
 
     def _stream(self, events, gate, dropped):

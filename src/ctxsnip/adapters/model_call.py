@@ -122,6 +122,10 @@ class ModelCall(Generic[Item]):
         """As `send`. Our own work is done in a thread, since it may wait for a disk or a database."""
         return await sdk.until_accepted(await run_sync(self._begin), lambda each: self._make(call, each), run_sync)
 
+    async def aresume(self, call: Callable[[], Awaitable[T]]) -> T:
+        """After `asend`, for a stream that may yet refuse. The first `call` reads the stream that is already open."""
+        return await sdk.until_accepted(self._request, lambda each: self._make(call, each), run_sync)
+
     def _begin(self) -> Request | None:
         pool, translator = self._pool, self._translator
 

@@ -16,7 +16,9 @@ from ctxsnip.core.codec import Json, plain, snapshot
 from ctxsnip.core.facts import Usage
 from ctxsnip.core.tools import TOOL_NAMES
 from ctxsnip.dialects.openai import read_usage
+from ctxsnip.dialects.refusals import hint_in
 from ctxsnip.dialects.registry import dialect_named
+from ctxsnip.wire.errors import failure_in
 
 with needing("openai-agents"):
     from agents import (
@@ -226,13 +228,18 @@ class _Pruned(Model):
         request = _by_name(arguments, named)
         call = self._call(request)
 
-        async def opened() -> tuple[Any, Any]:
-            """A refusal comes in place of the first event."""
+        async def opened() -> tuple[Any, list[Any], Any]:
+            """A refusal comes in place of the first content, so the events before that wait for it."""
             stream = self._model.stream_response(**(_outgoing(request, call) if call else request))
-            return stream, await anext(stream, None)
+            opening = []
+            while (event := await anext(stream, None)) and call and _is_opening(event):
+                opening.append(event)
+            return stream, opening, event
 
-        stream, event = await (call.asend(opened) if call else opened())
+        stream, opening, event = await (call.asend(opened) if call else opened())
         async with aclosing(stream):
+            for each in opening:
+                yield each
             while event is not None:
                 # The runner acts on an event as soon as it sees it, so we store first.
                 if call and event.type == "response.output_item.done" and _is_ours(event.item):
@@ -241,6 +248,13 @@ class _Pruned(Model):
                     await call.afinish(event.response.output, _usage(event.response.usage))
                 yield event
                 event = await anext(stream, None)
+
+
+def _is_opening(event: Any) -> bool:
+    """After an event that reports an overflow, the model raises it."""
+    if event.type in ("error", "response.failed"):
+        return (failure := failure_in(plain(event))) is not None and hint_in(*failure) == "tokens"
+    return event.type in ("response.created", "response.queued", "response.in_progress")
 
 
 def _by_name(arguments: tuple[Any, ...], named: Json) -> Json:

@@ -19,9 +19,14 @@ def status_of(error: object) -> int | None:
         status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     status = getattr(error, "status_code", status)
     # An overflow inside a stream comes before any content, and is raised with the stream's 200 or with no status.
-    if status in (None, 200) and isinstance(body := getattr(error, "body", None), dict):
-        return 400 if hint_in(400, str(body)) == "tokens" else None
+    if status in (None, 200) and not isinstance(error, OSError):
+        return 400 if hint_in(400, f"{error} {getattr(error, 'body', '')}") == "tokens" else None
     return status if isinstance(status, int) else None
+
+
+def reads_as_refusal(error: BaseException | str) -> bool:
+    """For an error with no status. A timeout or a lost connection is none, whatever its words."""
+    return isinstance(error, str) or not (isinstance(error, OSError) or hint_in(400, str(error)) in (None, "unknown"))
 
 
 def words_of(error: Any) -> str:

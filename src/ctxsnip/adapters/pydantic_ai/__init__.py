@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64decode
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -24,6 +24,7 @@ with needing("pydantic-ai"):
 
     from ctxsnip.adapters.model_call import ModelCall
     from ctxsnip.adapters.pydantic_ai.messages import Item, Items, join, split, usage_of
+    from ctxsnip.adapters.pydantic_ai.streams import Reopening
 
 _ITEMS = Items()
 _BREAKPOINTS = {
@@ -163,9 +164,11 @@ class _Pruned(WrapperModel):
     ) -> AsyncIterator[StreamedResponse]:
         request = _Request(self, messages, model_settings, model_request_parameters)
         async with AsyncExitStack() as stack:
-            stream = await request.call.asend(
-                lambda: stack.enter_async_context(self.wrapped.request_stream(*request.outgoing, run_context))
-            )
+
+            def opened() -> Awaitable[StreamedResponse]:
+                return stack.enter_async_context(self.wrapped.request_stream(*request.outgoing, run_context))
+
+            stream = cast(StreamedResponse, Reopening(await request.call.asend(opened), request.call, opened))
             yield stream
         if (response := stream.get()).state not in ("incomplete", "interrupted"):
             await request.finish(response)

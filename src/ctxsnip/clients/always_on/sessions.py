@@ -18,7 +18,7 @@ _KEPT_SECONDS = 7 * 86_400
 
 
 def note_of(folder: Path, session: str) -> Path:
-    return folder / "windows" / re.sub(r"[^\w-]", "-", session)[:100]
+    return folder / "windows" / (re.sub(r"[^\w-]", "-", session)[:100] + ".json")
 
 
 def write_note(folder: Path, event: bytes, env: Env) -> None:
