@@ -11,7 +11,12 @@ from ctxsnip.core.windows import Chosen
 
 _CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")
 _CLAUDE_OLD, _CLAUDE_NEW, _CLAUDE_NEW_FROM = 200_000, 400_000, (4, 7)
-_CODEX, _CODEX_OTHERS = 272_000, {"gpt-6.2-sol": 500_000, "gpt-6.1-sol": 500_000, "gpt-6.1-terra": 500_000}
+_CODEX = 272_000
+_CODEX_OTHERS = {
+    **dict.fromkeys(("gpt-6.2-sol", "gpt-6.1-sol", "gpt-6.1-terra"), 500_000),
+    "gpt-daybreak-red-latest": 372_000,
+    "gpt-5.3-codex-spark": 128_000,
+}
 # Codex compacts at this share of its window. Claude Code keeps this many tokens free, and stands for all others.
 CODEX_SHARE, _RESERVE = 0.9, 33_000
 # Claude Code takes a percentage of what is left after this room for a reply.
