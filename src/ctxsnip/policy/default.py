@@ -26,8 +26,8 @@ from ctxsnip.policy.timing import Saving
 # What a miss is taken to cost, in fresh tokens. That is far more than a recall's bill, since a model may not recall.
 MISS = 100_000
 DIAL = {"lean": 2.5, "balanced": 1.0, "careful": 0.4}
-# However dear the cache, keeping a token is taken to cost no more than this many fresh ones.
-_DEAREST = 10
+# However dear the cache, keeping a token for a request is taken to cost no more than this share of a fresh one.
+_DEAREST = 0.2
 # After an hour away, work has often moved on, and the next chance to cut for nothing is far off.
 AFTER_A_BREAK = 4.0
 # The bar falls where the model reaches for what was cut in more than this share of requests.
@@ -39,7 +39,7 @@ REST, LOOK_EVERY = 20, 10
 # Looks are this many times rarer until the history has grown by this share. So many new tokens always bring one.
 RARER, GROWTH, SURGE = 4, 0.1, 60_000
 # To make room the bar rises by this factor, step by step. From the first mark on, files in use go too.
-_RISE, _TAKES_FILES_IN_USE, _LAST_BAR = 1.5, 0.2, 2.0
+_RISE, _TAKES_FILES_IN_USE, _LAST_BAR = 1.5, 0.004, 0.04
 # To meet a user's budget, it starts this many times lower than usual.
 _GENTLER = 16
 
@@ -178,7 +178,7 @@ def _looks(situation: Situation, cache: CacheState) -> bool:
 def _bar(situation: Situation, cache: CacheState, new_regrets: int) -> float:
     """Return the chance of need at which keeping a thousand tokens costs as much as cutting them."""
     model, tally = situation.model, cache.tally
-    keeping = 1000 * min(_DEAREST, (need.HORIZON * model.read + cache.write_price) / (model.input or 1))
+    keeping = 1000 * min(_DEAREST, (model.read + cache.write_price / need.HORIZON) / (model.input or 1))
     bar = DIAL[situation.options.cutting] * keeping / MISS
     bar *= min(1, (EXPECTED_REGRETS * tally.requests + _PRIOR) / (cache.latest_memo.regrets + new_regrets + _PRIOR))
     if tally.spared > 0:

@@ -1,21 +1,20 @@
-"""How likely it is that one of the model's next calls will need a piece of the history.
+"""How likely it is that the model's next call will need a piece of the history.
 
 A piece can be needed in three ways: for a name that a tool printed, for a name that the model or the user wrote, or for
-a line that an edit quotes. Each way has a rate, which is a product of one factor for each clue, and the rates add up.
+a line that an edit quotes. The chance of each is a product of one factor for each clue. They are small, so they add up.
 `python -m benchmarks.fit_need` fits the weights.
 """
 
 from collections.abc import Sequence
-from math import exp, expm1, log, log1p
+from math import exp, log, log1p
+from operator import mul
 from typing import NamedTuple
 
 from ctxsnip.policy.features import Prompt, ToolUse
 from ctxsnip.policy.keeping import InView
 
-# The chance is that of a need within this many requests.
+# The chance is the mean over this many requests, which is about as long as a piece waits for the next cut.
 HORIZON = 50
-HAND = POWER = AGE = 0
-WAYS = dict(printed=1, written=1, lines=1)
 # The latest calls are those of this many rounds. A file that nothing in view has touched counts as this old.
 _LATEST, _UNTOUCHED = 20, 500
 
@@ -48,20 +47,20 @@ class Held(NamedTuple):
 
 # By way: the weight of the constant, of the logarithm of the terms held, and of each clue that counts.
 WEIGHTS: dict[str, dict[str, float]] = {
-    "printed": {"constant": -2.95, "held": 0.55, "age": -0.32, "quotable": 0.68, "in_calls": 0.12},
-    "written": {"constant": -1.5, "held": 0.47, "age": -0.3, "in_calls": 0.12},
-    "lines": {"constant": -6.2, "held": 0.63, "quotable": 0.87, "is_edit": 1.2, "edits": 0.33, "patched": 1.5, "untouched": -0.1, "prompts_since": -0.2, "in_calls": 0.1, "in_prompt": 0.4},
+    "printed": {"constant": -6.86, "held": 0.55, "age": -0.32, "quotable": 0.68, "in_calls": 0.12},
+    "written": {"constant": -5.4, "held": 0.47, "age": -0.3, "in_calls": 0.12},
+    "lines": {"constant": -10.1, "held": 0.63, "quotable": 0.87, "is_edit": 1.2, "edits": 0.33, "patched": 1.5, "untouched": -0.1, "prompts_since": -0.2, "in_calls": 0.1, "in_prompt": 0.4},
 }
 
 
+def inputs(way: str, held: float, clues: Clues) -> list[float]:
+    """Return what the weights of one way are multiplied by."""
+    return [1.0, log(held), *(getattr(clues, name) for name in list(WEIGHTS[way])[2:])]
+
+
 def chance(held: Held, clues: Clues) -> float:
-    if HAND: return (held.printed + 6 * held.written + held.lines * (.17 if clues.quotable else .02) * (6 if clues.is_edit else 1)) * HAND
-    rate = 0.0
-    for way, count in zip(Held._fields, held, strict=True):
-        if count > 0:
-            values = clues._asdict() | {"constant": 1.0, "held": log(count)}
-            rate += (count / 15) ** POWER * (WAYS[way]) * exp(AGE * (clues.age - 3.5)) * exp(sum(weight * values[name] for name, weight in WEIGHTS[way].items()))
-    return rate
+    ways = (way for way in zip(Held._fields, held, strict=True) if way[1] > 0)
+    return sum(exp(sum(map(mul, WEIGHTS[way].values(), inputs(way, count, clues)))) for way, count in ways)
 
 
 class Focus:

@@ -110,9 +110,10 @@ class Survey:
             return 0.0
         kinds = lost.names - self.own, lost.names & self.own, lost.lines
         held = need.Held(*(sum(map(self._fading.__getitem__, terms)) for terms in kinds))
-        return self.chance(lost, held, self._focus.clues(each, [done] if done else each.work.uses, names))
+        clues = self._focus.clues(each, [done] if done else each.work.uses, names)
+        return self.chance(lost, held, clues, done.result.tokens if done else self.size(each))
 
-    def chance(self, lost: Terms, held: need.Held, clues: need.Clues) -> float:
+    def chance(self, lost: Terms, held: need.Held, clues: need.Clues, tokens: int) -> float:
         """The script that fits the weights listens here."""
         return need.chance(held, clues)
 
