@@ -205,7 +205,8 @@ class _Player:
             digest="recorded",
             tokens=self._head_tokens,
             has_tools=True,
-            manual_thinking=recorded.thinks and bool(_MANUAL_THINKING.match(name)),
+            # The recording does not show how the client would have set another model's thinking.
+            manual_thinking=recorded.thinks and not self._assumed.model and bool(_MANUAL_THINKING.match(name)),
             # As Claude Code sets them: the system prompt twice, and the end.
             breakpoints=(lifetime, lifetime) if lifetime else (),
             tail_breakpoint=lifetime,
