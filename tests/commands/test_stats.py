@@ -4,6 +4,9 @@ from datetime import date
 
 import pytest
 
+from ctxsnip import Options
+from ctxsnip.store.opening import open_store
+from ctxsnip.ui.api import Api
 from tests.fakes import Anthropic
 from tests.harness import Library, client_through
 
@@ -74,3 +77,30 @@ def test_shadow_mode_says_would(cli):
     assert cli.json("stats")["dollars_saved"] == 0
     assert cli.json("stats")["shadow_dollars_saved"] != 0
     assert re.search(r"would (save|lose) \$", cli("status"))
+
+
+def test_guessed_prices_are_left_out_alike_where_the_model_changes(cli):
+    with client_through(Library, cli.store) as client:
+        client.explore("a", "b")
+        known = cli.json("stats")["dollars"]
+        client.head["model"] = "our-own-model"
+        client.read_each("c", "d")
+    page = Api(open_store(str(cli.store)), Options())
+    outline = page.call("outline", {"key": page.call("latest", {})})
+
+    for shown in (cli.json("stats"), cli.json("status"), cli.json("sessions")[0], outline["totals"]):
+        assert (shown["requests"], shown["unpriced_requests"]) == (4, 2)
+        assert shown["dollars"] == pytest.approx(known, abs=1e-5)
+    assert outline["chart"]["dollars"][0][-1] == pytest.approx(known, abs=1e-4)
+
+
+def test_compactions_avoided_and_dropped_thinking_stand_beside_the_money(cli):
+    with client_through(Library, cli.store, auto=True, window=40_000) as client:
+        client.explore(*(f"file{number}" for number in range(40)))
+    found, page = cli.json("stats"), Api(open_store(str(cli.store)), Options())
+
+    assert found["compactions_avoided"] == cli.json("status")["compactions_avoided"] == 1
+    assert found["thinking_tokens_saved"] == cli.json("status")["thinking_tokens_saved"] > 0
+    assert "Cuts avoided 1 compaction" in cli("stats") and "Dropped thinking comes to" in cli("stats")
+    avoided, thinking = page.call("outline", {"key": page.call("latest", {})})["besides"]
+    assert f"{avoided} · {thinking}" in cli("status")

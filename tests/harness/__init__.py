@@ -20,7 +20,7 @@ from tests.harness.client import Client, client_through
 from tests.harness.content import log, noise, system, tag, text, user
 from tests.harness.dialect import ANTHROPIC, CHAT, DIALECTS, GATEWAY, READ, RESPONSES, RESPONSES_WITH_BREAKPOINTS
 from tests.harness.door import DOORS, Library, McpWithIds, McpWithoutIds, OwnTools, Proxied, Streamed
-from tests.harness.fixtures import dialects, doors, faulty
+from tests.harness.fixtures import dialects, doors
 from tests.harness.web import mcp, mcp_tools, post, serve_command
 
 __all__ = [
@@ -45,7 +45,6 @@ __all__ = [
     "client_through",
     "dialects",
     "doors",
-    "faulty",
     "lifetimes_in",
     "log",
     "mcp",

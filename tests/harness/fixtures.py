@@ -21,11 +21,6 @@ def doors(*chosen):
     return pytest.mark.parametrize("door", chosen, ids=lambda door: door.id)
 
 
-def faulty(dialect, reason):
-    """For `dialects`: ctxsnip is known to get this wrong, and the test must fail until that is mended."""
-    return pytest.param(dialect, marks=pytest.mark.xfail(reason=reason, strict=True))
-
-
 def _load_no_certificates(monkeypatch):
     """The fakes speak plain HTTP, and reading a company's certificates would be most of a proxy's start."""
     monkeypatch.delenv("NODE_EXTRA_CA_CERTS", raising=False)

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from ctxsnip.core.cost import Tally
-from tests.fakes import tool_names
-from tests.harness import ANTHROPIC, CHAT, HOUR, PAUSE, RESPONSES, dialects, noise
+from tests.fakes import say, think, tool_names
+from tests.harness import ANTHROPIC, HOUR, PAUSE, dialects, noise
 
 
 def day(agent, pause):
@@ -30,7 +30,6 @@ def test_our_side_of_the_tally_and_the_shadow_agree_with_real_bills(make_agent, 
     assert shadowed.tally.would_save == pytest.approx(shadowed.bill - ours.bill, abs=0.05 * shadowed.bill)
 
 
-@dialects(ANTHROPIC, RESPONSES, CHAT)
 @pytest.mark.parametrize("pause", [0, PAUSE, HOUR])
 def test_the_estimated_cost_without_us_agrees_with_a_real_bill(make_agent, pause):
     ours, shadowed = make_agent(), make_agent(shadow=True)
@@ -89,3 +88,83 @@ def test_totals_survive_a_restart(agent):
     agent.work(2)
 
     assert Tally.of(agent.session.log()[-1]["tally"]).requests == 5
+
+
+def saving(tally):
+    return tally.plain_cost - tally.cost
+
+
+def interrupt(agent, *, keeps_words):
+    """The provider takes the request and bills it, but the user presses Esc before its end."""
+    agent.fake.script[:] = [[say("Let me")]]
+    reply = agent.fake.respond(agent.session.prepare(agent.body()))
+    if keeps_words:
+        agent.history += agent.dialect.said(reply)
+    agent.type("No, look elsewhere.")
+
+
+@pytest.mark.parametrize("keeps_words", [True, False])
+@pytest.mark.parametrize("with_the_cut", [True, False])
+def test_esc_in_mid_stream_after_a_cut_invents_no_saving(make_agent, keeps_words, with_the_cut):
+    ours, alone = make_agent(auto=False), make_agent(shadow=True)
+    for agent in (ours, alone):
+        agent.work(24, size=12_000)
+        agent.prompt()
+    before, really = saving(ours.tally), alone.bill - ours.bill
+    ours.session.snip(ours.sent.tag_of("make job0"), ours.sent.tag_of("make job11"))
+    for agent in (ours, alone):
+        agent.work(not with_the_cut, size=100)
+        for _ in range(3):
+            interrupt(agent, keeps_words=keeps_words)
+            agent.work(1, size=100)
+
+    assert len(ours.cuts) == 1
+    assert saving(ours.tally) - before <= alone.bill - ours.bill - really + 0.01 * alone.bill
+
+
+def test_a_forks_first_request_claims_no_saving_and_the_next_goes_on_from_the_original(agent):
+    agent.work(20)
+    agent.come_back()
+    left_out = agent.tally.plain_prompt - agent.tally.prompt
+
+    agent.door.name = "fork"
+    agent.door.restart()
+    agent.work(1)
+    assert (agent.tally.requests, saving(agent.tally), agent.tally.plain_tokens) == (1, 0, agent.tally.tokens)
+
+    agent.work(1)
+    assert agent.tally.plain_tokens - agent.tally.tokens == pytest.approx(left_out, rel=0.02)
+    assert 0 < saving(agent.tally) < 1.05 * left_out * agent.dialect.prices.read / 1e6
+
+
+def test_a_rewind_after_a_cut_invents_no_saving(make_agent):
+    ours, alone = make_agent(), make_agent(shadow=True)
+    for agent in (ours, alone):
+        agent.work(20)
+        agent.come_back()
+        for _ in range(4):
+            agent.work(5)
+            agent.rewind(3)
+
+    assert ours.tally.plain_cost == pytest.approx(alone.bill, rel=0.04)
+
+
+@dialects(ANTHROPIC)
+def test_the_thinking_that_is_dropped_is_counted_apart(make_agent):
+    ours, alone = make_agent(), make_agent(shadow=True)
+    for agent in (ours, alone):
+        for number in range(12):
+            agent.ask(think("Hm. " * 1500), say("Noted."))
+            agent.type(f"Next: {number}.")
+            agent.work(2)
+        agent.come_back()
+        agent.work(5)
+
+    # A thought is 2,000 tokens.
+    dropped = 2000 * sum(
+        str(theirs.body).count("Hm. " * 1500) - str(mine.body).count("Hm. " * 1500)
+        for mine, theirs in zip(ours.fake.requests, alone.fake.requests, strict=True)
+    )
+    assert ours.tally.thinking_saved == pytest.approx(dropped, rel=0.3)
+    assert 0 < ours.tally.thinking_saved < ours.tally.plain_tokens - ours.tally.tokens
+    assert alone.tally.would_save_thinking == pytest.approx(ours.tally.thinking_saved, rel=0.1)

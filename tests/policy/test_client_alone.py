@@ -9,7 +9,8 @@ from tests.harness.agent import lifetimes_in
 
 def compact(agent, *, mid_turn):
     agent.work(1) if mid_turn else agent.prompt()
-    agent.compact(f"{agent.dialect.summary} {'Much was read. ' * 900}", *(agent.round(-1) if mid_turn else ()))
+    said = f"{len(agent.fake.requests)} requests. {'Much was read. ' * 900}"
+    agent.compact(f"{agent.dialect.summary} {said}", *(agent.round(-1) if mid_turn else ()))
 
 
 @pytest.mark.parametrize("mid_turn", [True, False], ids=["by the client", "asked for"])
@@ -34,17 +35,33 @@ def test_the_cost_without_us_is_that_of_a_client_that_compacts(make_agent):
             alone.ask("Much was read. " * 1000)
             alone.compact(f"{alone.dialect.summary} {'Much was read. ' * 2800}")
             compactions += 1
-    assert ours.tally.spared == compactions > 1
+    assert ours.tally.spared == ours.tally.avoided == compactions > 1
     assert ours.tally.plain_cost == pytest.approx(alone.bill, rel=0.08)
+
+
+@pytest.mark.parametrize("mid_turn", [True, False], ids=["by the client", "asked for"])
+def test_shadow_mode_plays_on_as_if_the_client_had_not_had_to_compact(make_agent, mid_turn):
+    ours, shadowed = make_agent(window=120_000), make_agent(window=120_000, shadow=True)
+    for _ in range(2):
+        for agent in (ours, shadowed):
+            agent.work(16 if mid_turn else 6, output=noise, size=18_000)
+        compact(shadowed, mid_turn=mid_turn)
+        ours.work(1) if mid_turn else compact(ours, mid_turn=False)
+    for agent in (ours, shadowed):
+        agent.work(8, output=noise)
+
+    tally = shadowed.tally
+    assert tally.would_avoid == (2 if mid_turn else 0)
+    assert tally.tokens - tally.would_save_tokens == pytest.approx(ours.tally.tokens, rel=0.1)
 
 
 @dialects(ANTHROPIC)
 def test_the_one_hour_cache_is_given_up_once_the_pauses_outlast_it(make_agent):
     agent = make_agent()
-    for pause in [PAUSE] * 8:
+    for pause in [PAUSE] * 18:
         agent.prompt(after=pause)
     assert "1h" in lifetimes_in(agent.sent.body)
-    for pause in [2 * HOUR] * 9:
+    for pause in [2 * HOUR] * 19:
         agent.prompt(after=pause)
     assert "1h" not in lifetimes_in(agent.sent.body)
 

@@ -90,6 +90,46 @@ def test_a_conversation_beyond_the_listed_window_is_not_credited_for_fitting_it(
     assert figures(path) == figures(path, "--window", "1000000")
 
 
+def compacting(*, mid_turn, rounds):
+    saved = Claude()
+    saved.typed("Tidy the project.")
+    for stretch in range(3):
+        for number in range(rounds):
+            saved.round(f"step{stretch}x{number}", noise("step", 18_000))
+        if not mid_turn:
+            saved.reply(text("Done so far."))
+        saved.compact(f"Part {stretch} is done. {noise('summary', 12_000)}")
+    saved.reply(text("Done."))
+    return saved
+
+
+def test_the_client_alone_compacts_and_cuts_would_have_prevented_that(tmp_path):
+    path = compacting(mid_turn=True, rounds=27).save(tmp_path)
+    found = figures(path)
+
+    assert found["compactions_avoided"] == 3
+    assert found["plain_prompt_tokens"] / found["requests"] == pytest.approx(85_000, rel=0.1)
+    assert found["thinking_tokens_saved"] > 0
+    assert "Compactions avoided" in run(path).stdout
+    assert figures(path, "--model", "claude-opus-5-6")["compactions_avoided"] == 1
+    assert figures(path, "--no-auto")["compactions_avoided"] == 0
+
+
+def test_a_compaction_that_cuts_could_only_put_off_does_not_count_as_avoided(tmp_path):
+    path = compacting(mid_turn=True, rounds=27).save(tmp_path)
+    found = figures(path, "--keep-tool", "Read")
+
+    assert found["compactions_avoided"] == 0
+    assert found["bill"] == pytest.approx(1, abs=0.05)
+
+
+def test_a_compaction_that_a_person_asked_for_with_room_to_spare_stays(tmp_path):
+    found = figures(compacting(mid_turn=False, rounds=12).save(tmp_path))
+
+    assert found["compactions_avoided"] == 0
+    assert found["plain_prompt_tokens"] / found["requests"] < 50_000
+
+
 def test_by_default_the_users_own_history_is_played_on_several_cores(scratch_home):
     project = scratch_home / ".claude/projects/-project"
     long_run(Claude(), 3).save(project)

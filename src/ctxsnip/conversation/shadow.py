@@ -26,17 +26,21 @@ class Shadow:
         """Return the tally `after` this request, with what ctxsnip would have saved on it."""
         simulation, model = self._simulation, real.model
         so_far, head = simulation.tally, real.head
-        prevented = (
+        # 1 for a compaction that cuts would have prevented, and -1 where one turns out to have been only put off.
+        avoided = int(
             request.compacted
             and simulation.has_room()
             and for_lack_of_room(before.prompt, model, by_itself=before.compacts_by_itself(request))
         )
-        if prevented:
+        if avoided:
             self._uncompacted = Uncompacted(self._dialect, [*self._played[0], *self._played[1]], real.messages)
             self._summary = max(_summaries(real, len(real.pieces)), default=None)
             # Its breakpoint may have gone with the summary.
             head = replace(head, tail_breakpoint=real.entry.lifetime)
-        elif self._summary and self._summary not in _summaries(real, self._summary[0] + 1):
+        elif self._summary and (
+            not simulation.has_room() or self._summary not in _summaries(real, self._summary[0] + 1)
+        ):
+            avoided = 0 if request.compacted or simulation.has_room() else -1
             self._uncompacted, self._summary = Uncompacted(self._dialect), None
         messages, usage = self._uncompacted.history(real.messages), reply.usage
         self._played = messages, reply.messages
@@ -53,14 +57,14 @@ class Shadow:
         if not played or (before.requests and not so_far.requests):
             return after
         saved = after.cost - before.cost - (simulation.tally.cost - so_far.cost)
-        saved += model.summarising(before.prompt, lapsed=False) if prevented else 0.0
+        saved += avoided * model.summarising(before.prompt if avoided > 0 else so_far.prompt, lapsed=False)
         thinking = 0 if model.drops_reasoning else round((request.thinking - simulation.thinking) * scale)
         return replace(
             after,
             would_save=before.would_save + saved,
             would_save_tokens=before.would_save_tokens + after.prompt - played.usage.prompt,
             would_save_thinking=before.would_save_thinking + thinking,
-            would_avoid=before.would_avoid + prevented,
+            would_avoid=before.would_avoid + avoided,
             guessed=after.guessed if model.known else after.guessing(would_save=saved),
         )
 

@@ -294,7 +294,7 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
         since = parent if request.compacted or self.dropped + first > whole else self
         dropped, thinking = (since.dropped, since.thinking_dropped) if since.dropped < whole else (0, 0)
         # Only cuts can have kept the client from compacting.
-        compacts = whole > prompt and request.follows and 0 < model.compacts_at < self.plain_prompt and growth >= 0
+        compacts = request.follows and growth >= 0 and self.prompt <= model.compacts_at < self.plain_prompt
         if request.compacted:
             dropped, thinking, compacts = 0, 0, False
         elif compacts:

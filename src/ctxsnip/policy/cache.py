@@ -13,18 +13,19 @@ from msgspec import Struct
 from ctxsnip.core.codec import Json
 from ctxsnip.core.cost import Tally, is_pause
 from ctxsnip.core.entries import Response
-from ctxsnip.core.facts import Lifetime
+from ctxsnip.core.facts import Lifetime, Usage
 from ctxsnip.engine.outgoing import Breakpoints, free_slots
 from ctxsnip.engine.situation import Situation
 
 # A rewrite is a bet. None is made that would leave the bill this far above the one without ctxsnip.
 RISK = 0.03
-# The one-hour cache is given up if it has not paid, and this many requests have come with no pause.
-CALM = 80
-# How many pauses to come each one after the second foretells.
-NEXT_PAUSE = 0.8
-# The move must also cover the dearer writing of this many tokens to come.
+# The one-hour cache is given up if it has not paid, and this many requests have come with no pause; or this many, once
+# it has lost this share of the bill.
+CALM, GRACE, MOST_LOST = 80, 3, 0.045
+# One pause may be chance. Savings must then cover the move, and the dearer writing of this many tokens to come.
 AHEAD = 40_000
+# From the second on, the move may lose up to this share of the bill.
+MOST_STAKED = 0.04
 # No cache is in use once this many responses in a row have reported none.
 _UNCACHED = 4
 # A cut further back than this many requests is priced from the anchor or the start.
@@ -185,20 +186,25 @@ class CacheState:
         if not self.latest_memo.hour and (situation.aside or not self.lapsed):
             return False
         tally = self.tally
+        # What the hour has lost so far, as far as cuts have not made up for it.
+        lost = tally.cost - max(tally.plain_cost, tally.cuts_cost)
         if self.latest_memo.hour and not self.lapsed:
-            # With no pause to its credit, it has been seen not to be read.
-            return tally.cost <= tally.plain_cost or (tally.since_pause < CALM and tally.pauses > 0)
+            return lost <= 0 or tally.since_pause < (CALM if lost < MOST_LOST * tally.plain_cost else GRACE)
         # Moving up writes everything again, so the choice is made, and made anew, only when that is due anyway.
         goes_on = self._last is self._latest and tally.head == situation.head.digest[:8]
         pauses = tally.pauses + (goes_on and is_pause(self.idle))
         if not pauses:
             return False
-        model = situation.model
-        plain = (situation.head.tokens + situation.branch.tokens) * situation.scale * model.write
-        extra = situation.size * model.write_hour - plain * (1 + RISK) + AHEAD * (model.write_hour - model.write)
-        # Two pauses may be chance. Each further one makes it likelier that the next will repay the move.
-        expected = max(0, pauses - 2) * NEXT_PAUSE * situation.size * (model.write - model.read)
-        return extra - expected < self.slack() * 1e6
+        model, size = situation.model, situation.size
+        whole = (situation.head.tokens + situation.branch.tokens) * situation.scale
+        whole -= tally.dropped if tally.dropped < whole else 0
+        plain = model.cost(Usage(written=round(whole)))
+        if pauses == 1:
+            ahead = AHEAD * (model.write_hour - model.write) / 1e6
+            return model.cost(Usage(written=size), "1h") + ahead - plain * (1 + RISK) < self.slack()
+        # Even if no pause ever comes again, the hour must not leave the bill further above the plain one than this.
+        stake = model.cost(Usage(written=size), "1h") - max(plain, model.cost(Usage(written=size)))
+        return lost + stake < MOST_STAKED * (tally.plain_cost + plain)
 
     @property
     def write_price(self) -> float:

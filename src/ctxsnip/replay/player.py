@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from msgspec import Struct
@@ -122,10 +123,12 @@ class _Player:
         self._simulation = Simulation(self._dialect, assumed.options)
         self._misses, self._uncompacted = Misses(self._dialect), Uncompacted(self._dialect)
         self._head_tokens = 0
-        self._stretches = [requests for stretch in transcript.stretches if (requests := list(self._requests(stretch)))]
+        self._stretches = [
+            (requests, each) for each in transcript.stretches if (requests := list(self._requests(each)))
+        ]
         # The recording shows the client's window: by the largest prompt that it went on from, and its compactions.
-        self._passed = max((each.prompt for requests in self._stretches for each in requests[:-1]), default=0)
-        ends = [requests[-1] for requests in self._stretches[:-1]]
+        self._passed = max((each.prompt for requests, _ in self._stretches for each in requests[:-1]), default=0)
+        ends = [requests[-1] for requests, _ in self._stretches[:-1]]
         sizes = [each.prompt for each in ends if is_clients_own(each.prompt, in_turn=each.calls)]
         self._seen = max(self._passed, seen_to_compact(max(sizes))) if sizes else 0
         self.figures, self.prompt = Figures(), ""
@@ -153,12 +156,14 @@ class _Player:
         """A compaction that cuts would have prevented is left out. The client alone then makes its own."""
         history: Sequence[Payload] = ()
         last = None
-        for requests in self._stretches:
+        for requests, stretch in self._stretches:
             if last and self._simulation.has_room() and self._lacked_room(last):
                 self._uncompacted = Uncompacted(self._dialect, history, requests[0].sent)
             else:
                 self._misses, self._uncompacted = Misses(self._dialect), Uncompacted(self._dialect)
-            history, last = self._play(requests), requests[-1]
+            # What came after the last response went into the summary, and would else have been sent.
+            unsent = takewhile(lambda message: not message.response, reversed(stretch.messages))
+            history, last = [*self._play(requests), *[message.payload for message in unsent][::-1]], requests[-1]
 
     def _lacked_room(self, last: _Recorded) -> bool:
         by_itself = is_clients_own(last.prompt, in_turn=last.calls)
@@ -176,6 +181,8 @@ class _Player:
         for recorded in requests:
             self._now = max(self._now, recorded.at) if recorded.at else self._now + _SECONDS_APART
             history += recorded.sent
+            if not self._simulation.has_room():  # the client would compact after all
+                self._uncompacted = Uncompacted(self._dialect)
             messages = self._uncompacted.history(history)
             # Of a summary that is left out, nothing was said.
             left_out = recorded is requests[0] and messages is not history
