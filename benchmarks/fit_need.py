@@ -56,7 +56,7 @@ class Timeline:
                 continue
             if isinstance(work, Work):
                 calls = [part for part in notices.said_in(situation, message.rounds[0]) if part.kind == "call"]
-                needed = terms_in("\n".join(text for call in calls for text in misses.needs(call)))
+                needed = terms_in("\n".join(text for call in calls for text in misses.needed_by(call)))
                 self._note(needed.names | (needed.lines & work.written), needed=True)
                 self._note(work.written.union(work.said, *(each for done in work.uses for each in done.result.terms)))
                 self.rounds.add(message.uuid)

@@ -6,7 +6,7 @@ import msgspec
 
 from benchmarks.reading.forms import Answer
 from benchmarks.reading.playing import Run, Sent
-from ctxsnip.replay.misses import _needs, _text
+from ctxsnip.replay.misses import needed_by, text_of
 
 # How many recorded replies count as the next steps.
 AHEAD = 5
@@ -28,14 +28,14 @@ def needs(run: Run, number: int, sent: Sent, answer: Answer) -> Needs:
     recording = run.recording
 
     def text(messages: list) -> str:
-        return _text(recording.parts(messages)).decode(errors="replace")
+        return text_of(recording.parts(messages)).decode(errors="replace")
 
     said, seen, missing = text(recording.steps[number].messages), text(sent.request.messages), set()
     for at in next_steps(run, number):
         step = recording.steps[at]
         seen += text(step.new) if at > number else ""
         calls = (part for part in recording.parts(step.reply) if part.kind == "call")
-        missing |= {need for call in calls for need in _needs(call) if need not in seen and need in said}
+        missing |= {need for call in calls for need in needed_by(call) if need not in seen and need in said}
     recalled = [
         run.answer(sent, "recall", msgspec.to_builtins(each), f"recall{at}") for at, each in enumerate(answer.recalls)
     ]

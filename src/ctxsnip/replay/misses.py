@@ -31,7 +31,7 @@ class Misses:
         self._texts: dict[str, bytes] = {}
 
     def add(self, parts: Iterable[Part]) -> None:
-        self._said += _text(parts)
+        self._said += text_of(parts)
 
     def compact(self) -> None:
         """The client alone would compact here."""
@@ -39,7 +39,7 @@ class Misses:
 
     def missed(self, reply: list[Part], sent: Outgoing) -> tuple[bool, bool]:
         """Whether the reply's calls use a name, or quote a line, that is out of view: with ctxsnip, and without."""
-        needs = {need.encode(errors="replace") for part in reply if part.kind == "call" for need in _needs(part)}
+        needs = {need.encode(errors="replace") for part in reply if part.kind == "call" for need in needed_by(part)}
         said, ours = self._said, False
         if needs and sent.entry.view:
             self._look_at(sent)
@@ -55,13 +55,13 @@ class Misses:
             del self._in_view[self._starts[same] :], self._starts[same:]
         for piece in pieces[same:]:
             if piece.key not in self._texts:
-                self._texts[piece.key] = _text(self._dialect.parts(as_value(piece.payload)))
+                self._texts[piece.key] = text_of(self._dialect.parts(as_value(piece.payload)))
             self._starts.append(len(self._in_view))
             self._in_view += self._texts[piece.key]
         self._keys = keys
 
 
-def _text(parts: Iterable[Part]) -> bytes:
+def text_of(parts: Iterable[Part]) -> bytes:
     texts = (
         text
         for part in parts
@@ -71,7 +71,7 @@ def _text(parts: Iterable[Part]) -> bytes:
     return "\n".join([*texts, ""]).encode(errors="replace")
 
 
-def _needs(call: Part) -> Iterator[str]:
+def needed_by(call: Part) -> Iterator[str]:
     for text in strings(call.arguments or call.text):
         yield from filter(_COINED.search, set(_WORD.findall(text)))
         quoted = _PATCHED_LINE.findall(text) if text.startswith("*** Begin Patch") else []
