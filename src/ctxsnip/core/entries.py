@@ -151,6 +151,13 @@ class Summary(Event, frozen=True, kw_only=True, tag="summary"):
     notes: tuple[str, ...] = ()
 
 
+class Pointer(Struct, frozen=True):
+    """A line that tells the model of something removed. It stands for as long as the message `to` is out of view."""
+
+    to: str
+    text: str
+
+
 class Change(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=True):
     """How one view differs from the one before. All wording is stored, so that an upgrade sends the same bytes."""
 
@@ -164,6 +171,8 @@ class Change(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tr
     # Text to stand before, or after, a message. An empty one withdraws what stood there.
     notes: dict[str, str] = {}
     nudges: dict[str, str] = {}
+    # By the message that each stands after.
+    pointers: dict[str, Pointer] = {}
     # For the notes that quote a model or a tool. Any other holds only our own words, and stands on the user's side.
     voices: dict[str, Voice] = {}
     tagged_uuids: tuple[str, ...] = ()

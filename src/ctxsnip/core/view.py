@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 
-from ctxsnip.core.entries import Boundary, CompactBoundary, Edit, GivenUp, Voice
+from ctxsnip.core.entries import Boundary, CompactBoundary, Edit, GivenUp, Pointer, Voice
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +17,7 @@ class View:
     cleared: dict[str, dict[str, str]] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
     nudges: dict[str, str] = field(default_factory=dict)
+    pointers: dict[str, Pointer] = field(default_factory=dict)
     voices: dict[str, Voice] = field(default_factory=dict)
     # The messages at which a compaction has put its summary.
     compacted: set[str] = field(default_factory=set)
@@ -69,6 +70,10 @@ class View:
             for cut in (self.removed, self.summarised, self.cleared):
                 cut.pop(uuid, None)
         self.pinned.update(change.pinned_uuids)
+        # What a pin or an undo brings back comes before its pointer, whose place is thus written afresh anyway.
+        self.pointers.update({uuid: each for uuid, each in change.pointers.items() if self.lacks(each.to)})
+        for uuid in [uuid for uuid, each in self.pointers.items() if each.to in change.pinned_uuids]:
+            del self.pointers[uuid]
         self.pinned.difference_update(change.unpinned_uuids)
         self.stripped.update(change.stripped_thinking)
         for name in change.lifted:
@@ -82,6 +87,10 @@ class View:
     def hides(self, uuid: str) -> bool:
         return uuid in self.removed or uuid in self.summarised
 
+    def lacks(self, uuid: str) -> bool:
+        """Whether the message, or a result in it, is out of view."""
+        return self.hides(uuid) or uuid in self.cleared
+
     def keeps_typed(self, uuid: str, *, in_round: bool) -> bool:
         """Whether typed text in a hidden message stays: beside a result it outlives its round, but not a summary."""
         return in_round and uuid not in self.summarised
@@ -89,14 +98,14 @@ class View:
     def without_snips(self) -> "View":
         """Return the view that compactions alone would give."""
         notes = {uuid: text for uuid, text in self.notes.items() if uuid in self.summarised or uuid in self.compacted}
-        return replace(self, removed={}, cleared={}, notes=notes)
+        return replace(self, removed={}, cleared={}, notes=notes, pointers={})
 
     def differences(self, other: "View") -> set[str]:
         """Return the messages at which the two views differ."""
         changed = self.tagged ^ other.tagged
         changed |= self.removed.keys() ^ other.removed.keys()
         changed |= self.summarised.keys() ^ other.summarised.keys()
-        for name in ("cleared", "notes", "nudges", "voices"):
+        for name in ("cleared", "notes", "nudges", "pointers", "voices"):
             ours, theirs = getattr(self, name), getattr(other, name)
             changed.update(uuid for uuid in ours.keys() | theirs.keys() if ours.get(uuid) != theirs.get(uuid))
         return changed

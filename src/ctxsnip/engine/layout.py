@@ -194,6 +194,9 @@ class _Builder:
                 run.append(piece)
             if notes:
                 progress = replace(progress, waiting="")
+            if message.uuid in view.pointers and not hidden:
+                run.append(self._added(view.pointers[message.uuid].text, message))
+                seam = True
             if message.uuid in view.nudges:
                 run.append(self._added(view.nudges[message.uuid], message))
                 seam = True

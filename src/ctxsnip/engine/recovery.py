@@ -99,7 +99,10 @@ def _unaccepted_cuts(situation: Situation) -> tuple[str, ...]:
     since = situation.tree.chain(situation.view.id, since=accepted)
     if any(edit.snip_metadata.undoes for edit in since):
         return ()
-    return tuple(edit.uuid for edit in since if isinstance(edit, Boundary) or edit.snip_metadata.nudges)
+    changes = ((edit, edit.snip_metadata) for edit in since)
+    return tuple(
+        edit.uuid for edit, change in changes if isinstance(edit, Boundary) or change.nudges or change.pointers
+    )
 
 
 def lighter(situation: Situation) -> Change | None:
