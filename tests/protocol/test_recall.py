@@ -1,6 +1,8 @@
+import json
 import re
 
-from tests.harness import noise
+from tests.fakes import call, think
+from tests.harness import ANTHROPIC, GATEWAY, RESPONSES, dialects, noise
 
 
 def clear(client, name):
@@ -86,3 +88,31 @@ def test_a_summary_in_the_callers_own_words_leaves_the_past_within_reach(client)
     client.ask()
     client.compact("So far: we read a file.", *client.round(1))
     assert noise("a") in client.recall(query="BEGIN-a")
+
+
+@dialects(ANTHROPIC, GATEWAY, RESPONSES)
+def test_thinking_comes_back_as_text_and_nothing_sealed_does(client):
+    client.type("Start.")
+    client.play(think("The lock is taken twice."), call("Read", file_path="a"), results=[noise("a")])
+    name = re.search(r"Snipped (\w+)", client.snip("END-a"))[1]
+    sealed = re.findall(r'"(?:signature|encrypted_content)": "([^"]+)"', json.dumps(client.history))
+    for found in (client.recall(id=name), client.recall(query="taking locks twice")):
+        assert "--- thinking ---\nThe lock is taken twice." in found
+        assert sealed and not any(each in found for each in sealed)
+
+
+@dialects(ANTHROPIC, GATEWAY)
+def test_a_query_finds_thinking_that_was_dropped_from_a_round_in_view(client):
+    client.type("Start.")
+    client.read("a")
+    client.read("b")
+    client.play(think("The lock is taken twice."), call("Read", file_path="c"), results=[noise("c")])
+    client.snip("END-b")
+    client.ask()
+    client.type("Go on.")
+    assert client.visible == "ac" and "taken twice" not in json.dumps(client.sent.messages)
+    client.door.restart()
+    found = client.recall(query="lock taken twice")
+    assert "The lock is taken twice." in found and "BEGIN-c" not in found
+    assert "The lock is taken twice." in client.session.recall(query="lock taken twice")
+    assert "Nothing removed matches" in client.recall(query="BEGIN-c")

@@ -5,6 +5,7 @@ What is expected here is what the release itself did: see generate.py. If one of
 
 import json
 import lzma
+import re
 import shutil
 import time
 from pathlib import Path
@@ -57,13 +58,18 @@ def session(case, old_store):
     assert opened.warnings == []
 
 
+def less_thinking(recalled):
+    """The release gave none back."""
+    return re.sub(r"--- thinking ---\n.*\n", "", recalled)
+
+
 def test_a_log_opens_with_the_same_history_cuts_and_recalls(case, session):
     assert session.history() == case["history"]
     assert ways.records_of(session) == case["records"]
     assert ways.boundaries_of(session) == case["boundaries"]
     assert session.model_view() == case["model_view"]
     for recall in case["recalls"]:
-        assert session.recall(**recall["asked"]) == recall["answer"]
+        assert less_thinking(session.recall(**recall["asked"])) == recall["answer"]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +97,8 @@ def test_a_snip_that_the_release_left_pending_still_fires(case, old_store):
 def test_a_call_that_the_release_saw_is_found_and_answered_over_mcp(case, which, old_store):
     awaited = case["awaited"][which]
     answer = ways.answered_over_mcp(case["next"]["onward"]["setup"], old_store, awaited["asked"])
-    assert (answer["content"], answer["isError"]) == (awaited["answer"]["content"], False)
+    content = [block | {"text": less_thinking(block["text"])} for block in answer["content"]]
+    assert (content, answer["isError"]) == (awaited["answer"]["content"], False)
 
 
 def test_a_further_cut_joins_the_old_ones(case, session, old_store):

@@ -14,6 +14,7 @@ from ctxsnip.core.ids import chain, derive_uuid, digest, is_unguessable
 from ctxsnip.core.tools import as_object, read_recall, read_snip
 from ctxsnip.engine import snip
 from ctxsnip.engine.recall import recall
+from ctxsnip.engine.situation import Situation
 from ctxsnip.policy.planner import is_due
 
 # A client runs a call within moments. One that has waited longer was abandoned, unless its id says otherwise.
@@ -73,13 +74,14 @@ def answer(state: State, call: OwnCall) -> Answer:
     before, path = whole.tree.ancestors(call.parent_uuid)
     if history.is_shared:  # those who open alike share their first message, but not the system prompt before it
         before, path = ([node for node in nodes if node.side != "system"] for nodes in (before, path))
-    found = recall(before, path, whole.tree.view(call.view), whole.read_forms, *read_recall(call.arguments))
+    view, asked = whole.tree.view(call.view), read_recall(call.arguments)
+    found = recall(before, path, view, lambda: _situation_of(state, call).layout, whole.read_forms, *asked)
     if earlier is None:
         history.record([Recalled(**envelope, recalled_uuids=found.uuids)])
     return found
 
 
-def _choose(state: State, call: OwnCall, blank: PendingSnip) -> PendingSnip:
+def _situation_of(state: State, call: OwnCall) -> Situation:
     history = state.history
     asked, rounds = history.branch.by_uuid.get(call.parent_uuid or ""), history.branch.rounds
     in_last_round = asked is not None and bool(rounds) and rounds[-1].start == asked.index + 1
@@ -88,6 +90,11 @@ def _choose(state: State, call: OwnCall, blank: PendingSnip) -> PendingSnip:
     situation = state.situation(history.tree.head, history.tree.view(call.view))
     if not in_last_round:  # the branch does not hold the response yet, so its own last round is finished
         situation = replace(situation, in_progress=None)
+    return situation
+
+
+def _choose(state: State, call: OwnCall, blank: PendingSnip) -> PendingSnip:
+    history, situation = state.history, _situation_of(state, call)
     if not (situation.may_edit and history.journal.allows("cut")):
         return replace(blank, answer="Nothing was snipped: ctxsnip makes no cuts in this conversation just now.")
     wanted = read_snip(call.arguments)

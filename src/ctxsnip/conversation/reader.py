@@ -239,7 +239,8 @@ class Reader:
             earlier, path = history.tree.ancestors(history.tree.tip)
             if everywhere:
                 earlier, path = [*earlier, *path], []
-            return recall(earlier, path, history.tree.view_at_tip(), history.read_forms, *read_recall(arguments)).text
+            view, asked = history.tree.view_at_tip(), read_recall(arguments)
+            return recall(earlier, path, view, lambda: self._state.current().layout, history.read_forms, *asked).text
 
     def size(self) -> int:
         """Return the size of the model's view: the last reported usage, corrected by what has come and gone since."""
@@ -259,8 +260,8 @@ class Reader:
             thinking, view = now.layout.end.thinking_tokens, now.view.without_snips() if include_snipped else now.view
             view = _with_note(now, view, note) if note else view
             if exported:
-                # Nothing will answer to tags or nudges, and all thinking is bound to the tags and tools of its time.
-                view, rules = with_fields(view, nudges={}), Rules(head_untouched=False)
+                # Nothing will answer to what we added, and all thinking is bound to the tags and tools of its time.
+                view, rules = with_fields(view, nudges={}, pointers={}), Rules(head_untouched=False)
                 now = replace(now, view=view, layout=lay_out(self.dialect, now.branch, view, rules, lambda *_: None))
             elif view is not now.view:
                 now = now.under(view)

@@ -66,10 +66,17 @@ def _reasoning_text(message: Json) -> str:
     return next((message[key] for key in REASONING_TEXTS if message.get(key) and isinstance(message[key], str)), "")
 
 
+def _blocks_text(message: Json) -> str:
+    """Some gateways give the text only beside its signature."""
+    held = (each for key in REASONING_BLOCKS for each in message.get(key) or () if isinstance(each, dict))
+    texts = (each.get("text") or each.get("thinking") or each.get("summary") for each in held)
+    return "\n".join(text for text in texts if isinstance(text, str))
+
+
 def parts(message: Json) -> list[Part]:
     if message["role"] == "tool":
         return openai.result_parts(message["tool_call_id"], message.get("content"))
     if message["role"] == "user":
         return openai.user_parts(Shares.of(blocks(message.get("content"))))
-    thinking = [Part("thinking", text)] if (text := _reasoning_text(message)) else []
+    thinking = [Part("thinking", text)] if (text := _reasoning_text(message) or _blocks_text(message)) else []
     return [*thinking, *openai.parts_of(message.get("content")), *map(call_part, message.get("tool_calls") or ())]

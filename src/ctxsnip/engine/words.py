@@ -1,0 +1,119 @@
+"""A query as terms, each of which finds its own other forms in a text: `retry` finds `retries` and `maxRetryCount`."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from itertools import groupby, islice
+from string import ascii_lowercase
+from typing import NamedTuple
+
+_MOST_TERMS, _LONGEST_QUERY, _SHORTEST_PREFIX = 32, 2000, 6
+_FILLERS = frozenset(
+    re.findall(
+        r"\w+",
+        """a an the and or but if of to in on at by for from with into about as than then so that this these those it
+        its i me my we our you your is are was were be been do does did has have had got get gets can could should would
+        will not no what which who when where why how many much make there all any some only just""",
+    )
+)
+# They say what kind of thing is wanted, and the thing itself seldom says so.
+_KINDS = frozenset(
+    re.findall(
+        r"\w+",
+        """output result content source code file line function method definition implementation list full whole
+        earlier previous last after before""",
+    )
+)
+_KIND_WORTH = 0.3
+# The need for a verb, which is often the asker's own, and for a pair of letters that may span two words.
+_LOOSE = 0.6
+# Scripts that put no space between words, or before an ending: Thai to Myanmar, Khmer, kana, Han and Hangul.
+_UNSPACED = re.compile("([\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af\uf900-\ufaff]+)")
+_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
+_HASH = re.compile(r"(?=.*\d)[0-9a-f]{6,}|.{1,3}\d*", re.IGNORECASE)
+_AROUND_NAME = "\"'`()[]{}<>,.;:!?"
+_ENDING = re.compile(r"(?:ations?|ions?|ments?|ures?|ings?|ers?|ie[sd]|e[sd]?|ly|y|(?<![su])s)$")
+_ENDINGS = r"(?:e?ments?|ations?|ions?|ures?|ings?|[eo]rs?|ie[sd]|e[sd]?|e?ly|y|s)"
+_LETTER = r"[^\W\d_]"
+
+
+class Term(NamedTuple):
+    # Every match holds this, in lower case. Looking for it is far quicker than the pattern.
+    root: str
+    pattern: re.Pattern[str]
+    # How much it adds to a round that holds it, and how much a round that lacks it falls short.
+    worth: float = 1.0
+    need: float = 1.0
+
+    def places(self, text: str, lowered: str, most: int) -> list[int]:
+        found = self.pattern.finditer(text) if self.root in lowered else ()
+        return [match.start() for match in islice(found, most)]
+
+
+class Query(NamedTuple):
+    phrase: Term
+    terms: list[Term]
+
+
+def read_query(query: str) -> Query:
+    """The query must not be blank."""
+    query, terms = query.strip()[:_LONGEST_QUERY], dict[str, Term]()
+    for written in query.split():
+        words = list(_words(name := written.strip(_AROUND_NAME)))
+        for word in words:
+            if word not in _FILLERS and (len(word) > 1 or word not in ascii_lowercase):
+                term = _word(word)
+                terms.setdefault(term.root, term)
+        # A name counts whole too, so that `user_id` beats any user and any id.
+        if len(words) > 1 and not _UNSPACED.search(name):
+            terms[name.lower()] = Term(name.lower(), _pattern(name, "(?![a-z0-9])"))
+    # A long phrase may stop in the middle of a word, but not of a number.
+    end = r"(?!\d)" if query[-1].isdecimal() else "(?![a-z])" if len(query) < _SHORTEST_PREFIX else ""
+    phrase = Term(max(query.lower().split(), key=len), _pattern(query, end))
+    return Query(phrase, list(terms.values())[:_MOST_TERMS])
+
+
+def _words(name: str) -> Iterator[str]:
+    # A pattern's `\w` would break a word at each of its vowel signs and accents.
+    runs = ("".join(run) for inside, run in groupby(name, lambda c: unicodedata.category(c)[0] in "LMN") if inside)
+    for piece in (piece for run in runs for piece in _UNSPACED.split(run) if piece):
+        if _UNSPACED.match(piece):
+            yield from (piece[at : at + 2] for at in range(max(1, len(piece) - 1)))
+        elif piece.isascii() and not _HASH.fullmatch(piece):
+            yield from map(str.lower, _PART.findall(piece))
+        else:
+            yield piece.lower()
+
+
+def _word(word: str) -> Term:
+    if _UNSPACED.match(word):
+        return Term(word, re.compile(word), need=_LOOSE)
+    if not word.isascii():
+        # Whatever the language, a word's last letters are the ones that change.
+        root = word[: max(4, len(word) - 2)]
+        return Term(root, _pattern(root, ""))
+    if not word.isalpha():
+        return Term(word, _pattern(word, r"(?!\d)" if word.isdecimal() else ""))
+    root = _ENDING.sub("", word)
+    root = root if len(root) >= 4 or (len(root) == 3 and word[3:] in ("s", "es", "ed", "ing")) else word
+    root = root[:-1] if root != word and len(root) > 3 and root[-1] == root[-2] else root
+    pattern = _pattern(root, f"(?i:{root[-1]}?{_ENDINGS}?)(?![a-z])")
+    if word.removesuffix("s") in _KINDS:
+        return Term(root, pattern, _KIND_WORTH, need=0)
+    return Term(root, pattern, need=_LOOSE if root != word and word.endswith(("ed", "ing")) else 1)
+
+
+def _pattern(text: str, end: str) -> re.Pattern[str]:
+    """Match in any case, from the start of a word or of a part of a name, which may follow a JSON escape.
+
+    The first character comes before the look back, so that the search can skip to it.
+    """
+    first, rest = text[0], r"\s+".join(map(re.escape, re.split(r"\s+", text[1:])))
+    forms = re.escape("".join({first, first.lower()[0], first.upper()[0]}))
+    if first.isdecimal():
+        start = r"(?<!\d.)"
+    elif first.isalpha() and not _UNSPACED.match(first):
+        start = rf"(?:(?<!{_LETTER}.)|(?<=[a-z][A-Z])|(?<=[A-Z])(?=[a-z])|(?<=\\[nt].))"
+    else:
+        start = ""
+    return re.compile(f"[{forms}]{start}(?i:{rest}){end}")

@@ -1,0 +1,107 @@
+"""What a query finds. The ranking is the same for every dialect and door."""
+
+import re
+
+import pytest
+
+from ctxsnip.core.facts import estimate_tokens
+from tests.fakes import call, raw
+from tests.harness import ANTHROPIC, Library, dialects, doors, log
+
+pytestmark = [dialects(ANTHROPIC), doors(Library)]
+
+FILES = {
+    "client": "class HTTPClient:\n    maxRetryCount = 7  # then the request is given up",
+    "users": "the user table has an id, and each user id is unique",
+    "schema": "create index on orders (user_id)",
+    "deploy": "uploading the bundle\nthe upload stopped: certificate expired on the staging host",
+    "escaped": '{"output":"ok\\nwatchdog restarted the\\nscheduler"}',
+    "chinese": "连接数据库时失败了请检查密码",
+    "japanese": "データベースへの書き込みでエラーが発生しました",
+    "russian": "Ошибка подключения к серверу очередей",
+    "hindi": "भुगतान विफल हो गया",
+    "commit": "[main 4be91c07d2] tidy up",
+}
+
+
+def removed(client, files):
+    client.type("Start.")
+    for name, content in files.items():
+        client.read(name, f"BEGIN-{name}\n{content}\nEND-{name}.")
+    client.snip(*(f"END-{name}." for name in files))
+
+
+def found(answer):
+    return re.findall(r"^file_path: (\w+)", answer, re.M)
+
+
+@pytest.mark.parametrize(
+    ("query", "name"),
+    [
+        ("how many retries does the http client make", "client"),
+        ("max_retry_count", "client"),
+        ("user_id", "schema"),
+        ("each user id is unique", "users"),
+        ("why did uploads to staging stop?", "deploy"),
+        ("scheduler restart by the watchdog", "escaped"),
+        ("数据库连接失败", "chinese"),
+        ("データベース書き込みのエラー", "japanese"),
+        ("ошибки при подключении сервера", "russian"),
+        ("विफल भुगतान", "hindi"),
+        ("4be91c0", "commit"),
+    ],
+)
+def test_the_right_round_is_first(client, query, name):
+    removed(client, FILES)
+    assert found(client.recall(query=query))[0] == name
+
+
+@pytest.mark.parametrize(
+    "query", ["the user's kubernetes ingress rules", "load", "what is it", "支付超时", "(*", "order_total"]
+)
+def test_nothing_unrelated_is_given(client, query):
+    removed(client, FILES)
+    assert "Nothing removed matches" in client.recall(query=query)
+
+
+def test_a_rare_word_beats_common_ones_and_the_newer_of_equals_is_first(client):
+    common = {f"run{number}": "test failed, build failed" for number in range(9)}
+    removed(client, {"rare": "the deadlock test hangs"} | common)
+    assert found(client.recall(query="failed deadlock test"))[0] == "rare"
+    pages = [found(client.recall(query="build failed", page=page)) for page in (1, 2, 3)]
+    assert [name for page in pages for name in page] == list(reversed(common))
+    assert "no page 4" in client.recall(query="build failed", page=4)
+
+
+@pytest.mark.parametrize("filler", ["worker reported an error\n", "worker error 错误已被记录下来 "])
+def test_of_huge_results_the_densest_passage_is_shown_first_and_the_answer_is_short(client, filler):
+    text = f"the quota is fine\n{filler * 3000}worker error: disk quota reached\n{filler * 300}"
+    removed(client, {f"big{number}": text for number in range(5)})
+    answer = client.recall(query="worker quota error on disk")
+    assert answer.count("disk quota reached") == 4 and estimate_tokens(answer) < 3100
+    assert answer.index("--- result ---") < answer.index("--- call Read ---")
+
+
+def test_an_earlier_search_is_not_found_by_its_own_words(client):
+    removed(client, {"first": log("a")})
+    client.recall(query="purple giraffe")
+    client.ask()
+    client.type("Go on.")
+    assert "Snipped" in client.snip("Nothing removed matches")
+    assert "Nothing removed matches" in client.recall(query="purple giraffe")
+
+
+def test_what_a_provider_has_encrypted_is_not_given_back(client):
+    page = {
+        "type": "web_search_result",
+        "url": "https://a.test",
+        "title": "Tide tables",
+        "encrypted_content": "c2VhbGVk",
+    }
+    search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "tides"}}
+    result = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": [page]}
+    client.type("Start.")
+    client.play(raw(search), raw(result), call("Read", file_path="a"), results=[log("a")])
+    client.ask()
+    answer = client.session.recall(client.sent.tag_of("END-a"))
+    assert "Tide tables" in answer and "c2VhbGVk" not in answer
