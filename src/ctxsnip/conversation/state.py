@@ -32,6 +32,7 @@ from ctxsnip.engine.outgoing import Outgoing
 from ctxsnip.engine.situation import Situation, inherited_view, situate
 from ctxsnip.policy.default import DefaultPolicy
 from ctxsnip.policy.planner import Decision, Planning, Policy, Summaries
+from ctxsnip.policy.pointers import Lost
 from ctxsnip.store.base import Conflict, LogGone
 
 Plan = Callable[[Decision, Summaries | None], Decision]
@@ -92,7 +93,7 @@ class State:
     def start(self, journal: Journal) -> None:
         journal.warn, is_shared = self.warn, UNNAMED in self.key or self.setup.is_handed_down(self.key)
         self.history = History(journal, self.dialect, self._header, shared=is_shared)
-        self.planning = Planning(self.setup.policy)
+        self.planning = Planning(self.setup.policy, None if self.setup.headless else Lost())
         self.splicer = Splicer(named=not self.history.is_shared)
         # The last request that was no aside.
         self.last_sent: Outgoing | None = None

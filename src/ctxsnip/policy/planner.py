@@ -1,4 +1,4 @@
-"""What a policy is asked, and in which order: pending snips and priced cuts, then the ladder, then the nudge.
+"""What a policy is asked, and in which order: pending snips and priced cuts, then the ladder, the nudge and a pointer.
 
 A policy proposes; the engine's rules for what may go, and the provider's limits, still hold. Nothing here is stored.
 Each function gives a `Decision`, and the conversation commits either all of it or none.
@@ -12,7 +12,7 @@ from typing import Protocol, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ctxsnip.core.branch import Round
+from ctxsnip.core.branch import Message, Round
 from ctxsnip.core.codec import Json
 from ctxsnip.core.entries import Change, Edit, PendingSnip, Segment
 from ctxsnip.engine import ladder, recovery
@@ -20,6 +20,7 @@ from ctxsnip.engine.edits import NOTHING, merged, seal, with_snips
 from ctxsnip.engine.ladder import Job
 from ctxsnip.engine.outgoing import Breakpoints
 from ctxsnip.engine.situation import RELAXED, Situation
+from ctxsnip.policy import pointers
 
 _LAST_RESORTS: list[tuple[Callable[[Situation, list[Round]], Change | None], Callable[[Situation], list[Round]]]] = [
     (ladder.microcompact, ladder.oversized),
@@ -59,6 +60,8 @@ class Planning(Struct, frozen=True):
     """What one decision hands on to the next."""
 
     policy: Policy
+    # None where removed messages are freed, so that there is nothing to point from.
+    lost: pointers.Lost | None = None
     # The sizes at which the ladder and the collapse last looked, so that a vain search is not made every time.
     climbed_at: int = 0
     looked_at: int = 0
@@ -109,7 +112,7 @@ def before_request(made: Decision, offered: Summaries | None) -> Decision:
         made = replace(made, planning=replace(made.planning, climbed_at=made.situation.size))
     if offered and (made.spent or not offered.busy):
         made = _prepare_collapse(made)
-    return made if made.edits else _nudge(made)
+    return _point(made if made.edits else _nudge(made))
 
 
 def _cut(made: Decision) -> Decision:
@@ -214,13 +217,29 @@ def _nudge(made: Decision) -> Decision:
     now = made.situation
     text, policy = made.planning.policy.nudge(now) if now.can_snip else (None, made.planning.policy)
     made = made.knowing(policy)
-    last = next((each for each in reversed(now.branch.messages) if each.facts.side != "system"), None) if text else None
-    if not text or last is None or last.facts.side != "user" or last.uuid in now.view.nudges:
-        return made
-    # Text may not stand among results that are still to come, nor while the provider's own call is open.
-    if now.layout.end.server_calls or any(each.unanswered() for each in last.rounds):
+    if not text or (last := _open_end(now)) is None or last.uuid in now.view.nudges:
         return made
     return made.then(replace(NOTHING, reason="nudge", nudges={last.uuid: text}))
+
+
+def _point(made: Decision) -> Decision:
+    now, lost = made.situation, made.planning.lost
+    if lost is None or now.view.last_cut is None or not now.can_recall:
+        return made
+    pointer, lost = pointers.look(now, lost)
+    made = replace(made, planning=replace(made.planning, lost=lost))
+    if pointer is None or (last := _open_end(now)) is None or last.uuid in now.view.pointers:
+        return made
+    return made.then(replace(NOTHING, reason="pointer", pointers={last.uuid: pointer}))
+
+
+def _open_end(situation: Situation) -> Message | None:
+    """Return the request's last message, if words of ours may follow it."""
+    last = next((each for each in reversed(situation.branch.messages) if each.facts.side != "system"), None)
+    if last is None or last.facts.side != "user":
+        return None
+    # Text may not stand among results that are still to come, nor while the provider's own call is open.
+    return None if situation.layout.end.server_calls or any(each.unanswered() for each in last.rounds) else last
 
 
 def _has_moved(situation: Situation, since: int) -> bool:
