@@ -49,6 +49,7 @@ def found(answer):
         ("ошибки при подключении сервера", "russian"),
         ("विफल भुगतान", "hindi"),
         ("4be91c0", "commit"),
+        ("maxRetryCount backoffFactor jitter_seconds", "client"),
     ],
 )
 def test_the_right_round_is_first(client, query, name):

@@ -25,7 +25,7 @@ _UNSEEN_ROUNDS = 20
 _ANYWHERE, _IN_PASSAGE, _IN_LINE, _IN_CALL, _IN_OPENING = 3.5, 3.0, 3.5, 2.0, 1.5
 # A round that holds the thing itself beats one that only speaks of it, and a newer one is likelier to be still true.
 _RESULT_SIZE, _NEWNESS = 0.25, 0.5
-# A match holds this share of the query in one passage and its openings, and scores this share of the best score.
+# A round with only part of the query must hold this share of it in one place. Any must score this share of the best.
 _LEAST_HELD, _LEAST_OF_BEST = 0.57, 0.7
 
 
@@ -82,15 +82,20 @@ def rank(query: Query, rounds: int, read: Callable[[Sequence[int]], Iterable[lis
     def is_enough(terms: Iterable[int]) -> bool:
         return sum(needs[term] for term in terms) > _LEAST_HELD * sum(needs)
 
+    def is_certain(each: _Counted) -> bool:
+        held = list(zip(query.terms, needs, each.counts, strict=True))
+        has_all = bool(held) and all(count for _, need, count in held if need)
+        return each.exact or has_all or any(count and term.suffices for term, _, count in held)
+
     candidates = (
         (each.exact, _ANYWHERE * anywhere(each) + _NEWNESS * position / rounds, position)
         for position, each in enumerate(counted)
-        if each.exact or is_enough(term for term, count in enumerate(each.counts) if count)
+        if is_certain(each) or is_enough(term for term, count in enumerate(each.counts) if count)
     )
     finalists, matches = nlargest(_FINALISTS, candidates), []
     for (exact, score, position), sections in zip(finalists, read([each[2] for each in finalists]), strict=True):
         closeness, passages, opening = _weigh(query, weights, sections)
-        if exact or any(is_enough(each.terms | opening) for each in passages):
+        if is_certain(counted[position]) or any(is_enough(each.terms | opening) for each in passages):
             matches.append(Match(exact, score + closeness, position, sections, passages))
     matches.sort(key=lambda each: each[:3], reverse=True)
     return [each for each in matches if each.exact or each.score >= _LEAST_OF_BEST * matches[0].score]

@@ -31,6 +31,7 @@ _LOOSE = 0.6
 _UNSPACED = re.compile("([\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af\uf900-\ufaff]+)")
 _PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 _HASH = re.compile(r"(?=.*\d)[0-9a-f]{6,}|.{1,3}\d*", re.IGNORECASE)
+_COINED = re.compile(r"\w[_.]\w\w|[a-z]{2}[A-Z]|[A-Za-z]-?\d{3}")
 _AROUND_NAME = "\"'`()[]{}<>,.;:!?"
 _ENDING = re.compile(r"(?:ations?|ions?|ments?|ures?|ings?|ers?|ie[sd]|e[sd]?|ly|y|(?<![su])s)$")
 _ENDINGS = r"(?:e?ments?|ations?|ions?|ures?|ings?|[eo]rs?|ie[sd]|e[sd]?|e?ly|y|s)"
@@ -44,6 +45,8 @@ class Term(NamedTuple):
     # How much it adds to a round that holds it, and how much a round that lacks it falls short.
     worth: float = 1.0
     need: float = 1.0
+    # It is a name that nobody would write by chance, so any round that holds it is a match.
+    suffices: bool = False
 
     def places(self, text: str, lowered: str, most: int) -> list[int]:
         found = self.pattern.finditer(text) if self.root in lowered else ()
@@ -66,7 +69,9 @@ def read_query(query: str) -> Query:
                 terms.setdefault(term.root, term)
         # A name counts whole too, so that `user_id` beats any user and any id.
         if len(words) > 1 and not _UNSPACED.search(name):
-            terms[name.lower()] = Term(name.lower(), _pattern(name, "(?![a-z0-9])"))
+            terms[name.lower()] = Term(
+                name.lower(), _pattern(name, "(?![a-z0-9])"), suffices=bool(_COINED.search(name))
+            )
     # A long phrase may stop in the middle of a word, but not of a number.
     end = r"(?!\d)" if query[-1].isdecimal() else "(?![a-z])" if len(query) < _SHORTEST_PREFIX else ""
     phrase = Term(max(query.lower().split(), key=len), _pattern(query, end))
