@@ -3,7 +3,7 @@
 from ctxsnip.conversation.conversation import Snipped as Snipped, Summarise as Summarise
 from ctxsnip.conversation.reader import Record as Record
 from ctxsnip.core.codec import Json as Json
-from ctxsnip.core.entries import Boundary as Boundary, Change as Change, Trigger as Trigger
+from ctxsnip.core.entries import Boundary as Boundary, Change as Change, Pointer as Pointer, Trigger as Trigger
 from ctxsnip.core.errors import (
     CtxsnipError as CtxsnipError,
     DamagedLog as DamagedLog,

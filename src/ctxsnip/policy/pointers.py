@@ -24,8 +24,10 @@ _LONGEST_RESULT, _FEWEST_NAMES, _LEAST_SHARE = 8000, 3, 0.15
 # And the round must hold so many more, or else the result has just brought back most of it.
 _FEWEST_LEFT = 10
 _MOST_POINTERS, _IN_ROUNDS = 3, 100
-# Only so many tokens of what was removed are read, the newest first, and so many characters at each end of a text.
-_HORIZON, _MOST_READ = 500_000, 100_000
+# Of what was removed, only the newest is read: so many windows of it, and so many tokens at most.
+_WINDOWS, _MOST_TOKENS = 2, 500_000
+# Of a huge text, this much of each end is read.
+_MOST_READ = 100_000
 _TO_WORDS = bytes(byte if re.fullmatch(rb"\w", bytes([byte])) else ord(" ") for byte in range(256))
 _is_name = re.compile(rb"(?=.{6,80}$).*?(?:[_0-9]|[a-z][A-Z])").match
 
@@ -120,12 +122,12 @@ def _gather(situation: Situation, in_view: list[Piece]) -> Lost:
 
 def _removed(situation: Situation) -> Iterator[tuple[Round, str]]:
     """Yield the rounds that are out of view, in whole or in part, newest first. A recall holds only copies."""
-    tokens = 0
+    tokens, horizon = 0, min(_WINDOWS * situation.window, _MOST_TOKENS)
     for each in reversed(situation.branch.rounds):
         gone = [message.uuid for message in each.messages if situation.view.lacks(message.uuid)]
         if gone and not (each.calls and all(call.name in situation.tools for call in each.calls)):
             yield each, gone[-1]
-            if (tokens := tokens + each.tokens) > _HORIZON:
+            if (tokens := tokens + each.tokens) > horizon:
                 return
 
 
