@@ -8,6 +8,8 @@ Each conversation is replayed under the default policy. The recorded model saw e
 import argparse
 import random
 import re
+import statistics
+import time
 from collections import Counter
 from pathlib import Path
 from unittest import mock
@@ -39,6 +41,7 @@ class Watch:
 
     def __init__(self) -> None:
         self.counts, self._chance = Counter[str](), random.Random(1)
+        self.seconds: list[float] = []
         self._open: list[tuple[str, Message, int, set[str]]] = []
 
     def pointed(self, now: Situation, uuid: str) -> None:
@@ -66,7 +69,9 @@ class Watch:
         look, simulate, self._open = pointers.look, Simulation.play, []
 
         def looking(now, lost):
+            began = time.thread_time()
             pointer, lost = look(now, lost)
+            self.seconds.append(time.thread_time() - began)
             self.counts["requests after a cut"] += 1
             self.follow(now)
             if pointer:
@@ -90,6 +95,10 @@ def main() -> None:
         watch.play(path)
     for name, count in sorted(watch.counts.items()):
         print(f"{name:36} {count:6,}")
+    if ms := [1000 * each for each in watch.seconds]:
+        print(
+            f"CPU ms a request: median {statistics.median(ms):.2f}, mean {statistics.mean(ms):.2f}, most {max(ms):.0f}"
+        )
 
 
 if __name__ == "__main__":

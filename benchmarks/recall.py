@@ -90,7 +90,6 @@ def judge(session: Session, asked: dict, answer: str) -> dict[str, bool]:
         "the sampled round is first": asked["id"] in found[:1],
         "the sampled round is in the top three": asked["id"] in found,
         "the answer shows the wanted text": holds(answer, asked["wants"]),
-        "the first is right, or the reader accepts it": any(right[:1]) or bool({*found[:1]} & {*asked.get("also", ())}),
         "wrongly: nothing matches": not found,
         f"a right round is first, {asked.get('kind', 'any')} queries": any(right[:1]),
     }
