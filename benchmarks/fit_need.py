@@ -110,7 +110,8 @@ class Table:
         self.age = np.array([row.clues.age for row in rows])
         self.has = {way: np.array([getattr(row.held, way) > 0 for row in rows]) for way in need.Held._fields}
         self.inputs = {
-            way: np.array([need.inputs(way, getattr(row.held, way) or 1, row.clues) for row in rows]) for way in self.has
+            way: np.array([need.inputs(way, getattr(row.held, way) or 1, row.clues) for row in rows])
+            for way in self.has
         }
 
     def chances(self, weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

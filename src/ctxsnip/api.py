@@ -4,7 +4,7 @@ from ctxsnip.conversation.conversation import Summarise as Summarise
 from ctxsnip.conversation.outcomes import Pinned as Pinned, Snipped as Snipped, Undone as Undone
 from ctxsnip.conversation.reader import Record as Record
 from ctxsnip.core.codec import Json as Json
-from ctxsnip.core.entries import Boundary as Boundary, Change as Change, Trigger as Trigger
+from ctxsnip.core.entries import Boundary as Boundary, Change as Change, Pointer as Pointer, Trigger as Trigger
 from ctxsnip.core.errors import (
     CtxsnipError as CtxsnipError,
     DamagedLog as DamagedLog,

@@ -1,21 +1,18 @@
 """From what is to go to the change that takes it, with the words that stand in its place."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ctxsnip.core.branch import Round
 from ctxsnip.core.entries import Change
 from ctxsnip.core.facts import estimate_tokens
 from ctxsnip.core.ids import short_id
 from ctxsnip.engine import lines
-from ctxsnip.engine.edits import placeholders, proposal
-from ctxsnip.engine.ladder import followers
+from ctxsnip.engine.edits import proposal
 from ctxsnip.engine.lines import Line
 from ctxsnip.engine.notes import NOTICE_HEADING, is_summary, place
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import notices
-from ctxsnip.policy.features import ToolUse
 from ctxsnip.policy.stale import Pick, Survey
 
 # Once notices take more than this share of the window, and this many tokens, the oldest give way to a count.

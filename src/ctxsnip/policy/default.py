@@ -12,9 +12,7 @@ from ctxsnip.core.codec import Json
 from ctxsnip.core.cost import SECONDS
 from ctxsnip.core.entries import Change
 from ctxsnip.engine import ladder
-from ctxsnip.engine.edits import placeholders, proposal
-from ctxsnip.engine.ladder import followers
-from ctxsnip.engine.notes import place
+from ctxsnip.engine.edits import proposal
 from ctxsnip.engine.outgoing import Breakpoints
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import changes, need, nudge, timing
@@ -223,5 +221,3 @@ def _snipped(situation: Situation) -> list[Saving]:
         if places:
             savings.append(Saving(min(places), round(snip.tokens / situation.scale), timing.SOON + waited))
     return savings
-
-

@@ -135,7 +135,10 @@ def _read_round(situation: Situation, each: Round, terms_of: Callable[[str], Ter
         )
     for message in (one for one in (*each.messages, *followers(situation, each)) if one.facts.output):
         parts = [part for part in situation.parts(message) if part.call_id == OUTPUT]
-        shown, same = "\n".join(part.text for part in parts if part.kind == "result"), hash(tuple(p.text for p in parts))
+        shown, same = (
+            "\n".join(part.text for part in parts if part.kind == "result"),
+            hash(tuple(p.text for p in parts)),
+        )
         output = Text(unseen(terms_of(shown)), message.clearable()[OUTPUT])
         source, placeholder = _source_of(parts, steps), edits.placeholder(message.uuid, OUTPUT)
         uses.append(
@@ -144,7 +147,9 @@ def _read_round(situation: Situation, each: Round, terms_of: Callable[[str], Ter
     lines = notices.lines_of(each, said, steps)
     replies = sum(message.facts.tokens for message in each.messages if message.facts.side == "assistant")
     size = sum(estimate_tokens(line.text) + _LINE_TOKENS for line in lines)
-    return Work(uses, replies, lines, size, _may_go_whole(each, said, steps, words), lasting, gone, frozenset(written), spoken)
+    return Work(
+        uses, replies, lines, size, _may_go_whole(each, said, steps, words), lasting, gone, frozenset(written), spoken
+    )
 
 
 def _may_go_whole(each: Round, said: list[Part], steps: list[notices.Step], words: str) -> bool:
@@ -221,6 +226,8 @@ def read(situation: Situation, before: Reading, leaving: frozenset[str]) -> tupl
             if lost:
                 if any(done.action.kind == "recall" for done in work.uses) or not lost.isdisjoint(work.written):
                     regrets += 1
-                lost.difference_update(work.written, work.said, *(terms for done in work.uses for terms in done.result.terms))
+                lost.difference_update(
+                    work.written, work.said, *(terms for done in work.uses for terms in done.result.terms)
+                )
     standing = {text: before.notices.get(text) or terms_in(text) for text in situation.view.notes.values()}
     return Reading(known=known, notices=standing, own=before.own | own, lost=frozenset(lost)), regrets

@@ -49,7 +49,18 @@ class Held(NamedTuple):
 WEIGHTS: dict[str, dict[str, float]] = {
     "printed": {"constant": -6.86, "held": 0.55, "age": -0.32, "quotable": 0.68, "in_calls": 0.12},
     "written": {"constant": -5.4, "held": 0.47, "age": -0.3, "in_calls": 0.12},
-    "lines": {"constant": -10.1, "held": 0.63, "quotable": 0.87, "is_edit": 1.2, "edits": 0.33, "patched": 1.5, "untouched": -0.1, "prompts_since": -0.2, "in_calls": 0.1, "in_prompt": 0.4},
+    "lines": {
+        "constant": -10.1,
+        "held": 0.63,
+        "quotable": 0.87,
+        "is_edit": 1.2,
+        "edits": 0.33,
+        "patched": 1.5,
+        "untouched": -0.1,
+        "prompts_since": -0.2,
+        "in_calls": 0.1,
+        "in_prompt": 0.4,
+    },
 }
 
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain, compress, repeat
 
 from ctxsnip.core.branch import Round
-from ctxsnip.core.facts import estimate_tokens
 from ctxsnip.core.entries import Change
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import need
@@ -149,7 +148,11 @@ class Survey:
         edits = (done.action for done in each.work.uses if done.action.kind == "edit" and not done.failed)
         for held, copy in (copy for action in edits for file in action.files for copy in self._copies.get(file, ())):
             text = copy.arguments if copy.action.kind == "edit" else copy.result
-            if held.age <= each.age or copy in self._kept.outdone or (text is copy.result and copy.clearing_saves <= _LEAST_SAVED):
+            if (
+                held.age <= each.age
+                or copy in self._kept.outdone
+                or (text is copy.result and copy.clearing_saves <= _LEAST_SAVED)
+            ):
                 continue
             if text not in self._gone:
                 return None
@@ -174,7 +177,12 @@ class Survey:
                 continue
             saving = done.clearing_saves if done else self.size(each) - each.work.notice_tokens
             start = each.round.start if done or for_room else self._reach(each)
-            if saving > 0 and start is not None and self._is_free(each) and self._need(each, done) < bar * saving / 1000:
+            if (
+                saving > 0
+                and start is not None
+                and self._is_free(each)
+                and self._need(each, done) < bar * saving / 1000
+            ):
                 self._take(each, done, saving, start)
         return self._picked()
 
@@ -185,7 +193,9 @@ class Survey:
     def taken_by(self, change: Change) -> list[Pick]:
         going, picks = set(change.removed_uuids), []
         for each in self._rounds:
-            cleared = [done for done in filter(self.frees, each.work.uses) if done.id in change.cleared.get(done.uuid, ())]
+            cleared = [
+                done for done in filter(self.frees, each.work.uses) if done.id in change.cleared.get(done.uuid, ())
+            ]
             if (whole := each.round.messages[0].uuid in going) or cleared:
                 picks.append(Pick(each.round, each.work, each.age, each.round.start, whole, cleared))
         return picks
@@ -207,7 +217,12 @@ class Survey:
         later: set[int] = set()
         for each in reversed(self._rounds):
             for done in (done for done in reversed(each.work.uses) if done.result not in self._gone):
-                if done.fingerprint in later and each.age > self._young and self._is_clearable(done) and self._is_free(each):
+                if (
+                    done.fingerprint in later
+                    and each.age > self._young
+                    and self._is_clearable(done)
+                    and self._is_free(each)
+                ):
                     self._take(each, done, done.clearing_saves, each.round.start)
                 later.add(done.fingerprint)
         return self._picked()
@@ -225,4 +240,6 @@ class Survey:
             in_use = each.age <= YOUNG or not self._kept.in_use.isdisjoint(each.work.uses)
             return in_use, self._need(each, None) / max(1, self.size(each))
 
-        return sorted((each for each in self._rounds[:-_NEWEST] if self._is_plain(each) and self._is_free(each)), key=order)
+        return sorted(
+            (each for each in self._rounds[:-_NEWEST] if self._is_plain(each) and self._is_free(each)), key=order
+        )

@@ -57,5 +57,3 @@ def topic_of(text: str) -> frozenset[str]:
 
 def _ends(text: str) -> str:
     return text if len(text) <= 2 * _MOST_READ else f"{text[:_MOST_READ]}\n{text[-_MOST_READ:]}"
-
-

@@ -10,7 +10,6 @@ from itertools import accumulate
 from math import inf
 from typing import NamedTuple
 
-from ctxsnip.engine.layout import Piece
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy.cache import CacheState, Point
 
