@@ -33,7 +33,7 @@ def taken_apart(note: str) -> tuple[str, list[Line]]:
         if row.startswith("["):
             rest += [row] * (row != NOTICE_HEADING)
             continue
-        names, text = [], row.removesuffix("]") if following.startswith("[") else row
+        names, text = list[str](), row.removesuffix("]") if following.startswith("[") else row
         while not names or names[-1].endswith(","):
             name, _, text = text.partition(" ")
             names.append(name)

@@ -7,6 +7,7 @@ results cleared. A call is never made up: it would lack the thinking or the sign
 
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
+from math import inf
 
 from ctxsnip.core.branch import Message, Round
 from ctxsnip.engine.situation import Situation
@@ -15,6 +16,8 @@ NOTICE_HEADING = "[Removed by ctxsnip, recall by id:"
 SUMMARY_HEADING = "[ctxsnip: a summary of earlier messages. Their exact text is still there: use recall with a query.]"
 # A carrier keeps its call. Beyond this share of the window, that would defeat a summary.
 _HEAVIEST = 0.05
+# Rather than keep a call of more tokens than this, a notice stands in a later result, if one is in view.
+_HEAVY = 500
 
 
 @dataclass(slots=True)
@@ -60,13 +63,15 @@ def place(situation: Situation, going: Container[str], notes: dict[str, str]) ->
     """Return the rounds that must stay to carry these notes, and the notes that have no result near them."""
     carriers, stranded = [], []
     stretches = list(gaps(situation, going))
-    for gap, following in zip(stretches, [*stretches[1:], Gap()], strict=True):
+    last_result = max((at for at, gap in enumerate(stretches) if gap.has_result), default=-1)
+    for at, (gap, following) in enumerate(zip(stretches, [*stretches[1:], Gap()], strict=True)):
         here = [message for message in gap.messages if message.uuid in notes]
         if not here or following.has_result:
             continue
         lightest = min((each for each in gap.carriers if each.start >= here[-1].index), key=_weight, default=None)
-        summaries_only = all(is_summary(notes[message.uuid]) for message in here)
-        if lightest and not (summaries_only and _weight(lightest) * situation.scale > _HEAVIEST * situation.window):
+        summaries = [is_summary(notes[message.uuid]) for message in here]
+        most = _HEAVIEST * situation.window if all(summaries) else _HEAVY if at < last_result and not any(summaries) else inf
+        if lightest and _weight(lightest) * situation.scale <= most:
             carriers.append(lightest)
         else:
             stranded += [message.uuid for message in here]

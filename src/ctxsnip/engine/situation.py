@@ -146,7 +146,9 @@ class Situation(Struct, frozen=True, kw_only=True):
         if window != self.model.client_window or not CRAMPED * window < size <= PRESSED * window:
             return size > PRESSED * window
         # The client adds the next results to this prompt's size, and compacts before we have seen them.
-        step = max((each.tokens for each in self.branch.rounds[-_STEPS:]), default=0) * self.scale / PRESSED
+        # One large step may bring another at once. Two are a habit.
+        steps = [0, 0, *(each.tokens for each in self.branch.rounds[-_STEPS:])]
+        step = max(steps[-1], sorted(steps)[-2] / PRESSED) * self.scale
         return size + step > self.model.compacts_at
 
     def is_cramped(self) -> bool:

@@ -40,8 +40,6 @@ class Action(NamedTuple):
     looks: bool = False
     # It shows, or writes, all of its files and not just a part.
     whole: bool = False
-    # It edits by patch. Such agents seldom read a file again first.
-    patches: bool = False
 
 
 def files_in(text: str) -> frozenset[str]:
@@ -76,7 +74,7 @@ def _aimed(call: Part) -> Action:
     command = _command(arguments.get("command") or arguments.get("cmd")) or "\n".join(_scripted(free))
     if patched := [] if path else _PATCHED.findall(free or "\n".join(strings(arguments))):
         aim = _shortened(", ".join(map(_short_path, patched)))
-        return Action(name, "edit", aim, paths=tuple(patched), patches=True)
+        return Action(name, "edit", aim, paths=tuple(patched))
     if path and words & _EDITS and command != "view":
         whole = bool(words & {"write", "create"}) or command == "create"
         return Action(name, "edit", _shortened(_short_path(path)), paths=(path,), whole=whole)

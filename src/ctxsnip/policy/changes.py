@@ -17,15 +17,17 @@ from ctxsnip.policy.stale import Pick, Survey
 
 # Once notices take more than this share of the window, and this many tokens, the oldest give way to a count.
 NOTICES, _LEAST_NOTICES = 0.018, 3000
+# That is about this many rounds.
+_LISTED = 100
 
 
 def less_carriers(situation: Situation, picks: list[Pick]) -> list[Pick]:
-    """Of a round that will stay to carry a notice, only the results count."""
-    whole = [pick.round for pick in picks if pick.whole]
-    going = {message.uuid for each in whole for message in each.messages}
-    carriers, _ = place(situation, going, {each.messages[0].uuid: "" for each in whole}) if whole else ([], [])
-    picks = [pick.as_carrier(situation.view.cleared) if pick.round in carriers else pick for pick in picks]
-    return [pick for pick in picks if pick.freed > 0 or pick.round not in carriers]
+    """Of a round that will stay to carry a notice, only the results count. The oldest notices need no carrier."""
+    whole = [pick for pick in picks if pick.whole]
+    going = {message.uuid for pick in whole for message in pick.round.messages}
+    notes = {pick.round.messages[0].uuid: "" for pick in whole if pick.age < _LISTED}
+    carriers = place(situation, going, notes)[0] if notes else []
+    return [pick.as_carrier(situation.view.cleared) if pick.round in carriers else pick for pick in picks]
 
 
 def of_repeats(chosen: Sequence[Pick], reason: str) -> Change:

@@ -14,7 +14,7 @@ from ctxsnip.core.entries import Change
 from ctxsnip.engine import ladder
 from ctxsnip.engine.edits import proposal
 from ctxsnip.engine.outgoing import Breakpoints
-from ctxsnip.engine.situation import Situation
+from ctxsnip.engine.situation import CRAMPED, PRESSED, Situation
 from ctxsnip.policy import changes, need, nudge, timing
 from ctxsnip.policy.cache import CacheState, Memo
 from ctxsnip.policy.features import Reading, read
@@ -27,11 +27,11 @@ DIAL = {"lean": 2.5, "balanced": 1.0, "careful": 0.4}
 # However dear the cache, keeping a token for a request is taken to cost no more than this share of a fresh one.
 _DEAREST = 0.2
 # After an hour away, work has often moved on, and the next chance to cut for nothing is far off.
-AFTER_A_BREAK = 4.0
+AFTER_A_BREAK = 3.0
 # The bar falls where the model reaches for what was cut in more than this share of requests.
 EXPECTED_REGRETS, _PRIOR = 0.05, 3
-# It rises with this power of how much larger the prompt is than that of the client alone, which would have compacted.
-LARGER = 0.0
+# Room has a price too. In a cramped window the bar rises with this power of the size: sixfold by the time it is pressed.
+FULLNESS = 6
 # While the cache is warm: the requests between two cuts, and between two looks in mid-turn.
 REST, LOOK_EVERY = 20, 10
 # Looks are this many times rarer until the history has grown by this share. So many new tokens always bring one.
@@ -120,7 +120,8 @@ class DefaultPolicy(Struct, frozen=True):
         chosen, freed = _enough(situation, survey, _bar(situation, cache, learned.unsaved.regrets), situation.excess())
         if not (chosen and ladder.is_worth(situation, freed)):
             return None, learned
-        first = 0 if cache.lapsed else min(each.start for each in chosen)
+        first = timing.reach(situation, cache, sorted(Saving(each.start, each.freed, each.age) for each in chosen))
+        chosen = [each for each in chosen if each.start >= first]
         return changes.of_picks(situation, survey, chosen, ladder.NEARLY_FULL, first), learned._losing(chosen)
 
     def worded(self, situation: Situation, change: Change) -> tuple[Change, Self]:
@@ -176,11 +177,10 @@ def _looks(situation: Situation, cache: CacheState) -> bool:
 def _bar(situation: Situation, cache: CacheState, new_regrets: int) -> float:
     """Return the chance of need at which keeping a thousand tokens costs as much as cutting them."""
     model, tally = situation.model, cache.tally
-    keeping = 1000 * min(_DEAREST, (model.read + cache.write_price / need.HORIZON) / (model.input or 1))
+    keeping = 1000 * min(_DEAREST, (cache.read_price + cache.write_price / need.HORIZON) / (model.input or 1))
     bar = DIAL[situation.options.cutting] * keeping / MISS
     bar *= min(1, (EXPECTED_REGRETS * tally.requests + _PRIOR) / (cache.latest_memo.regrets + new_regrets + _PRIOR))
-    if tally.spared > 0:
-        bar *= max(1, situation.size / max(1, tally.plain_prompt)) ** LARGER
+    bar *= max(1, min(situation.size / situation.window, PRESSED) / CRAMPED) ** FULLNESS
     return bar * (AFTER_A_BREAK if cache.lapsed and cache.idle > SECONDS["1h"] else 1)
 
 

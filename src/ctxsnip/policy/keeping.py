@@ -10,8 +10,9 @@ from ctxsnip.engine.situation import PRESSED, Situation
 from ctxsnip.policy.actions import Action
 from ctxsnip.policy.features import Prompt, ToolUse, Work
 
-# In rounds: a file touched this lately is being worked on, and what was fetched again this lately is wanted.
-WORKING, FETCHED_AGAIN = 8, 20
+# In rounds: a file touched this lately is being worked on, or this lately in a cramped window. What was fetched again
+# this lately is wanted.
+WORKING, WORKING_CRAMPED, FETCHED_AGAIN = 8, 4, 20
 # In prompts: how long a report stays once the user has turned to something else, and a file that they pointed to once
 # the model has changed it.
 REPORT_TURNS, CHANGED_TURNS = 2, 2
@@ -20,7 +21,7 @@ _LEAST_TOPIC, _MOST_TURNS = 3, 5
 # A prompt is on a report's topic if the report holds this share of its words.
 _ON_TOPIC = 0.6
 # A history that has outgrown the window cannot keep every document and report. They then get this share of it.
-SHARE = 0.06
+SHARE = 0.05
 # In that case the latest come first, and what the model only reads counts as this many times newer.
 _READ_ONLY = 4
 _PROSE = r"\.(?:mdx?|mdc|markdown|txt|rst|adoc|org|pdf|docx?|feature)"
@@ -64,6 +65,7 @@ def kept(situation: Situation, rounds: Sequence[InView], prompts: Sequence[Promp
     found = Kept(set(), set(), _outdone(situation, rounds))
     touched = dict.fromkeys(prompts[-1].mentions, 0) if prompts and _is_fresh(rounds, prompts) else {}
     lists, taken = set[str](), _taken(situation, rounds)
+    working = WORKING_CRAMPED if situation.is_cramped() else WORKING
     pointed = _pointed_to(rounds, prompts, found.outdone)
     # Each file, address or report that steers the work, with all that shows it as it is now, newest first.
     sources: dict[object, list[tuple[InView, ToolUse]]] = {}
@@ -76,7 +78,7 @@ def kept(situation: Situation, rounds: Sequence[InView], prompts: Sequence[Promp
             lists.add(action.tool)
             if done in found.outdone:
                 continue
-            if idle <= WORKING:
+            if idle <= working:
                 found.in_use.add(done)
             if each.age <= FETCHED_AGAIN and action.looks and (kind == "recall" or _name(action) in taken):
                 found.always.add(done)

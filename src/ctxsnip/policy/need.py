@@ -28,9 +28,8 @@ class Clues(NamedTuple):
     # It holds a file's text, a diff or a report, and not just what a command printed.
     quotable: float
     is_edit: float
-    # Of its file: the edits in view, whether they are patches, and the rounds since it was last touched.
+    # Of its file: the edits in view, and the rounds since it was last touched.
     edits: float
-    patched: float
     untouched: float
     # The names that it shares with the latest calls, and with the latest prompt.
     in_calls: float
@@ -46,21 +45,7 @@ class Held(NamedTuple):
 
 
 # By way: the weight of the constant, of the logarithm of the terms held, and of each clue that counts.
-WEIGHTS: dict[str, dict[str, float]] = {
-    "printed": {"constant": -6.86, "held": 0.55, "age": -0.32, "quotable": 0.68, "in_calls": 0.12},
-    "written": {"constant": -5.4, "held": 0.47, "age": -0.3, "in_calls": 0.12},
-    "lines": {
-        "constant": -10.1,
-        "held": 0.63,
-        "quotable": 0.87,
-        "is_edit": 1.2,
-        "edits": 0.33,
-        "patched": 1.5,
-        "untouched": -0.1,
-        "prompts_since": -0.2,
-        "in_calls": 0.1,
-        "in_prompt": 0.4,
-    },
+WEIGHTS: dict[str, dict[str, float]] = {"printed": {"constant": -8.19, "held": 0.67, "age": -0.15, "quotable": 0.82, "in_calls": 0.34}, "written": {"constant": -5.87, "held": 0.55, "age": -0.17, "in_calls": 0.04}, "lines": {"constant": -11.57, "held": 0.75, "quotable": 1.64, "is_edit": 0.81, "edits": 0.47, "untouched": 0.04, "prompts_since": -0.33, "in_calls": 0.23, "in_prompt": 0.56},
 }
 
 
@@ -82,7 +67,6 @@ class Focus:
         latest = [each.work for each in rounds[-_LATEST:]]
         self._calls = set[int]().union(*(work.written for work in latest), *(work.said for work in latest))
         self._touched: dict[str, int] = {}
-        self._patched: set[str] = set()
         # By file, how many edits are in view.
         self.edits: dict[str, int] = {}
         for each in rounds:
@@ -91,8 +75,6 @@ class Focus:
                     self._touched[file] = each.age
                     if action.kind == "edit":
                         self.edits[file] = self.edits.get(file, 0) + 1
-                    if action.patches:
-                        self._patched.add(file)
 
     def clues(self, each: InView, uses: Sequence[ToolUse], names: frozenset[int]) -> Clues:
         files = [file for done in uses for file in done.action.files]
@@ -102,7 +84,6 @@ class Focus:
             quotable=any(done.quotable for done in uses),
             is_edit=any(done.action.kind == "edit" for done in uses),
             edits=log1p(max((self.edits.get(file, 0) for file in files), default=0)),
-            patched=not self._patched.isdisjoint(files),
             untouched=log1p(min((self._touched[file] for file in files), default=_UNTOUCHED)),
             in_calls=log1p(len(names & self._calls)),
             in_prompt=log1p(len(names & self._prompt)),

@@ -111,14 +111,16 @@ def _ending(action: Action, text: str, failed: bool) -> str:
     if action.kind != "shell":
         # An edit or a report says at once how it went. What follows is a file's text, or the details.
         return flag + _quoted(text[:_PART].partition("\n")[0] + " …")
-    start = text.rfind("\n", 0, len(text) - _PART // 2) + 1
-    start = max(start, len(text) - _PART - _PART // 2)
-    parts = [status[0] if status else "", *_troubles(text[max(0, start - _MOST_SEARCHED) : start]), text[start:]]
-    return flag + _quoted("… " + " … ".join(dict.fromkeys(filter(None, parts))))
+    # The last lines are often another command's, such as the log after a commit, so the first line is quoted too.
+    first = text[:_PART].partition("\n")[0]
+    last = max(text.rfind("\n", 0, len(text) - _PART // 3) + 1, len(text) - _PART)
+    parts = [first, status[0] if status and status.end() > len(first) else ""]
+    parts += [*_troubles(text[max(len(first), last - _MOST_SEARCHED) : last]), text[last:]]
+    return flag + _quoted(" … ".join(dict.fromkeys(filter(None, parts))))
 
 
 def _troubles(text: str) -> list[str]:
-    """Return the first and the last line that speak of trouble. A run's last lines are often another command's."""
+    """Return the first and the last line that speak of trouble."""
     lowered = text.lower()
     if not any(stem in lowered for stem in _TROUBLE_STEMS):
         return []

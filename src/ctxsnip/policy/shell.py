@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-_HERE_DOCUMENT = re.compile(r"""<<-? ?(['"]?)(\w+)\1([^\n]*)\n(.{0,60}).*?(?:\n\s*\2\b|\Z)""", re.S)
+_HERE_DOCUMENT = re.compile(r"""<<-? ?(['"]?)(\w+)\1([^\n]*)\n.*?(?:\n\s*\2\b|\Z)""", re.S)
 _TOKEN = re.compile(r"""&&|\|\||[;|\n]|(?:[^\s;|&"'\\]|\\.|&(?!&)|"(?:[^"\\]|\\.)*+"|'[^']*+'|["'])++""", re.S)
 _SEPARATORS = {"&&", "||", ";", "|", "\n"}
 _BARE_WORD = re.compile(r"[A-Za-z][\w:-]{0,23}")
@@ -45,7 +45,7 @@ class Command(NamedTuple):
 
 
 def commands_in(line: str) -> list[Command]:
-    line = _HERE_DOCUMENT.sub(lambda found: f"{_quoted(found[4])}{found[3]}", line) if "<<" in line else line
+    line = _HERE_DOCUMENT.sub(r"<<\2\3", line) if "<<" in line else line
     line = line if len(line) <= _MOST_READ else f"{line[: _MOST_READ // 2]} … {line[-_MOST_READ // 2 :]}"
     found = [Command("", [])]
     for token in _TOKEN.findall(line.replace("\\\n", " ")):
@@ -54,10 +54,6 @@ def commands_in(line: str) -> list[Command]:
         elif found[-1].words:
             found.append(Command(";" if token == "\n" else token, []))
     return [each for each in found if each.words and not each.words[0].startswith("#")]
-
-
-def _quoted(start: str) -> str:
-    return "<<" + re.sub(r"[\s;|&\"'\\]+", "·", start.partition("\n")[0]) + "…"
 
 
 def shortened(commands: list[Command]) -> str:
@@ -92,7 +88,7 @@ def _clipped(word: str) -> str:
     if len(word) <= _LONGEST_WORD:
         return word
     # A path is known by its end, and a text by its start.
-    is_path = "/" in word.replace("\\", "/") and not any(map(str.isspace, word))
+    is_path = "/" in word.replace("\\", "/") and not any(each in word for each in " \n|")
     return f"…{word[-_LONGEST_WORD:]}" if is_path else f"{word[:_LONGEST_WORD]}…"
 
 

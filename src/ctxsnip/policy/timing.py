@@ -14,7 +14,9 @@ from ctxsnip.engine.situation import Situation
 from ctxsnip.policy.cache import CacheState, Point
 
 # A stale round is taken to have paid rent since it was made, for at most this many requests.
-OLDEST = 45
+OLDEST = 50
+AHEAD = 10
+ENOUGH = 0.8
 # Where a cut voids thinking in mid-turn, the rent must be this many times the price.
 MID_TURN = 2.0
 # The least that is worth a cut, in tokens; and, where a cut costs nothing, as a share of the prompt.
@@ -25,7 +27,7 @@ SOON, TRIFLE = 30, 2000
 # A bet may count on the saving of this many more requests, up to this share of the bill.
 CREDIT, MOST_CREDIT = 10, 0.015
 # From this many tokens on, a cut need not be covered by earlier savings.
-LARGE = 100_000
+LARGE = 150_000
 
 
 class Saving(NamedTuple):
@@ -54,16 +56,17 @@ def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *,
     if free:
         return Verdict(0, "the cache had lapsed, so the cut cost nothing" if cache.in_use else "no cache is in use")
 
-    model, scale = situation.model, situation.scale
-    places, dearer = _Places(situation, cache), cache.write_price - model.read
+    scale = situation.scale
+    places, dearer = _Places(situation, cache), cache.write_price - cache.read_price
     tally = cache.tally
     # A large context can save only by cutting. Nor is being behind a client that would have compacted a reason to wait.
-    slack, credit = inf if tally.spared > 0 or situation.size > LARGE else cache.slack(), MOST_CREDIT * tally.plain_cost
+    slack = inf if tally.spared > 0 else cache.slack()
+    credit = inf if situation.size > LARGE else MOST_CREDIT * tally.plain_cost
     best, verdict = 0.0, Verdict(None, f"{total:,} stale tokens have not yet cost as much as a cut would")
     freed = rent = 0.0
     for saving in reversed(savings):
         freed += saving.tokens
-        rent += saving.tokens * min(saving.age, OLDEST) * model.read
+        rent += saving.tokens * min(saving.age + AHEAD, OLDEST) * cache.read_price
         point, thinking = places.before(saving.start)
         # Voided thinking is not written again. That is never a gain, and in mid-turn it is charged as if it were.
         outlay = places.rewrite(point, freed + thinking) * dearer
@@ -71,7 +74,7 @@ def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *,
         if thinking and not prompted and situation.layout.rules.binds:
             price = MID_TURN * places.rewrite(point, freed) * dearer
         if rent - price > best and freed * scale >= SMALLEST:
-            hoped = min(CREDIT * freed * model.read * scale / 1e6, credit)
+            hoped = min(CREDIT * freed * cache.read_price * scale / 1e6, credit)
             if outlay * scale / 1e6 <= slack + hoped:
                 best = rent - price
                 verdict = Verdict(saving.start, "carrying the stale rounds had cost more than rewriting the cache")
@@ -80,12 +83,24 @@ def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *,
     return verdict
 
 
+def reach(situation: Situation, cache: CacheState, savings: Sequence[Saving]) -> int:
+    """For a cut that must be made, return where to start: a long stretch is not rewritten for the little in it."""
+    if cache.lapsed or not cache.in_use:
+        return 0
+    places, dearer = _Places(situation, cache), cache.write_price - cache.read_price
+    least, freed, gains = ENOUGH * sum(each.tokens for each in savings), 0, []
+    for saving in reversed(savings):
+        if (freed := freed + saving.tokens) >= least:
+            point, thinking = places.before(saving.start)
+            gains.append((freed * OLDEST * cache.read_price - places.rewrite(point, freed + thinking) * dearer, saving.start))
+    return max(gains, default=(0, 0))[1]
+
+
 def pays_soon(situation: Situation, cache: CacheState, first: int, tokens: int) -> bool:
     places = _Places(situation, cache)
     point, _ = places.before(first)
     rewritten = places.rewrite(point, tokens / situation.scale) * situation.scale
-    model = situation.model
-    return rewritten <= TRIFLE or tokens * model.read * SOON >= rewritten * (cache.write_price - model.read)
+    return rewritten <= TRIFLE or tokens * cache.read_price * SOON >= rewritten * (cache.write_price - cache.read_price)
 
 
 class _Places:
