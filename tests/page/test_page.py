@@ -31,6 +31,7 @@ def test_it_lists_charts_and_divides_up_the_context(page, served, talk):
     expect(page.locator("#list a")).to_contain_text(re.compile(r"shop.*Find the bug\..*claude.*(saved|lost) \$"))
     expect(page.locator("#context-chart .mark")).to_have_count(1)
     expect(page.locator("#tiles")).to_contain_text(re.compile(r"Cost\$0\.\d+6 requests"))
+    expect(page.locator("#besides")).to_contain_text("Dropped thinking is")
     expect(page.locator("#breakdown li").first).to_contain_text("Tool results")
     expect(page.locator("#breakdown .tool").first).to_contain_text("Read")
     said = page.locator("#context-chart").get_attribute("aria-valuetext")

@@ -122,6 +122,20 @@ def test_esc_in_mid_stream_after_a_cut_invents_no_saving(make_agent, keeps_words
     assert saving(ours.tally) - before <= alone.bill - ours.bill - really + 0.01 * alone.bill
 
 
+@dialects(ANTHROPIC)
+def test_esc_after_each_pause_invents_no_saving_from_the_one_hour_cache(make_agent):
+    ours, alone = make_agent(), make_agent(shadow=True)
+    for agent in (ours, alone):
+        agent.work(20)
+        for _ in range(6):
+            agent.prompt(after=PAUSE)
+            interrupt(agent, keeps_words=False)
+        agent.ask()
+
+    assert ours.tally.extended
+    assert 0 < saving(ours.tally) <= alone.bill - ours.bill + 0.01 * alone.bill
+
+
 def test_a_forks_first_request_claims_no_saving_and_the_next_goes_on_from_the_original(agent):
     agent.work(20)
     agent.come_back()

@@ -109,7 +109,7 @@ def _remarks(found: Stats) -> Iterator[str]:
 @json_option
 @with_store
 def status(store: Store, conversation: str | None, stdin: bool, as_json: bool) -> None:
-    """Print one line for a status bar: context size, saving, last cut, any fault."""
+    """Print one line for a status bar: context size, saving, compactions avoided, last cut, any fault."""
     from ctxsnip.reports.status import Status
 
     try:

@@ -66,7 +66,7 @@ def _counted(
         cut=cut,
         ours=[call.name in sent.tools for message in said for call in message.facts.calls],
         size=round(response.estimate * last.scale) if last else response.estimate,
-        output=sum(message.facts.tokens + message.facts.thinking_tokens for message in said),
+        output=_tokens(said),
         head=sent.head.digest[:8],
         head_tokens=sent.head.tokens,
         parent=parent,
@@ -108,13 +108,21 @@ def _ended_turn(messages: list[Message], end: int) -> list[Message]:
 
 def _cut_from_unread(messages: list[Message], end: int, sent: Outgoing, response: Response) -> int:
     """Return the estimated tokens that cuts have taken from the part of the history that the cache did not give."""
-    if not (response.usage and response.view):
+    if not (response.usage and response.view and sent.pieces):
         return 0
-    read = response.usage.read / response.scale - sent.head.tokens
-    pieces = sent.pieces[max(0, bisect_right(sent.pieces, read, key=lambda piece: piece.offset) - 1) :]
-    first = next((piece.message.index for piece in pieces if piece.message), end)
-    whole = sum(message.facts.tokens + message.facts.thinking_tokens for message in messages[first:end])
-    return max(0, whole - sum(piece.tokens for piece in pieces))
+    pieces, read = sent.pieces, response.usage.read / response.scale - sent.head.tokens
+    at = max(0, bisect_right(pieces, read, key=lambda piece: piece.offset) - 1)
+    first = next((message.index for place in range(at, len(pieces)) if (message := pieces[place].message)), end)
+    # A client may never read its cache, so add up whichever part is the shorter.
+    if 2 * first < end:
+        whole = response.whole_estimate - sent.head.tokens + sent.head.own_tokens - _tokens(messages[:first])
+    else:
+        whole = _tokens(messages[first:end])
+    return max(0, whole - (response.estimate - sent.head.tokens - pieces[at].offset))
+
+
+def _tokens(messages: list[Message]) -> int:
+    return sum(message.facts.tokens + message.facts.thinking_tokens for message in messages)
 
 
 def _has_compacted(history: History, previous: Response) -> bool:

@@ -220,11 +220,11 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
             plain, cuts_cost, plain_cost, thinking = usage, cost, cost, 0
         # A compaction that has come after all was only put off, so the earlier one that we counted saved nothing.
         avoided = alone.compacts - bool(self.dropped and self.avoided and self.compacts_by_itself(request))
-        plain_cost += avoided * model.summarising(
-            self.plain_prompt if avoided > 0 else self.prompt, lapsed=lapsed and avoided > 0
-        )
-        if reported and not lapsed:
-            unseen = _unseen_rewrite(usage, model, request, scale)
+        if avoided:
+            plain_cost += avoided * model.summarising(max(self.plain_prompt, self.prompt), lapsed=lapsed)
+        if reported and (outlived or (request.cut and not lapsed)):
+            held = 0 if lapsed and not request.forecast.read else request.head_tokens + request.forecast.read
+            unseen = _unseen_rewrite(usage, model, request, held * scale)
             cost, cuts_cost = cost + unseen, cuts_cost + unseen
         return replace(
             self,
@@ -278,20 +278,19 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
         growth = response.whole_estimate - parent.whole_estimate
         own = parent.own_tokens + (growth if parent.calls_us else 0) if growth >= 0 else 0
         left_out = response.whole_estimate - response.estimate - own
-        # What was cut is known by the reports from while it was sent. Its estimate may be far out.
-        if not parent.prompt or growth < 0 or parent.model not in ("", response.model):
+        more, before = left_out - (request.left_out - parent.own_tokens), parent.plain_prompt + parent.dropped
+        # What was cut is known by the reports from while it was sent, so estimate only what has changed since: the
+        # history's growth, or what more is left out, whichever is less.
+        if left_out <= 0 or not parent.prompt or growth < 0 or parent.model not in ("", response.model):
             whole = prompt + round(left_out * scale)
-        elif request.cut:
-            whole = (
-                parent.plain_prompt + parent.dropped + round((growth - own + parent.own_tokens - request.shed) * scale)
-            )
+        elif request.cut and (request.shed or abs(more) > growth):
+            whole = before + round((growth - own + parent.own_tokens - request.shed) * scale)
         else:
-            more = left_out - (request.left_out - parent.own_tokens) - request.shed
-            whole = prompt + parent.plain_prompt + parent.dropped - parent.prompt + round(more * scale)
+            whole = before + prompt - parent.prompt + round((more - request.shed) * scale)
         whole = max(0, whole)
         first = self.first_prompt or min(whole, round(request.head_tokens * scale) + _OPENING)
         # After a rewind, its latest compaction stands only if the history still reaches that far.
-        since = parent if request.compacted or self.dropped + first > whole else self
+        since = parent if self.dropped + first > whole else self
         dropped, thinking = (since.dropped, since.thinking_dropped) if since.dropped < whole else (0, 0)
         # Only cuts can have kept the client from compacting.
         compacts = request.follows and growth >= 0 and self.prompt <= model.compacts_at < self.plain_prompt
@@ -361,11 +360,11 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
         return Usage(read=read, written=prompt - read, output=request.output)
 
 
-def _unseen_rewrite(usage: Usage, model: Model, request: Counted, scale: float) -> float:
-    """A cut that finds itself in the cache was written by a request that was interrupted. Return what that cost."""
-    if not (request.cut and request.forecast.others):
+def _unseen_rewrite(usage: Usage, model: Model, request: Counted, held: float) -> float:
+    """A change of ours that is in the cache already was written by an interrupted request. Return what that cost."""
+    if not request.forecast.others or usage.read < HIT * usage.prompt:
         return 0.0
-    tokens = usage.read - (request.head_tokens + request.forecast.read) * scale
+    tokens = usage.read - held
     dearer = (model.write_price(request.lifetime) - model.read) * model.factor(usage.prompt)
     return tokens * dearer / 1e6 if tokens >= TELLING else 0.0
 
