@@ -135,7 +135,7 @@ def _smaller(state: State, last: Attempt, hint: Hint, text: str, *, looking: boo
             return made.then(lighter)
         room = max(1, min(round(now.size * _SHORTER), limit or now.size))
         made = replace(made, situation=replace(made.situation, room=room))
-        if made.situation.pending and now.open_thinking is None:
+        if made.situation.pending and not now.waits_for_turn:
             made = planner.with_snips(made)
         made = planner.climb(made, offered)
         return made.then(None if hint == "bytes" or now.options.window else _about_size(now, limit))

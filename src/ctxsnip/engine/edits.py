@@ -80,7 +80,9 @@ def of_snips(situation: Situation, snips: Sequence[PendingSnip]) -> Change:
     view, messages = situation.view, situation.branch.by_uuid
 
     def goes(uuid: str) -> bool:
-        return uuid in messages and uuid not in view.pinned and not view.hides(uuid)
+        if uuid not in messages or any(each.start == situation.open_thinking for each in messages[uuid].rounds):
+            return False
+        return uuid not in view.pinned and not view.hides(uuid)
 
     asked = (uuid for pending in snips for uuid in pending.removed_uuids if goes(uuid))
     removed = (uuid for uuid in asked if not any(one.stays for one in messages[uuid].rounds))

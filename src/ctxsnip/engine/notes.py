@@ -70,7 +70,13 @@ def place(situation: Situation, going: Container[str], notes: dict[str, str]) ->
             continue
         lightest = min((each for each in gap.carriers if each.start >= here[-1].index), key=_weight, default=None)
         summaries = [is_summary(notes[message.uuid]) for message in here]
-        most = _HEAVIEST * situation.window if all(summaries) else _HEAVY if at < last_result and not any(summaries) else inf
+        most = (
+            _HEAVIEST * situation.window
+            if all(summaries)
+            else _HEAVY
+            if at < last_result and not any(summaries)
+            else inf
+        )
         if lightest and _weight(lightest) * situation.scale <= most:
             carriers.append(lightest)
         else:

@@ -98,9 +98,14 @@ class Situation(Struct, frozen=True, kw_only=True):
         return len(self.branch.messages) if rules.binds else thinking.last_finished_turn(self.branch)
 
     @property
+    def waits_for_turn(self) -> bool:
+        """Any cut would void the thinking that the open tool loop needs."""
+        return self.open_thinking is not None and self.layout.rules.binds
+
+    @property
     def frozen_until(self) -> int:
         """A cut before this message would void thinking that must stay. Only an overflow is worth that risk."""
-        return (self.open_thinking or 0) if self.room is None else 0
+        return (self.open_thinking or 0) if self.room is None and self.waits_for_turn else 0
 
     def responses(self) -> Iterator[Response]:
         """Yield the responses on this branch, newest first."""
@@ -225,7 +230,8 @@ class Situation(Struct, frozen=True, kw_only=True):
         """Say why this round may not be removed, or have its results cleared; empty if it may."""
         if each is self.in_progress:
             return "it is the step in progress"
-        if by == "auto" and (each.start == self.open_thinking or each.start < self.frozen_until):
+        opens = each.start == self.open_thinking and (by == "auto" or (by == "model" and not self.waits_for_turn))
+        if opens or (by == "auto" and each.start < self.frozen_until):
             return "it holds the thinking of the turn under way"
         if by == "auto" and any(call.name in self.options.keep_tools for call in each.calls):
             return "its tool is one to keep"

@@ -14,7 +14,7 @@ from ctxsnip.core.entries import Change
 from ctxsnip.engine import ladder
 from ctxsnip.engine.edits import proposal
 from ctxsnip.engine.outgoing import Breakpoints
-from ctxsnip.engine.situation import CRAMPED, PRESSED, Situation
+from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import changes, need, nudge, timing
 from ctxsnip.policy.cache import CacheState, Memo
 from ctxsnip.policy.features import Reading, read
@@ -22,16 +22,16 @@ from ctxsnip.policy.stale import Pick, Survey
 from ctxsnip.policy.timing import Saving
 
 # What a miss is taken to cost, in fresh tokens. That is far more than a recall's bill, since a model may not recall.
-MISS = 100_000
+MISS = 90_000
 DIAL = {"lean": 2.5, "balanced": 1.0, "careful": 0.4}
 # However dear the cache, keeping a token for a request is taken to cost no more than this share of a fresh one.
 _DEAREST = 0.2
 # After an hour away, work has often moved on, and the next chance to cut for nothing is far off.
 AFTER_A_BREAK = 3.0
 # The bar falls where the model reaches for what was cut in more than this share of requests.
-EXPECTED_REGRETS, _PRIOR = 0.05, 3
-# Room has a price too. In a cramped window the bar rises with this power of the size: sixfold by the time it is pressed.
-FULLNESS = 6
+EXPECTED_REGRETS, _PRIOR = 0.02, 3
+# A cut that has to make room rewrites nearly everything, so it should last.
+FOR_ROOM = 2.0
 # While the cache is warm: the requests between two cuts, and between two looks in mid-turn.
 REST, LOOK_EVERY = 20, 10
 # Looks are this many times rarer until the history has grown by this share. So many new tokens always bring one.
@@ -117,7 +117,8 @@ class DefaultPolicy(Struct, frozen=True):
     def room(self, situation: Situation) -> tuple[Change | None, Self]:
         survey, learned = self._survey(situation)
         cache = CacheState(situation, self.renewed_at)
-        chosen, freed = _enough(situation, survey, _bar(situation, cache, learned.unsaved.regrets), situation.excess())
+        bar = FOR_ROOM * _bar(situation, cache, learned.unsaved.regrets)
+        chosen, freed = _enough(situation, survey, bar, situation.excess())
         if not (chosen and ladder.is_worth(situation, freed)):
             return None, learned
         first = timing.reach(situation, cache, sorted(Saving(each.start, each.freed, each.age) for each in chosen))
@@ -180,7 +181,6 @@ def _bar(situation: Situation, cache: CacheState, new_regrets: int) -> float:
     keeping = 1000 * min(_DEAREST, (cache.read_price + cache.write_price / need.HORIZON) / (model.input or 1))
     bar = DIAL[situation.options.cutting] * keeping / MISS
     bar *= min(1, (EXPECTED_REGRETS * tally.requests + _PRIOR) / (cache.latest_memo.regrets + new_regrets + _PRIOR))
-    bar *= max(1, min(situation.size / situation.window, PRESSED) / CRAMPED) ** FULLNESS
     return bar * (AFTER_A_BREAK if cache.lapsed and cache.idle > SECONDS["1h"] else 1)
 
 

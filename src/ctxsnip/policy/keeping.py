@@ -155,7 +155,7 @@ def _guides(path: str) -> bool:
 
 
 def _pointed_to(rounds: Sequence[InView], prompts: Sequence[Prompt], outdone: set[ToolUse]) -> set[ToolUse]:
-    """Return the reads that answer a mention: those of its turn, or else the first after, or a copy that replaced them."""
+    """Return the reads that answer a mention: those of its turn, or else the first after that is not outdone."""
     answers: dict[str, list[ToolUse]] = {}
     mentioned: dict[str, int] = {}
     changed: set[str] = set()

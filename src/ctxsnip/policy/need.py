@@ -45,7 +45,20 @@ class Held(NamedTuple):
 
 
 # By way: the weight of the constant, of the logarithm of the terms held, and of each clue that counts.
-WEIGHTS: dict[str, dict[str, float]] = {"printed": {"constant": -8.19, "held": 0.67, "age": -0.15, "quotable": 0.82, "in_calls": 0.34}, "written": {"constant": -5.87, "held": 0.55, "age": -0.17, "in_calls": 0.04}, "lines": {"constant": -11.57, "held": 0.75, "quotable": 1.64, "is_edit": 0.81, "edits": 0.47, "untouched": 0.04, "prompts_since": -0.33, "in_calls": 0.23, "in_prompt": 0.56},
+WEIGHTS: dict[str, dict[str, float]] = {
+    "printed": {"constant": -8.19, "held": 0.67, "age": -0.15, "quotable": 0.82, "in_calls": 0.34},
+    "written": {"constant": -5.87, "held": 0.55, "age": -0.17, "in_calls": 0.04},
+    "lines": {
+        "constant": -11.57,
+        "held": 0.75,
+        "quotable": 1.64,
+        "is_edit": 0.81,
+        "edits": 0.47,
+        "untouched": 0.04,
+        "prompts_since": -0.33,
+        "in_calls": 0.23,
+        "in_prompt": 0.56,
+    },
 }
 
 

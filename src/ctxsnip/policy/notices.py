@@ -25,7 +25,8 @@ _SENTENCE_END = re.compile(r"[.!?。]\s")
 # These only choose the lines to quote. Whether the call failed is for the model to read from them.
 _EXIT = re.compile(r"(?:exit(?:ed with)?[ _]code|returncode)\W{1,3}[1-9]\d*", re.I)
 _TROUBLE = re.compile(
-    r"(?<![a-z_/.-])(?<!\b0 )(?<!no )(?:fail(?:ed|ures?|ing)?|errors?|fatal|panic|denied|rejected)\b(?!: 0|[_/.-]\w)|[✗✖❌]"
+    r"(?<![a-z_/.-])(?<!\b0 )(?<!no )(?:fail(?:ed|ures?|ing)?|errors?|fatal|panic|denied|rejected)\b(?!: 0|[_/.-]\w)"
+    r"|[✗✖❌]"
 )
 _TROUBLE_STEMS = ("fail", "error", "fatal", "panic", "denied", "rejected", "✗", "✖", "❌")
 _ESCAPE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")

@@ -123,7 +123,7 @@ def before_request(made: Decision, offered: Summaries | None) -> Decision:
 
 def _cut(made: Decision) -> Decision:
     now, policy = made.situation, made.planning.policy
-    if now.open_thinking is not None:
+    if now.waits_for_turn:
         return made
     change, policy = policy.cut(now) if now.is_automatic else (None, policy)
     made = made.knowing(policy)

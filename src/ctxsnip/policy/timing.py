@@ -92,7 +92,9 @@ def reach(situation: Situation, cache: CacheState, savings: Sequence[Saving]) ->
     for saving in reversed(savings):
         if (freed := freed + saving.tokens) >= least:
             point, thinking = places.before(saving.start)
-            gains.append((freed * OLDEST * cache.read_price - places.rewrite(point, freed + thinking) * dearer, saving.start))
+            gains.append(
+                (freed * OLDEST * cache.read_price - places.rewrite(point, freed + thinking) * dearer, saving.start)
+            )
     return max(gains, default=(0, 0))[1]
 
 
