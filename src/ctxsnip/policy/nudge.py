@@ -66,7 +66,8 @@ def is_due(situation: Situation) -> bool:
     view, branch, window = situation.view, situation.branch, situation.window
     # With manual thinking, the call itself opens a turn whose end a cut must wait for. That is worth asking for only
     # where room is short and nothing else will make any.
-    waits = situation.head.manual_thinking and (situation.options.auto or not situation.is_cramped())
+    waits = situation.head.manual_thinking and situation.layout.rules.binds
+    waits = waits and (situation.options.auto or not situation.is_cramped())
     if situation.pending or waits:
         return False
     nudged = [uuid for uuid in view.nudges if uuid in branch.by_uuid]
