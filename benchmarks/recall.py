@@ -23,6 +23,7 @@ from ctxsnip.transcripts.opening import open_transcript
 # A search among fewer rounds is too easy, and a smaller round is seldom cut.
 FEWEST_ROUNDS, SMALLEST_ROUND = 30, 300
 HEADING = re.compile(r"^=== (\w+)(?:,.*)? ===$", re.MULTILINE)
+MENTION = re.compile(r"^(\w+) ", re.MULTILINE)
 
 
 def conversations(corpus: Path, only: list[str]) -> list[Path]:
@@ -53,11 +54,17 @@ def abridged(text: str, most: int) -> str:
     return "".join(map(shown.get, parts))
 
 
+def read_queries(path: Path) -> list[dict]:
+    return [json.loads(line) for line in path.read_text().splitlines() if line.strip()]
+
+
 def export(given: argparse.Namespace) -> None:
+    used = {(each["file"], each.get("id")) for path in given.skip for each in read_queries(path)}
     candidates = [
         (path, name)
         for path in conversations(given.corpus, given.only)
         for name in sizeable_rounds(open_transcript(path).session)
+        if (str(path.relative_to(given.corpus)), name) not in used
     ]
     chosen = sorted(random.Random(given.seed).sample(candidates, min(given.count, len(candidates))))
     for path, pairs in groupby(chosen, key=lambda pair: pair[0]):
@@ -78,7 +85,8 @@ def whole(session: Session, name: str) -> str:
 
 
 def judge(session: Session, asked: dict, answer: str) -> dict[str, bool]:
-    found = HEADING.findall(answer)[:3]
+    more = answer.rpartition("\n[More steps match")
+    found = HEADING.findall(answer) + (MENTION.findall(more[2]) if more[1] else [])
     if not asked.get("id"):
         return {"absent: nothing matches": not found}
     if not holds(whole(session, asked["id"]), asked["wants"]):
@@ -86,9 +94,10 @@ def judge(session: Session, asked: dict, answer: str) -> dict[str, bool]:
     right = [holds(whole(session, name), asked["wants"]) for name in found]
     return {
         "a right round is first": any(right[:1]),
-        "a right round is in the top three": any(right),
+        "a right round is in the top three": any(right[:3]),
+        "a right round is named in the answer": any(right),
         "the sampled round is first": asked["id"] in found[:1],
-        "the sampled round is in the top three": asked["id"] in found,
+        "the sampled round is in the top three": asked["id"] in found[:3],
         "the answer shows the wanted text": holds(answer, asked["wants"]),
         "wrongly: nothing matches": not found,
         f"a right round is first, {asked.get('kind', 'any')} queries": any(right[:1]),
@@ -96,7 +105,7 @@ def judge(session: Session, asked: dict, answer: str) -> dict[str, bool]:
 
 
 def score(given: argparse.Namespace) -> None:
-    queries = [json.loads(line) for line in given.queries.read_text().splitlines() if line.strip()]
+    queries = read_queries(given.queries)
     hits, totals, sizes, seconds = Counter[str](), Counter[str](), [], []
     for file, group in groupby(sorted(queries, key=lambda each: each["file"]), key=lambda each: each["file"]):
         session = open_transcript(given.corpus / file).session
@@ -128,6 +137,7 @@ def main() -> None:
     exporting.add_argument("--count", type=int, default=60)
     exporting.add_argument("--only", nargs="+", default=[], help="keep the files whose path holds one of these")
     exporting.add_argument("--characters", type=int, default=1200, help="how much of each round is shown")
+    exporting.add_argument("--skip", nargs="+", type=Path, default=[], help="leave out the rounds of these queries")
     scoring.add_argument("queries", type=Path)
     scoring.add_argument("--misses", type=int, metavar="CHARACTERS", help="show so much of each answer that failed")
     given = parser.parse_args()

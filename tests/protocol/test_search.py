@@ -5,7 +5,7 @@ import re
 import pytest
 
 from ctxsnip.core.facts import estimate_tokens
-from tests.fakes import call, raw
+from tests.fakes import call, raw, say
 from tests.harness import ANTHROPIC, Library, dialects, doors, log
 
 pytestmark = [dialects(ANTHROPIC), doors(Library)]
@@ -20,6 +20,8 @@ FILES = {
     "japanese": "データベースへの書き込みでエラーが発生しました",
     "russian": "Ошибка подключения к серверу очередей",
     "hindi": "भुगतान विफल हो गया",
+    "units": "convert the kilograms at the border",
+    "turkish": "İİİİİİ İzmir deposu dolu",
     "commit": "[main 4be91c07d2] tidy up",
 }
 
@@ -49,6 +51,8 @@ def found(answer):
         ("ошибки при подключении сервера", "russian"),
         ("विफल भुगतान", "hindi"),
         ("4be91c0", "commit"),
+        ("conversion of kilograms", "units"),
+        ("deposu İzmir", "turkish"),
         ("maxRetryCount backoffFactor jitter_seconds", "client"),
     ],
 )
@@ -74,12 +78,70 @@ def test_a_rare_word_beats_common_ones_and_the_newer_of_equals_is_first(client):
     assert "no page 4" in client.recall(query="build failed", page=4)
 
 
+@pytest.mark.parametrize(
+    ("query", "step"),
+    [
+        ("parse_date source", "read"),
+        ("where parse_date is used", "search"),
+        ("my change to parse_date", "edit"),
+        ("parse_date failure", "failure"),
+    ],
+)
+def test_of_rounds_on_one_topic_the_kind_that_is_asked_for_is_first(client, query, step):
+    client.type("Start.")
+    client.run("Read", "day = parse_date(text)\nEND-read.", file_path="a.py")
+    client.run("Grep", "b.py:7: parse_date(row)\nEND-search.", pattern="parse_")
+    client.run("Edit", "Saved. END-edit.", file_path="a.py", old_string="day", new_string="parse_date(day)")
+    client.run("Bash", "parse_date: bad month\nEND-failure.", failed=True, command="make")
+    client.snip("END-read.", "END-search.", "END-edit.", "END-failure.")
+    assert re.findall(r"END-(\w+)", client.recall(query=query))[0] == step
+
+
+@pytest.mark.parametrize(
+    ("query", "right", "wrong"),
+    [
+        ("slow cache lookup", "a slow cache, then a lookup", "a lookup, then a cache, slow"),
+        ("send_mail", "x = 1\ndef send_mail(to):", "x = 1\ny = send_mail(to)"),
+    ],
+)
+def test_words_in_the_order_of_the_query_and_a_definition_beat_a_newer_mention(client, query, right, wrong):
+    removed(client, {"right": right, "wrong": wrong})
+    assert found(client.recall(query=query))[0] == "right"
+
+
+@pytest.mark.parametrize(
+    ("said", "purpose"), [([say("Measuring the bundle size.")], {}), ([], {"description": "Measure the bundle size"})]
+)
+def test_what_a_round_was_for_beats_a_text_that_speaks_of_it(client, said, purpose):
+    client.type("Start.")
+    client.run("Bash", "412K\nEND-right.", *said, command="du -sh dist", **purpose)
+    client.run("Bash", "To do: measure the bundle size\nEND-wrong.", command="./agenda")
+    client.snip("END-right.", "END-wrong.")
+    assert re.findall(r"END-(\w+)", client.recall(query="bundle size measurement"))[0] == "right"
+
+
+def test_a_name_is_found_among_many_rounds_that_hold_more_of_the_other_words(client):
+    others = {f"other{number}": f"alpha beta{log('x')[:450]} gamma delta" for number in range(45)}
+    removed(client, {"named": f"{'padding ' * 4000}zz_top"} | others)
+    query = "alpha beta gamma delta zz_top unheard unseen unknown"
+    assert any("named" in found(client.recall(query=query, page=page)) for page in range(1, 13))
+
+
+def test_further_matches_get_a_line_each_with_an_id_that_recalls_them(client):
+    removed(client, {f"run{number}": f"build failed\non shard {number}" for number in range(10, 22)})
+    lines = client.recall(query="build failed").partition("page 2.]\n")[2].splitlines()[:6]
+    assert [re.search(r"Read (\w+) .* on shard (\d+)", line).groups() for line in lines] == [
+        (f"run{number}", str(number)) for number in range(17, 11, -1)
+    ]
+    assert found(client.recall(id=lines[-1].split()[0])) == ["run12"]
+
+
 @pytest.mark.parametrize("filler", ["worker reported an error\n", "worker error 错误已被记录下来 "])
 def test_of_huge_results_the_densest_passage_is_shown_first_and_the_answer_is_short(client, filler):
     text = f"the quota is fine\n{filler * 3000}worker error: disk quota reached\n{filler * 300}"
     removed(client, {f"big{number}": text for number in range(5)})
     answer = client.recall(query="worker quota error on disk")
-    assert answer.count("disk quota reached") == 4 and estimate_tokens(answer) < 3100
+    assert answer.partition("[More")[0].count("disk quota reached") == 4 and estimate_tokens(answer) < 3100
     assert answer.index("--- result ---") < answer.index("--- call Read ---")
 
 

@@ -15,6 +15,7 @@ from ctxsnip.core.tools import as_object, read_recall, read_snip
 from ctxsnip.engine import snip
 from ctxsnip.engine.recall import recall
 from ctxsnip.engine.situation import Situation
+from ctxsnip.policy.deeds import deed_of
 from ctxsnip.policy.nudge import has_invited
 from ctxsnip.policy.planner import is_due
 
@@ -76,7 +77,7 @@ def answer(state: State, call: OwnCall) -> Answer:
     if history.is_shared:  # those who open alike share their first message, but not the system prompt before it
         before, path = ([node for node in nodes if node.side != "system"] for nodes in (before, path))
     view, asked = whole.tree.view(call.view), read_recall(call.arguments)
-    found = recall(before, path, view, lambda: _situation_of(state, call).layout, whole.read_forms, *asked)
+    found = recall(before, path, view, lambda: _situation_of(state, call).layout, whole.read_forms, deed_of, *asked)
     if earlier is None:
         history.record([Recalled(**envelope, recalled_uuids=found.uuids)])
     return found

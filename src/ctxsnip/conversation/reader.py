@@ -24,6 +24,7 @@ from ctxsnip.engine.layout import Piece, Rules, lay_out, left_of
 from ctxsnip.engine.notes import SUMMARY_HEADING
 from ctxsnip.engine.recall import recall
 from ctxsnip.engine.situation import Situation
+from ctxsnip.policy.deeds import deed_of
 from ctxsnip.store.base import Store
 
 # What took a message, where no cut of ours did: the client's own compaction, or a rewind.
@@ -240,7 +241,9 @@ class Reader:
             if everywhere:
                 earlier, path = [*earlier, *path], []
             view, asked = history.tree.view_at_tip(), read_recall(arguments)
-            return recall(earlier, path, view, lambda: self._state.current().layout, history.read_forms, *asked).text
+            return recall(
+                earlier, path, view, lambda: self._state.current().layout, history.read_forms, deed_of, *asked
+            ).text
 
     def size(self) -> int:
         """Return the size of the model's view: the last reported usage, corrected by what has come and gone since."""

@@ -3,13 +3,17 @@
 from collections.abc import Iterable
 
 from ctxsnip.core.facts import BYTES_PER_TOKEN, estimate_tokens
-from ctxsnip.engine.ranking import Match, Passage, Section
+from ctxsnip.engine.ranking import Match
+from ctxsnip.engine.scoring import Passage
+from ctxsnip.engine.sections import Section
 
 _MOST_EXCERPTS = 3
 # A passage that weighs less than this share of the round's best is not shown.
 _LEAST_OF_BEST = 0.5
 # Of the room for a round, the share that goes to saying which call it was.
 _CALL_SHARE = 0.15
+# In characters, for each half of a line about a round.
+_MENTION = 70
 _GAP = "[…]"
 
 
@@ -44,6 +48,13 @@ def shown(name: str, match: Match, tokens: int) -> str:
         del shares[number]
     order = sorted(excerpts, key=lambda number: (sections[number].kind != "result", -chosen[number].weight))
     return f"=== {name}, in excerpts: recall this id for all of it ===\n" + written(map(excerpts.__getitem__, order))
+
+
+def mentioned(name: str, match: Match) -> str:
+    """Return one line by which a round can be told from others: what it called, and the words that matched."""
+    pieces = [match.targets]
+    pieces += [match.sections[best.section].text[best.start : best.start + 2 * _MENTION] for best in match.passages[:1]]
+    return f"{name} " + f" {_GAP} ".join(" ".join(each.split())[:_MENTION] for each in pieces if each)
 
 
 def _around(text: str, passage: Passage, tokens: int) -> str:

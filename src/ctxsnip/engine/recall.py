@@ -10,9 +10,10 @@ from ctxsnip.core.ids import short_id
 from ctxsnip.core.tools import own_tool
 from ctxsnip.core.tree import Node
 from ctxsnip.core.view import View
-from ctxsnip.engine.excerpts import shown, written
+from ctxsnip.engine.excerpts import mentioned, shown, written
 from ctxsnip.engine.layout import Layout
-from ctxsnip.engine.ranking import Section, rank
+from ctxsnip.engine.ranking import rank
+from ctxsnip.engine.sections import Describe, Section
 from ctxsnip.engine.words import read_query
 
 PAGE = 40_000
@@ -20,7 +21,9 @@ PAGE = 40_000
 _BODY = PAGE - 300
 _MEDIA_A_PAGE = 8
 # The tokens of a search's answer, the most that its best match takes of them, and the matches on one page.
-_SEARCH, _BEST, _MATCHES_A_PAGE = 2900, 2000, 4
+_SEARCH, _BEST, _MATCHES_A_PAGE = 2850, 1500, 4
+# The matches after those, which get a line each.
+_MENTIONED = 6
 _SEALED = re.compile(r'("(?:encrypted_\w+|\w*signature)": ?)"[^"]*"')
 
 # Yields each node's parts, for each form in which the client has sent it, newest first.
@@ -41,7 +44,7 @@ def _sections(side: str, parts: Iterable[Part]) -> Iterator[Section]:
                     f"{key}: {value if isinstance(value, str) else dumps(value).decode()}"
                     for key, value in (part.arguments or {}).items()
                 ]
-                yield Section("call", f"call {part.name}", "\n".join(lines) or part.text, part.call_id)
+                yield Section("call", f"call {part.name}", "\n".join(lines) or part.text, part.call_id, part)
             case "result":
                 yield Section("result", "error" if part.failed else "result", part.text, part.call_id)
             case "media":
@@ -61,7 +64,8 @@ def _read_rounds(groups: Sequence[list[Node]], read: Reader) -> Iterator[tuple[l
         sections, media = list[Section](), list[Part]()
         for node in group:
             versions = next(forms)
-            for number, form in enumerate(dict.fromkeys(tuple(_sections(node.side, parts)) for parts in versions)):
+            every = [list(_sections(node.side, parts)) for parts in versions]
+            for number, form in enumerate(each for at, each in enumerate(every) if each not in every[:at]):
                 sections += [Section("form", "an earlier form of the same message"), *form] if number else form
             media += [part for parts in versions for part in parts if part.kind == "media"]
         yield sections, media
@@ -73,6 +77,7 @@ def recall(
     view: View,
     layout: Callable[[], Layout],
     read: Reader,
+    describe: Describe,
     ids: Sequence[str],
     query: str,
     page: int,
@@ -108,7 +113,7 @@ def recall(
             gone = any(map(is_gone, group))
             yield _less_recalls(sections) if gone else [each for each in sections if each.kind == "thinking"]
 
-    return _search(groups, out_of_view, query, page) if groups else Answer("Nothing has been removed so far.")
+    return _search(groups, out_of_view, describe, query, page) if groups else Answer("Nothing has been removed so far.")
 
 
 def _less_recalls(sections: list[Section]) -> list[Section]:
@@ -119,21 +124,27 @@ def _less_recalls(sections: list[Section]) -> list[Section]:
 
 
 def _search(
-    groups: list[list[Node]], read: Callable[[Sequence[int]], Iterator[list[Section]]], query: str, page: int
+    groups: list[list[Node]],
+    read: Callable[[Sequence[int]], Iterator[list[Section]]],
+    describe: Describe,
+    query: str,
+    page: int,
 ) -> Answer:
-    matches = rank(read_query(query), len(groups), read)
+    matches = rank(read_query(query), len(groups), read, describe)
     if not matches:
         return Answer("Nothing removed matches that. Try other words, or a name that it would hold.")
     pages = -(-len(matches) // _MATCHES_A_PAGE)
     if page > pages:
         return _no_page(page, pages)
-    here, texts, room = matches[(page - 1) * _MATCHES_A_PAGE : page * _MATCHES_A_PAGE], list[str](), _SEARCH
+    here, rest = matches[(page - 1) * _MATCHES_A_PAGE : page * _MATCHES_A_PAGE], matches[page * _MATCHES_A_PAGE :]
+    more = [mentioned(_name(groups[match.position]), match) for match in rest[:_MENTIONED]]
+    texts, room = list[str](), _SEARCH - estimate_tokens("\n".join(more))
     for match in here:
         share = room // (len(here) - len(texts)) if texts else _BEST
         texts.append(shown(_name(groups[match.position]), match, share))
         room -= estimate_tokens(texts[-1])
     if page < pages:
-        texts.append(f"[More steps match, no better than these. Call again with page {page + 1} for them.]")
+        texts += [f"[More steps match, no better than these. Recall an id, or call again with page {page + 1}.]", *more]
     return Answer("\n".join(texts), uuids=tuple(node.uuid for match in here for node in groups[match.position]))
 
 

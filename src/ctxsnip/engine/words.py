@@ -3,11 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from itertools import groupby, islice
+from itertools import groupby, pairwise
 from string import ascii_lowercase
-from typing import NamedTuple
+from typing import Literal, NamedTuple, Self
+
+Kind = Literal["read", "search", "edit", "run", "failure"]
 
 _MOST_TERMS, _LONGEST_QUERY, _SHORTEST_PREFIX = 32, 2000, 6
+_LONG_WORD, _SHORTEST_START, _MOST_COUNTED = 7, 5, 8
 _FILLERS = frozenset(
     re.findall(
         r"\w+",
@@ -24,7 +27,15 @@ _KINDS = frozenset(
         earlier previous last after before""",
     )
 )
-_KIND_WORTH = 0.3
+_KIND_WORTH = 0.5
+# The beginnings of words that ask for one kind of round.
+_ASKS_FOR: dict[Kind, str] = {
+    "read": "read source code content implement defin struct function method class import section",
+    "search": "search grep find where which list uses usage locat places referenc diff status history",
+    "edit": "edit chang fix add updat remov delet replac switch rewr patch mov new writ wrote insert refactor creat",
+    "run": "run ran result output pass log commit",
+    "failure": "fail error traceback crash exception",
+}
 # The need for a verb, which is often the asker's own, and for a pair of letters that may span two words.
 _LOOSE = 0.6
 # Scripts that put no space between words, or before an ending: Thai to Myanmar, Khmer, kana, Han and Hangul.
@@ -38,8 +49,19 @@ _ENDINGS = r"(?:e?ments?|ations?|ions?|ures?|ings?|[eo]rs?|ie[sd]|e[sd]?|e?ly|y|
 _LETTER = r"[^\W\d_]"
 
 
+class Text(NamedTuple):
+    written: str
+    # Each letter stands where it does in the written text.
+    lowered: str
+
+    @classmethod
+    def of(cls, written: str) -> Self:
+        written = written.replace("İ", "I")  # the one letter whose small form is longer
+        return cls(written, written.lower())
+
+
 class Term(NamedTuple):
-    # Every match holds this, in lower case. Looking for it is far quicker than the pattern.
+    # Every match begins with this, in lower case. Looking for it is far quicker than the pattern.
     root: str
     pattern: re.Pattern[str]
     # How much it adds to a round that holds it, and how much a round that lacks it falls short.
@@ -48,34 +70,54 @@ class Term(NamedTuple):
     # It is a name that nobody would write by chance, so any round that holds it is a match.
     suffices: bool = False
 
-    def places(self, text: str, lowered: str, most: int) -> list[int]:
-        found = self.pattern.finditer(text) if self.root in lowered else ()
-        return [match.start() for match in islice(found, most)]
+    def frequency(self, text: Text) -> int:
+        """Once it is known to be there, counting the root is near enough."""
+        at = text.lowered.find(self.root)
+        if at < 0 or not self.pattern.search(text.written, at):
+            return 0
+        return min(_MOST_COUNTED, text.lowered.count(self.root, at))
+
+    def places(self, text: Text, most: int) -> list[int]:
+        found, at = list[int](), text.lowered.find(self.root)
+        while at >= 0 and len(found) < most and (match := self.pattern.search(text.written, at)):
+            found.append(match.start())
+            at = text.lowered.find(self.root, match.end())
+        return found
 
 
 class Query(NamedTuple):
     phrase: Term
+    # Its longest word, without which a text need not be searched for it.
+    longest: str
     terms: list[Term]
+    # By its number, the term that comes before a term.
+    before: dict[int, int]
+    kinds: set[Kind]
 
 
 def read_query(query: str) -> Query:
     """The query must not be blank."""
-    query, terms = query.strip()[:_LONGEST_QUERY], dict[str, Term]()
+    query = Text.of(query.strip()[:_LONGEST_QUERY]).written
+    terms, order = dict[str, Term](), list[str]()
     for written in query.split():
         words = list(_words(name := written.strip(_AROUND_NAME)))
         for word in words:
             if word not in _FILLERS and (len(word) > 1 or word not in ascii_lowercase):
                 term = _word(word)
                 terms.setdefault(term.root, term)
+                order.append(term.root)
         # A name counts whole too, so that `user_id` beats any user and any id.
         if len(words) > 1 and not _UNSPACED.search(name):
-            terms[name.lower()] = Term(
-                name.lower(), _pattern(name, "(?![a-z0-9])"), suffices=bool(_COINED.search(name))
-            )
+            whole = Term(name.lower(), _pattern(name, "(?![a-z0-9])"), suffices=bool(_COINED.search(name)))
+            terms[whole.root] = whole
     # A long phrase may stop in the middle of a word, but not of a number.
     end = r"(?!\d)" if query[-1].isdecimal() else "(?![a-z])" if len(query) < _SHORTEST_PREFIX else ""
-    phrase = Term(max(query.lower().split(), key=len), _pattern(query, end))
-    return Query(phrase, list(terms.values())[:_MOST_TERMS])
+    phrase = Term(query.lower().split()[0], _pattern(query, end))
+    numbers = {root: number for number, root in enumerate(list(terms)[:_MOST_TERMS])}
+    before = {numbers[root]: numbers[last] for last, root in pairwise(order) if {last, root} <= numbers.keys()}
+    plain = [word for word in query.lower().split() if word.strip(_AROUND_NAME).isalpha()]
+    kinds = {kind for kind, starts in _ASKS_FOR.items() for word in plain if word.startswith(tuple(starts.split()))}
+    return Query(phrase, max(query.lower().split(), key=len), [terms[root] for root in numbers], before, kinds)
 
 
 def _words(name: str) -> Iterator[str]:
@@ -105,7 +147,12 @@ def _word(word: str) -> Term:
     pattern = _pattern(root, f"(?i:{root[-1]}?{_ENDINGS}?)(?![a-z])")
     if word.removesuffix("s") in _KINDS:
         return Term(root, pattern, _KIND_WORTH, need=0)
-    return Term(root, pattern, need=_LOOSE if root != word and word.endswith(("ed", "ing")) else 1)
+    need = _LOOSE if root != word and word.endswith(("ed", "ing")) else 1
+    if len(word) >= _LONG_WORD:
+        # No list of endings leads from `conversion` to `convert`, and a long word is known by its start.
+        root = root[: max(_SHORTEST_START, len(root) - 2)]
+        pattern = _pattern(root, "") if len(root) >= _SHORTEST_START else pattern
+    return Term(root, pattern, need=need)
 
 
 def _pattern(text: str, end: str) -> re.Pattern[str]:
