@@ -83,7 +83,7 @@ def test_what_outlives_a_removed_round_is_not_dimmed(cli, talk):
     talk.read("e", None, text("Typed meanwhile."), text("<system-reminder>Use tabs.</system-reminder>"))
     talk.ask()
     cli("snip", cli.id_of("BEGIN-e"))
-    assert all(each in cli("show") for each in ("┊ BEGIN-e", "│ Typed meanwhile.", "│ <system-reminder>Use tabs."))
+    assert all(each in cli("show") for each in ("┊ ....", "│ Typed meanwhile.", "│ <system-reminder>Use tabs."))
 
 
 def test_show_as_json_holds_the_messages_as_received(cli, talk):

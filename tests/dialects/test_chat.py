@@ -89,7 +89,8 @@ def test_the_old_function_call_form_is_never_cut(client):
     client.read_each("b")
     client.snip_range("BEGIN-a", "BEGIN-b")
 
-    assert client.finish().messages[2:4] == pair
+    sent = client.finish().messages
+    assert sent[sent.index(pair[0]) :][:2] == pair
 
 
 @pytest.mark.parametrize("on_message", [True, False], ids=["on the message", "on a part"])
@@ -128,7 +129,7 @@ def test_pauses_move_every_one_of_opencodes_breakpoints_to_the_one_hour_cache(st
     client.type("Find the launch code.")
     client.head["model"] = "anthropic/claude-opus-5.6"
     client.read("first", log("first"))
-    for name in "abcdefghijkl":
+    for name in map(str, range(40)):
         bare = list(client.history)
         opening, *middle, made, result = bare
         client.history = [

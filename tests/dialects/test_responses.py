@@ -85,7 +85,7 @@ def test_a_tool_search_stays_with_the_tools_that_it_found(client):
     found = {"type": "tool_search_output", "call_id": "call_s", "tools": [{"type": "function", "name": "mail"}]}
     sent = snip_around(client, lambda: ask_and_add(client, [think(), raw(search)], found))
 
-    assert sent.messages[3:5] == [search, found]
+    assert sent.messages[sent.messages.index(search) :][:2] == [search, found]
 
 
 def test_a_program_stays_with_the_calls_that_it_made(client):

@@ -5,6 +5,7 @@ A thinking signature spells out what it is bound to, so it is valid on any insta
 
 import copy
 import json
+import re
 from dataclasses import dataclass
 
 from tests.fakes import anthropic_rules as rules
@@ -35,13 +36,14 @@ class _State(rules.Order):
     marks: tuple = ()
     binding: str = ""
     head_binding: str = ""
+    binds: bool = True
     thought: str = ""  # the latest thinking block
     run_left: int = 0  # thinking blocks that must still follow it
     dropped: tuple = ()
 
 
 class Anthropic(Provider):
-    """binds=False plays an older model, which does not check what thinking is bound to.
+    """Claude 3 and 4 do not check what thinking is bound to. With binds=False, no model does.
 
     foreign_signatures=True accepts thinking that this fake did not write. threads=False refuses `thread`.
     """
@@ -105,7 +107,8 @@ class Anthropic(Provider):
         if len(set(names)) < len(names):
             raise Rejected("tools: Tool names must be unique.")
         can_wait = any(tool.get("type") == "wait_20261101" for tool in tools)
-        state = _State(end=End(hash(head["model"])), tools=frozenset(names), can_wait=can_wait)
+        binds = self._binds and not re.search(r"claude-(\w+-)?[34]", str(head["model"]))
+        state = _State(end=End(hash(head["model"])), tools=frozenset(names), can_wait=can_wait, binds=binds)
         for tool in tools:
             if not tool.get("defer_loading"):
                 self._append(state, "tools", tool, self._tokens(json.dumps(plain(tool))))
@@ -156,7 +159,7 @@ class Anthropic(Provider):
             if text != digest(block.get("thinking", "")) or not in_place:
                 raise _modified(where)
             state.run_left = int(after)
-            if self._binds and (binding != state.binding or state.thought not in ("", previous)):
+            if state.binds and (binding != state.binding or state.thought not in ("", previous)):
                 if not self._head["drops"]:
                     raise Rejected(f"{where}: {THINKING_UNBOUND}")
                 state.dropped += ({"type": "thinking_dropped", "path": path, "reason": "prefix_binding_mismatch"},)

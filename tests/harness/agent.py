@@ -34,10 +34,10 @@ class Agent(Client):
         self.clock.advance(after)
         self.type(words)
 
-    def come_back(self):
+    def come_back(self, words="Go on."):
         """Do a little more, stay away until the cache has lapsed, and return the first request after that."""
         self.work(12)
-        self.prompt(after=HOUR)
+        self.prompt(words, after=HOUR)
         self.work(1)
         return self.sent
 

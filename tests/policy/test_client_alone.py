@@ -76,13 +76,12 @@ def test_no_bet_is_made_on_a_cache_that_a_changing_system_prompt_would_miss(make
 
 
 def test_lean_cuts_more_than_balanced_and_careful_less(make_agent):
-    def output(name, size):
-        return log(name, size) + noise(name, 120 * (int(name[3:]) % 20))
-
     sizes = []
     for cutting in ("lean", "balanced", "careful"):
         agent = make_agent(cutting=cutting)
-        agent.work(40, output=output, size=12_000)
+        for file in range(24):
+            names = " ".join(f"f{file}_{number}" for number in range(int(1.3**file)))
+            agent.run("Write", "ok", file_path=f"{file}.py", content=names + log(file))
         sizes.append(agent.come_back().usage.prompt)
     assert sizes[0] < sizes[1] < sizes[2]
     with pytest.raises(CtxsnipError, match="lean, balanced or careful"):

@@ -85,7 +85,7 @@ def test_a_nudge_comes_only_if_its_snip_pays_at_once(make_agent, large_from, pay
 def test_a_snip_that_answers_a_nudge_never_waits_even_if_it_takes_little(make_agent, later, is_named, at_once):
     agent = make_agent(window=275_000)
     assert until_nudged(agent, large_from=80, rounds=125)
-    name = next(iter(named(agent))) if is_named else agent.sent.tag_of("END-job3\n")
+    name = next(iter(named(agent))) if is_named else agent.sent.tag_of("END-job3 ")
     agent.work(later, size=300)
 
     assert (AT_ONCE in agent.use("snip", message_ids=[name])) == at_once

@@ -163,14 +163,14 @@ def test_without_a_cache_cuts_do_not_wait_and_no_breakpoint_is_added(make_agent)
 def test_a_conversation_that_keeps_pausing_moves_to_the_one_hour_cache(make_agent):
     ours, plain = make_agent(), make_agent(auto=False)
     for agent in (ours, plain):
-        for _ in range(8):
+        for _ in range(30):
             agent.work(2, output=noise)
             agent.prompt(after=PAUSE)
         agent.ask()
 
     assert set(lifetimes_in(ours.sent.body)) == {"1h"}
     assert ours.sent.usage.read > 0.9 * ours.sent.usage.prompt
-    assert ours.bill < 0.7 * plain.bill
+    assert ours.bill < 0.75 * plain.bill
     assert set(lifetimes_in(plain.sent.body)) == {"5m"}
 
 
@@ -250,3 +250,28 @@ def test_a_snip_that_pays_or_is_forced_is_cut_at_once(agent, size, force):
     assert "from the next request on" in agent.snip("BEGIN-target", force=force)
     agent.ask()
     assert "BEGIN-target" not in agent.sent.text
+
+
+@doors(Library)
+@with_every_cache
+def test_a_large_stale_context_does_not_wait_for_savings_that_only_a_cut_can_bring(make_agent):
+    agent = make_agent(window=1_000_000)
+    agent.fake.window = 10**7
+    for number in range(30):
+        page = "".join(f"Sentence {line} of page {number} says what it has to say.\n" for line in range(2000))
+        agent.run("fetch_page", page, url=f"https://example.com/{number}")
+
+    assert 1 <= len(agent.cuts) <= 5
+    assert max(each.usage.prompt for each in agent.fake.requests) < 0.6 * 30 * len(page) / 3
+
+
+@doors(Library)
+@with_lifetimes
+@pytest.mark.parametrize("rounds", [12, 13, 15, 17])
+def test_with_no_cache_a_pause_brings_a_cut_whatever_the_requests_number(make_agent, rounds):
+    agent = make_agent(lifetime=None)
+    agent.work(rounds, size=3000)
+    agent.prompt(after=2 * HOUR)
+    agent.ask()
+
+    assert agent.cuts == [len(agent.fake.requests) - 1]

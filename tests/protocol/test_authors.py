@@ -192,11 +192,11 @@ def test_a_report_can_be_snipped_by_its_id_and_the_reply_before_it_stays(client)
 
 @doors(Library)
 @each_place
-def test_a_report_goes_once_the_user_has_typed_twice_more(make_agent, where):
+def test_a_report_goes_once_the_user_has_twice_typed_about_something_else(make_agent, where):
     agent = make_agent()
     hear_a_report(agent, where)
-    assert REPORT in agent.come_back().text
-    assert "BEGIN-report" not in agent.come_back().text
+    assert REPORT in agent.come_back("Please translate the invoice templates.").text
+    assert "BEGIN-report" not in agent.come_back("Afterwards, rename the staging cluster.").text
 
 
 @doors(Library)
@@ -268,17 +268,22 @@ def test_nothing_that_a_model_or_a_tool_wrote_goes_out_in_the_users_voice(make_a
 
 
 def test_a_notice_outlives_the_result_that_it_stood_in(agent):
-    agent.run("Bash", log("push"), command="git push")
+    agent.run("Bash", log("push"), command="git push", description="Publish the branch to the shared remote")
     agent.run("Skill", log("skill"), skill="deploy")
+    agent.run("AskUserQuestion", "Failed.", failed=True)
     agent.prompt()
     agent.come_back()
     agent.snip("END-skill", force=True)
     agent.finish()
-    assert "BEGIN-skill" not in agent.sent.text and "Bash git push (done)" in in_results(agent.sent)
+    assert (
+        "BEGIN-skill" not in agent.sent.text
+        and "(Publish the branch to the shared remote) git push →" in in_results(agent.sent)
+    )
 
 
 def test_a_notice_never_joins_a_persons_answer(agent):
-    agent.run("Bash", log("push"), say("Yes, drop it."), command="git push")
+    agent.run("Bash", log("push"), say("Yes, drop it."), command="git push " + "origin " * 50)
+    agent.run("Bash", log("status"), command="true")
     agent.run(*ANSWERS["permission"], command="x")
     carrier, answer, *_ = results_in(agent.come_back()).values()
     assert "Yes, drop it." in carrier and WORDS in answer and "Yes, drop it." not in answer
@@ -303,6 +308,7 @@ def test_a_summary_stands_in_a_result_or_else_is_the_models(start, dialect, rule
 @doors(Library)
 def test_an_old_notice_leaves_the_users_voice_when_a_cut_rewrites_its_place(agent):
     agent.run("Skill", log("skill"), skill="deploy")
+    agent.run("AskUserQuestion", "Failed.", failed=True)
     agent.prompt()
     agent.run("Bash", log("push"), command="git push")
     agent.come_back()

@@ -18,9 +18,13 @@ def nested(levels):
     return value
 
 
+NOTICE = r"(\\n\\n)?\[Removed by ctxsnip, recall by id:\\n\w+ Read a\]"
+
+
 def untagged(messages):
     """As text, so that the order of keys counts."""
     text = re.sub(r', \{"type": "(input_)?text", "text": "\\n\[id:\w+\]"\}', "", json.dumps(messages))
+    text = re.sub(rf', \{{"type": "(input_)?text", "text": "{NOTICE}(\\n\[id:\w+\])?"\}}|{NOTICE}', "", text)
     return re.sub(r"\\n\[id:\w+\]", "", text)
 
 
@@ -72,7 +76,7 @@ def test_half_a_surrogate_pair_is_still_tagged_cut_and_recalled(client):
     client.read("a", "BEGIN-a \ud83d END-a")
     client.snip("END-a")
     assert "BEGIN-a \ud83d END-a" in client.recall(query="\ud83d END")
-    assert "BEGIN-a" not in client.sent.text and len(client.sent.tags) == 2
+    assert 'Read a → "BEGIN-a \ud83d END-a"' in client.sent.text and len(client.sent.tags) == 2
 
 
 def test_unknown_fields_and_odd_values_survive_a_cut(client):
@@ -85,7 +89,7 @@ def test_unknown_fields_and_odd_values_survive_a_cut(client):
     assert client.visible == "" and client.sent.body["seed"] == 10**30
     assert json.dumps(client.sent.body["future_option"]) == '{"b": 1, "a": null}'
     (odd,) = [each for each in client.sent.messages if each.get("future") == [1]]
-    assert "half a pair: \ud83d\n[id:" in text_of([odd])
+    assert text_of([odd]).startswith("half a pair: \ud83d\n") and "[id:" in text_of([odd])
 
 
 def test_images_and_pdfs_are_not_weighed_by_their_base64(client, dialect):

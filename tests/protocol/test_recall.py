@@ -80,7 +80,7 @@ def test_a_cut_round_stays_cut_and_can_be_recalled_once_the_client_clears_every_
     for each in ("a", "gone", "c"):
         clear(client, each)
     assert noise("gone.log") in client.recall(id=name)
-    assert "gone.log" not in client.sent.text
+    assert "gone.log" not in json.dumps(client.dialect.calls(client.sent.messages))
 
 
 def test_a_summary_in_the_callers_own_words_leaves_the_past_within_reach(client):

@@ -29,7 +29,7 @@ def test_a_snipped_range_leaves_the_view_whole_and_can_be_recalled_exactly(clien
     client.explore("noisy.log", "louder.log", "useful")
     client.snip_range("Find the bug.", "END-louder")
     assert noise("noisy.log") in client.recall(id=client.sent.tag_of("END-noisy"))
-    assert not any(gone in client.sent.text for gone in ("noisy.log", "louder.log", "On to louder"))
+    assert not any(gone in client.sent.text for gone in ("BEGIN-noisy", "BEGIN-louder", "On to louder"))
     assert "BEGIN-useful" in client.sent.text and "Find the bug." in client.sent.text
     assert "END-louder" in client.recall(query="END-louder")
     assert cuts_in(client.fake.turns) == [4]
@@ -115,8 +115,8 @@ def test_the_model_can_snip_its_own_snip_and_recall_and_the_first_cut_stays(clie
     client.snip("Snipped ", "BEGIN-a")
     client.door.restart()
     client.ask()
-    assert "BEGIN-a" not in client.sent.text and "BEGIN-b" in client.sent.text
-    assert client.sent.text.count("Snipped ") == 1
+    assert "END-a" not in client.sent.text and "BEGIN-b" in client.sent.text
+    assert [client.dialect.tool(each)[-4:] for each in client.dialect.calls(client.sent.messages)] == ["Read", "snip"]
 
 
 def test_a_range_keeps_what_was_typed(client):

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import pytest
+
 from ctxsnip import Session
-from tests.fakes import cuts_in, think
-from tests.harness import ANTHROPIC, GATEWAY, Client, Library, dialects, user
+from tests.fakes import cuts_in, extends, think
+from tests.harness import ANTHROPIC, GATEWAY, HOUR, Client, Library, dialects, doors, log, user
 
 pytestmark = dialects(ANTHROPIC, GATEWAY)
 
@@ -104,3 +106,64 @@ def test_a_lost_log_costs_one_refusal_and_one_warning(client):
     assert len(client.fake.rejections) <= 1 and len(client.door.warnings) <= 1
     assert thoughts(client)[-2:] == [True, True]
     client.fake.rejections.clear()
+
+
+def three_turns(client, model):
+    client.head["model"] = model
+    client.explore("a", "b")
+    client.finish()
+    client.read("c")
+    client.finish()
+    client.read("d")
+
+
+@pytest.mark.parametrize("model", ["claude-opus-4-5", "claude-sonnet-4-6"])
+def test_a_model_that_takes_it_back_loses_only_thinking_older_than_the_last_finished_turn(client, model):
+    three_turns(client, model)
+    client.snip("END-a", force=True)
+    client.door.restart()
+    client.ask()
+    # Turn one is b and its answer. Then come c and its answer, d, and the snip.
+    assert thoughts(client)[-6:] == [False, False, True, True, True, True]
+    before = client.sent
+    for _ in range(3):
+        client.type("More.")
+        client.finish()
+    assert extends(client.sent, before)
+
+
+def test_such_a_model_loses_no_thinking_to_an_undo_or_to_a_new_system_prompt(client):
+    three_turns(client, "claude-opus-4-5")
+    client.snip("END-c", force=True)
+    client.read("e")
+    client.session.undo()
+    client.instruct("You are someone else now.")
+    client.ask()
+    assert all(thoughts(client))
+
+
+def test_thinking_that_stayed_goes_before_a_newer_model_can_refuse_it(client):
+    three_turns(client, "claude-opus-4-5")
+    client.snip("END-a", force=True)
+    client.read("e")
+    client.head["model"] = "claude-opus-5-6"
+    client.read("f")
+    client.ask()
+    assert not client.fake.rejections and thoughts(client)[-1]
+
+
+@doors(Library)
+def test_with_a_thinking_budget_such_a_model_is_cut_in_mid_turn_and_keeps_the_opening_thought(make_agent):
+    agent = make_agent()
+    agent.head |= {
+        "model": "claude-opus-4-5",
+        "max_tokens": 4000,
+        "thinking": {"type": "enabled", "budget_tokens": 1024},
+    }
+    agent.run("Bash", log("first"), command="true")
+    agent.work(14)
+    assert "holds the thinking of the turn under way" in agent.snip("END-first", force=True)
+    agent.clock.advance(HOUR)
+    agent.work(2)
+    assert agent.cuts and "BEGIN-job3" not in agent.sent.text and "BEGIN-first" in agent.sent.text
+    assert all(thoughts(agent))

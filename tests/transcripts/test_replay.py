@@ -109,9 +109,9 @@ def test_the_client_alone_compacts_and_cuts_would_have_prevented_that(tmp_path):
 
     assert found["compactions_avoided"] == 3
     assert found["plain_prompt_tokens"] / found["requests"] == pytest.approx(85_000, rel=0.1)
-    assert found["thinking_tokens_saved"] > 0
     assert "Compactions avoided" in run(path).stdout
-    assert figures(path, "--model", "claude-opus-5-6")["compactions_avoided"] == 1
+    newer = figures(path, "--model", "claude-opus-5-6")
+    assert newer["compactions_avoided"] == 1 and newer["thinking_tokens_saved"] > 0
     assert figures(path, "--no-auto")["compactions_avoided"] == 0
 
 

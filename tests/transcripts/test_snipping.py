@@ -78,12 +78,15 @@ def test_the_command_that_the_model_is_told_brings_a_removed_step_back(tmp_path)
     assert noise("beta") in CliRunner().invoke(main, [*shlex.split(command), name]).stdout
 
 
-def test_thinking_before_the_cut_stays_and_thinking_after_it_goes(tmp_path):
-    path = worked(Claude()).save(tmp_path)
+@pytest.mark.parametrize(
+    ("model", "left"), [("claude-opus-5-6", ["alpha"]), ("claude-opus-4-6", ["alpha", "gamma", "last"])]
+)
+def test_recent_thinking_after_the_cut_goes_only_if_the_model_would_refuse_it(tmp_path, model, left):
+    path = worked(Claude(model=model)).save(tmp_path)
 
     history = resumed(snip_transcript(path, ids=[id_of(path, "beta line")]))
 
-    assert [name for name in ("alpha", "beta", "gamma", "last") if f"sig-{name}" in history] == ["alpha"]
+    assert [name for name in ("alpha", "beta", "gamma", "last") if f"sig-{name}" in history] == left
 
 
 def test_instructions_and_typed_text_beside_a_snipped_result_stay(tmp_path):

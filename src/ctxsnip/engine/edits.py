@@ -146,12 +146,13 @@ def _draft(situation: Situation, change: Change) -> View:
 def _regrouped(situation: Situation, change: Change) -> Change:
     if not (situation.view.notes or change.notes):
         return change
-    notes = lines.regrouped(situation.branch.messages, _draft(situation, change), _first_touched(situation, change))
+    notes = lines.regrouped(situation, _draft(situation, change), _first_touched(situation, change))
     return _with_notes(situation, change, notes)
 
 
 def _with_notes(situation: Situation, change: Change, notes: dict[str, str]) -> Change:
-    notes = {uuid: text for uuid, text in (change.notes | notes).items() if text or uuid in situation.view.notes}
+    standing = situation.view.notes
+    notes = {uuid: text for uuid, text in (change.notes | notes).items() if text != standing.get(uuid, "")}
     return replace(change, notes=notes)
 
 
@@ -162,7 +163,7 @@ def _restoring(situation: Situation, change: Change) -> Change:
     notes = lines.without(view, back)
     if back:
         view = _draft(situation, replace(change, notes=notes))
-        notes |= lines.regrouped(situation.branch.messages, view, min(messages[uuid].index for uuid in back))
+        notes |= lines.regrouped(situation, view, min(messages[uuid].index for uuid in back), restores=True)
     return replace(change, notes=notes, voices={uuid: "tool" for uuid, text in notes.items() if quotes(text)})
 
 

@@ -36,12 +36,12 @@ class Gap:
 def gaps(situation: Situation, going: Container[str]) -> Iterator[Gap]:
     """Yield the branch in stretches, as it will be once these messages have gone."""
     view, gap, lost_words = situation.view, Gap(), False
-    hidden = {each for each in situation.branch.rounds if each.is_hidden(view)}
-    leaving = {each for each in situation.branch.rounds if each.messages[0].uuid in going} - hidden
+    visible = set(situation.visible_rounds())
+    leaving = {each for each in visible if each.messages[0].uuid in going}
     for message in situation.branch.messages:
         gap.messages.append(message)
         each = message.rounds[0] if message.rounds else None
-        gone = each in hidden or each in leaving
+        gone = each not in visible or each in leaving
         if each is None:
             # Strict chat templates take no prompt right after a result, so a carrier must come after this one.
             prompts = message.facts.side == "user" and message.uuid not in going and not view.hides(message.uuid)

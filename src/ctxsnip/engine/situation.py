@@ -253,7 +253,8 @@ def situate(
 ) -> Situation:
     """Lay out a branch, by default under the view that it has inherited. `earlier` only saves work."""
     tools, open_thinking = declared_tools(head, branch), thinking_must_stay(head, branch)
-    binds = thinking.binds(head.model, listed=model.known and not options.prices)
+    # In another format, signed thinking is Claude's, whatever a gateway calls the model.
+    binds = thinking.binds(head.model, listed=model.known and not options.prices and dialect.name == "anthropic")
     if view is None:
         view = inherited_view(tree, branch, by_hand=open_thinking is None)
     return Situation(

@@ -5,19 +5,16 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ctxsnip.core.entries import Change
-from ctxsnip.core.facts import estimate_tokens
 from ctxsnip.core.ids import short_id
 from ctxsnip.engine import lines
 from ctxsnip.engine.edits import proposal
 from ctxsnip.engine.lines import Line
-from ctxsnip.engine.notes import NOTICE_HEADING, is_summary, place
+from ctxsnip.engine.notes import place
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import notices
 from ctxsnip.policy.stale import Pick, Survey
 
-# Once notices take more than this share of the window, and this many tokens, the oldest give way to a count.
-NOTICES, _LEAST_NOTICES = 0.018, 3000
-# That is about this many rounds.
+# Notices list about this many rounds, and only count the older ones.
 _LISTED = 100
 
 
@@ -39,13 +36,23 @@ def of_repeats(chosen: Sequence[Pick], reason: str) -> Change:
 
 def of_picks(situation: Situation, survey: Survey, chosen: Sequence[Pick], reason: str, first: int) -> Change:
     """The request is written afresh from the position `first` on."""
-    change = proposal("auto", reason, [pick.round for pick in chosen if pick.whole])
-    return _counted(situation, _with_words(situation, survey, change, chosen), first)
+    messages, view = situation.branch.by_uuid, situation.view
+    # The engine may regroup and shorten the notices that a change names.
+    standing = {uuid: view.notes[uuid] for uuid in view.voices if uuid in messages and messages[uuid].index >= first}
+    change = proposal("auto", reason, [pick.round for pick in chosen if pick.whole], notes=standing)
+    return _with_words(situation, survey, change, chosen)
 
 
 def worded(situation: Situation, survey: Survey, change: Change) -> Change:
     """Give a cut that someone else has chosen the notices and placeholders of an automatic one."""
-    return _with_words(situation, survey, change, survey.taken_by(change))
+    messages, going = situation.branch.messages, set(change.removed_uuids)
+    # A reply that goes with its prompt is no finding.
+    chosen = [
+        pick
+        for pick in survey.taken_by(change)
+        if pick.round.calls or not (messages[pick.start - 1].facts.typed and messages[pick.start - 1].uuid in going)
+    ]
+    return _with_words(situation, survey, change, chosen)
 
 
 def _with_words(situation: Situation, survey: Survey, change: Change, chosen: Sequence[Pick]) -> Change:
@@ -61,18 +68,3 @@ def _with_words(situation: Situation, survey: Survey, change: Change, chosen: Se
             rest, earlier = lines.taken_apart(situation.view.notes.get(uuid := pick.round.messages[0].uuid, ""))
             notes[uuid] = lines.put_together(rest, [*earlier, *pick.work.lines, *warned])
     return replace(change, cleared=cleared, notes=notes)
-
-
-def _counted(situation: Situation, change: Change, first: int) -> Change:
-    """Keep the notices within their share. Only those after the cut's start can change for nothing."""
-    messages = situation.branch.by_uuid
-    notes = {uuid: text for uuid, text in (situation.view.notes | change.notes).items() if uuid in messages}
-    listed = {uuid: text for uuid, text in notes.items() if NOTICE_HEADING in text and not is_summary(text)}
-    room = max(_LEAST_NOTICES, NOTICES * situation.window) / situation.scale
-    counts: dict[str, str] = {}
-    for uuid in sorted(listed, key=lambda uuid: -messages[uuid].index):
-        room -= estimate_tokens(listed[uuid].removeprefix(NOTICE_HEADING))
-        if room < 0 and messages[uuid].index >= first:
-            rest, named = lines.taken_apart(listed[uuid])
-            counts[uuid] = lines.counted(rest, len({line.id for line in named}))
-    return replace(change, notes=change.notes | counts)

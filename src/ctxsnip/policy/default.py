@@ -34,8 +34,10 @@ EXPECTED_REGRETS, _PRIOR = 0.02, 3
 FOR_ROOM = 2.0
 # While the cache is warm: the requests between two cuts, and between two looks in mid-turn.
 REST, LOOK_EVERY = 20, 10
-# Looks are this many times rarer until the history has grown by this share. So many new tokens always bring one.
-RARER, GROWTH, SURGE = 4, 0.1, 60_000
+# Looks are this many times rarer until the history has grown by this share.
+RARER, GROWTH = 4, 0.1
+# So many new tokens bring a look after a shorter rest.
+SURGE, SHORT_REST = 60_000, 5
 # To make room the bar rises by this factor, step by step. From the first mark on, files in use go too.
 _RISE, _TAKES_FILES_IN_USE, _LAST_BAR = 1.5, 0.004, 0.04
 # To meet a user's budget, it starts this many times lower than usual.
@@ -168,9 +170,9 @@ def _looks(situation: Situation, cache: CacheState) -> bool:
     tokens, looked = situation.layout.end.tokens, cache.last_memo.looked
     if tokens * situation.scale < timing.SMALLEST_FREE:
         return False
-    if cache.lapsed or (tokens - looked) * situation.scale >= SURGE:
-        return True
     rested = cache.last_memo.rested + 1
+    if cache.lapsed or (rested >= SHORT_REST and (tokens - looked) * situation.scale >= SURGE):
+        return True
     every = LOOK_EVERY if tokens >= looked * (1 + GROWTH) else LOOK_EVERY * RARER
     return rested >= REST and (rested % every == 0 or _is_prompted(situation))
 

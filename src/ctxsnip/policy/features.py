@@ -25,8 +25,6 @@ _LARGEST_RECORD = 450
 # What lies further back than any window reaches is worth nothing, so its terms are not read.
 _HORIZON = 1_000_000
 _MOST_LOST = 50_000
-# What its id adds to a line of a notice.
-_LINE_TOKENS = 3
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -146,7 +144,7 @@ def _read_round(situation: Situation, each: Round, terms_of: Callable[[str], Ter
         )
     lines = notices.lines_of(each, said, steps)
     replies = sum(message.facts.tokens for message in each.messages if message.facts.side == "assistant")
-    size = sum(estimate_tokens(line.text) + _LINE_TOKENS for line in lines)
+    size = sum(line.tokens for line in lines)
     return Work(
         uses, replies, lines, size, _may_go_whole(each, said, steps, words), lasting, gone, frozenset(written), spoken
     )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ctxsnip.core.branch import Round
 from ctxsnip.core.facts import Part
 from ctxsnip.core.ids import short_id
-from ctxsnip.engine.lines import Line
+from ctxsnip.engine.lines import SAID, Line
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy.actions import Action, action_of
 
@@ -75,7 +75,8 @@ def steps_of(situation: Situation, each: Round, said: Iterable[Part]) -> list[St
         for result in (result for result in message.facts.results if result.call_id in calls):
             call, own = calls[result.call_id], parts.get(result.call_id, [])
             action, text = action_of(call), "\n".join(part.text for part in own if part.kind == "result")
-            ending = _ending(action, text, result.failed)
+            # A person's words stay whole, in the result itself.
+            ending = "" if message.holds_answer else _ending(action, text, result.failed)
             steps.append(Step(call, action, message.uuid, own, text, result.failed, ending))
     return steps
 
@@ -86,7 +87,7 @@ def lines_of(each: Round, said: Iterable[Part], steps: Iterable[Step]) -> list[L
     if len(words) > LONGEST_SAID:
         ends = [found.end() for found in _SENTENCE_END.finditer(words, 0, LONGEST_SAID)]
         words = f"{words[: max(ends, default=LONGEST_SAID)]}…"
-    quoted = [Line(short_id(each.named_by.uuid), f'you said: "{words}"')] if words else []
+    quoted = [Line(short_id(each.named_by.uuid), f'{SAID}"{words}"')] if words else []
     return quoted + [step.line for step in steps]
 
 

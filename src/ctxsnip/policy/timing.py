@@ -13,9 +13,9 @@ from typing import NamedTuple
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy.cache import CacheState, Point
 
-# A stale round is taken to have paid rent since it was made, for at most this many requests.
-OLDEST = 50
-AHEAD = 10
+# A stale round is taken to pay rent from when it was made until a few requests from now, and for this many at most.
+AHEAD, OLDEST = 10, 50
+# A cut that makes room takes at least this share of what was picked for it.
 ENOUGH = 0.8
 # Where a cut voids thinking in mid-turn, the rent must be this many times the price.
 MID_TURN = 2.0
