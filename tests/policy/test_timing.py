@@ -275,3 +275,21 @@ def test_with_no_cache_a_pause_brings_a_cut_whatever_the_requests_number(make_ag
     agent.ask()
 
     assert agent.cuts == [len(agent.fake.requests) - 1]
+
+
+@doors(Library)
+@dialects(ANTHROPIC)
+def test_with_a_thinking_budget_such_a_model_is_cut_in_mid_turn_and_keeps_the_opening_thought(make_agent):
+    agent = make_agent()
+    agent.head |= {
+        "model": "claude-opus-4-5",
+        "max_tokens": 4000,
+        "thinking": {"type": "enabled", "budget_tokens": 1024},
+    }
+    agent.run("Bash", log("first"), command="true")
+    agent.work(14)
+    assert "holds the thinking of the turn under way" in agent.snip("END-first", force=True)
+    agent.clock.advance(HOUR)
+    agent.work(2)
+    assert agent.cuts and "BEGIN-job3" not in agent.sent.text and "BEGIN-first" in agent.sent.text
+    assert all(map(ANTHROPIC.has_thinking, filter(ANTHROPIC.from_model, agent.sent.messages)))

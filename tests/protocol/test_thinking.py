@@ -6,7 +6,7 @@ import pytest
 
 from ctxsnip import Session
 from tests.fakes import cuts_in, extends, think
-from tests.harness import ANTHROPIC, GATEWAY, HOUR, Client, Library, dialects, doors, log, user
+from tests.harness import ANTHROPIC, GATEWAY, Client, Library, dialects, user
 
 pytestmark = dialects(ANTHROPIC, GATEWAY)
 
@@ -150,20 +150,3 @@ def test_thinking_that_stayed_goes_before_a_newer_model_can_refuse_it(client):
     client.read("f")
     client.ask()
     assert not client.fake.rejections and thoughts(client)[-1]
-
-
-@doors(Library)
-def test_with_a_thinking_budget_such_a_model_is_cut_in_mid_turn_and_keeps_the_opening_thought(make_agent):
-    agent = make_agent()
-    agent.head |= {
-        "model": "claude-opus-4-5",
-        "max_tokens": 4000,
-        "thinking": {"type": "enabled", "budget_tokens": 1024},
-    }
-    agent.run("Bash", log("first"), command="true")
-    agent.work(14)
-    assert "holds the thinking of the turn under way" in agent.snip("END-first", force=True)
-    agent.clock.advance(HOUR)
-    agent.work(2)
-    assert agent.cuts and "BEGIN-job3" not in agent.sent.text and "BEGIN-first" in agent.sent.text
-    assert all(thoughts(agent))

@@ -21,15 +21,15 @@ from ctxsnip.policy.features import Reading, read
 from ctxsnip.policy.stale import Pick, Survey
 from ctxsnip.policy.timing import Saving
 
-# What a miss is taken to cost, in fresh tokens. That is far more than a recall's bill, since a model may not recall.
-MISS = 90_000
+# A miss is taken to cost as much as this many recalls, since a model may not notice what it lacks.
+MISS = 5.5
 DIAL = {"lean": 2.5, "balanced": 1.0, "careful": 0.4}
-# However dear the cache, keeping a token for a request is taken to cost no more than this share of a fresh one.
-_DEAREST = 0.2
+# A recall is one more request. It reads a prompt, and writes what comes back.
+_RECALL_READS, _RECALL_WRITES = 150_000, 2250
 # After an hour away, work has often moved on, and the next chance to cut for nothing is far off.
 AFTER_A_BREAK = 3.0
 # The bar falls where the model reaches for what was cut in more than this share of requests.
-EXPECTED_REGRETS, _PRIOR = 0.02, 3
+EXPECTED_REGRETS, _PRIOR = 0.05, 3
 # A cut that has to make room rewrites nearly everything, so it should last.
 FOR_ROOM = 2.0
 # While the cache is warm: the requests between two cuts, and between two looks in mid-turn.
@@ -179,10 +179,12 @@ def _looks(situation: Situation, cache: CacheState) -> bool:
 
 def _bar(situation: Situation, cache: CacheState, new_regrets: int) -> float:
     """Return the chance of need at which keeping a thousand tokens costs as much as cutting them."""
-    model, tally = situation.model, cache.tally
-    keeping = 1000 * min(_DEAREST, (cache.read_price + cache.write_price / need.HORIZON) / (model.input or 1))
-    bar = DIAL[situation.options.cutting] * keeping / MISS
-    bar *= min(1, (EXPECTED_REGRETS * tally.requests + _PRIOR) / (cache.latest_memo.regrets + new_regrets + _PRIOR))
+    keeping = 1000 * (cache.read_price + cache.write_price / need.HORIZON)
+    missing = MISS * (_RECALL_READS * cache.read_price + _RECALL_WRITES * cache.write_price)
+    # A model that costs nothing still has a window.
+    bar = DIAL[situation.options.cutting] * (keeping / missing if missing else 1000 / MISS / _RECALL_READS)
+    regrets = cache.latest_memo.regrets + new_regrets
+    bar *= min(1, (EXPECTED_REGRETS * cache.tally.requests + _PRIOR) / (regrets + _PRIOR))
     return bar * (AFTER_A_BREAK if cache.lapsed and cache.idle > SECONDS["1h"] else 1)
 
 

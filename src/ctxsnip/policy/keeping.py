@@ -12,7 +12,7 @@ from ctxsnip.policy.features import Prompt, ToolUse, Work
 
 # In rounds: a file touched this lately is being worked on, or this lately in a cramped window. What was fetched again
 # this lately is wanted.
-WORKING, WORKING_CRAMPED, FETCHED_AGAIN = 8, 4, 20
+WORKING, WORKING_CRAMPED, FETCHED_AGAIN = 5, 4, 20
 # In prompts: how long a report stays once the user has turned to something else, and a file that they pointed to once
 # the model has changed it.
 REPORT_TURNS, CHANGED_TURNS = 2, 2
