@@ -5,14 +5,13 @@ A thinking signature spells out what it is bound to, so it is valid on any insta
 
 import copy
 import json
-import re
 from dataclasses import dataclass
 
 from tests.fakes import anthropic_rules as rules
 from tests.fakes.anthropic_rules import THINKING, blocks
 from tests.fakes.cache import End
 from tests.fakes.errors import THINKING_MODIFIED, THINKING_UNBOUND
-from tests.fakes.provider import Provider, Rejected, declared, digest, pieces, sse
+from tests.fakes.provider import Provider, Rejected, checks_binding, declared, digest, pieces, sse
 from tests.fakes.reading import is_billing_header, plain
 from tests.fakes.script import Call, Raw, Say, Stop, Think, first
 
@@ -43,7 +42,7 @@ class _State(rules.Order):
 
 
 class Anthropic(Provider):
-    """Claude 3 and 4 do not check what thinking is bound to. With binds=False, no model does.
+    """With binds=False, no model checks what thinking is bound to.
 
     foreign_signatures=True accepts thinking that this fake did not write. threads=False refuses `thread`.
     """
@@ -107,7 +106,7 @@ class Anthropic(Provider):
         if len(set(names)) < len(names):
             raise Rejected("tools: Tool names must be unique.")
         can_wait = any(tool.get("type") == "wait_20261101" for tool in tools)
-        binds = self._binds and not re.search(r"claude-(\w+-)?[34]", str(head["model"]))
+        binds = self._binds and checks_binding(head["model"])
         state = _State(end=End(hash(head["model"])), tools=frozenset(names), can_wait=can_wait, binds=binds)
         for tool in tools:
             if not tool.get("defer_loading"):

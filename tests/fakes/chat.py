@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tests.fakes.errors import THINKING_UNBOUND
 from tests.fakes.openai import OpenAIStyle, Prompt
-from tests.fakes.provider import Rejected, declared, digest, pieces, sse
+from tests.fakes.provider import Rejected, checks_binding, declared, digest, pieces, sse
 from tests.fakes.reading import plain
 from tests.fakes.script import Call, Raw, Say, Stop, Think, first
 
@@ -15,6 +15,7 @@ _ALTERNATE = "After the optional system message, conversation roles must alterna
 @dataclass
 class _State(Prompt):
     role: str = ""
+    binds: bool = True
     counted: str = "assistant"  # the latest role that alternation counts
     waiting: frozenset = frozenset()
     binding: str = ""
@@ -52,7 +53,9 @@ class Chat(OpenAIStyle):
         return state
 
     def _start(self, head):
-        return _State(end=self._first_end(head), binding=digest(plain(head["tools"])))
+        return _State(
+            end=self._first_end(head), binding=digest(plain(head["tools"])), binds=checks_binding(head["model"])
+        )
 
     def _step(self, state, message, index):
         role, content, calls = message["role"], message.get("content"), message.get("tool_calls")
@@ -81,7 +84,8 @@ class Chat(OpenAIStyle):
         if self._alternation:
             self._alternate(state, role, calls, index)
         if self._claude:
-            if any(each["signature"].split(".")[0] != state.binding for each in message.get("reasoning_details", ())):
+            signed = message.get("reasoning_details", ()) if state.binds else ()
+            if any(each["signature"].split(".")[0] != state.binding for each in signed):
                 raise Rejected(f"messages.{index}.content.0: {THINKING_UNBOUND}")
             state.binding = digest(state.binding, plain({**message, "reasoning_details": None}))
         state.role = role

@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 import operator
+import re
 import threading
 import time
 import uuid
@@ -269,3 +270,8 @@ def declared(request, name):
     exact = (each for each in tools if each[1].get("name") == name)
     prefixed = (each for each in tools if each[1].get("name", "").endswith("_" + name))
     return next(itertools.chain(exact, prefixed), (None, {"name": name}))
+
+
+def checks_binding(model):
+    """Claude 3 and 4 do not check what thinking is bound to."""
+    return not re.search(r"claude-(\w+-)?[34]", str(model))

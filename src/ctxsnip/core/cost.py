@@ -328,7 +328,7 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
             marked=request.marked,
             by_the_hour=self.extended and is_pause(gap),
             overdue=gap if overdue else 0.0,
-            lasted=read >= max(TELLING, (self.prompt - head) / 2),
+            lasted=not request.cut and read >= max(TELLING, (self.prompt - head) / 2),
         )
 
     def _plain_read(self, usage: Usage, alone: _Alone, request: Counted, scale: float, *, lapsed: bool) -> int:

@@ -26,8 +26,8 @@ SHARE_FREE, SHARE_UNSURE = 0.02, 0.1
 SOON, TRIFLE = 30, 2000
 # A bet may count on the saving of this many more requests, up to this share of the bill.
 CREDIT, MOST_CREDIT = 10, 0.015
-# From this many tokens on, a cut need not be covered by earlier savings.
-LARGE = 150_000
+# That share does not bind a cut of this many tokens: a large stale context can save only by cutting.
+LARGE = 40_000
 
 
 class Saving(NamedTuple):
@@ -59,9 +59,8 @@ def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *,
     scale = situation.scale
     places, dearer = _Places(situation, cache), cache.write_price - cache.read_price
     tally = cache.tally
-    # A large context can save only by cutting. Nor is being behind a client that would have compacted a reason to wait.
+    # To be behind a client that would have compacted is no reason to go on carrying what is stale.
     slack = inf if tally.spared > 0 else cache.slack()
-    credit = inf if situation.size > LARGE else MOST_CREDIT * tally.plain_cost
     best, verdict = 0.0, Verdict(None, f"{total:,} stale tokens have not yet cost as much as a cut would")
     freed = rent = 0.0
     for saving in reversed(savings):
@@ -74,7 +73,8 @@ def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *,
         if thinking and not prompted and situation.layout.rules.binds:
             price = MID_TURN * places.rewrite(point, freed) * dearer
         if rent - price > best and freed * scale >= SMALLEST:
-            hoped = min(CREDIT * freed * cache.read_price * scale / 1e6, credit)
+            hoped = CREDIT * freed * cache.read_price * scale / 1e6
+            hoped = hoped if freed * scale >= LARGE else min(hoped, MOST_CREDIT * tally.plain_cost)
             if outlay * scale / 1e6 <= slack + hoped:
                 best = rent - price
                 verdict = Verdict(saving.start, "carrying the stale rounds had cost more than rewriting the cache")
