@@ -33,9 +33,16 @@ def after_a_cut(agent, output, command="make check", **arguments):
         (PASSING + "src/a.ts(3,1): error TS2304: no such name\n" + PASSING, ["error TS2304"]),
         ("Wall time: 2s\nProcess exited with code 3\nOutput:\n" + PASSING, ["exited with code 3"]),
         ("[main 1a2b3c4] Mend the port\n" + PASSING, ["[main 1a2b3c4] Mend the port", "pkg79"]),
+        (
+            "error: no database\n" * 9
+            + PASSING
+            + " 80 pass\n 0 fail\n"
+            + "Ran every file that matched, in a few seconds.",
+            ["80 pass", "0 fail"],
+        ),
         (PASSING + "Die Prüfung ist fehlgeschlagen", ["Die Prüfung ist fehlgeschlagen"]),
     ],
-    ids=["last line", "in the middle", "compiler", "exit code", "first line", "German"],
+    ids=["last line", "in the middle", "compiler", "exit code", "first line", "totals", "German"],
 )
 def test_a_notice_claims_no_outcome_and_quotes_how_a_long_run_ended(agent, output, shown):
     sent = after_a_cut(agent, output)
@@ -127,8 +134,8 @@ def test_a_line_is_withdrawn_when_its_round_comes_back(agent):
 
 
 def test_a_round_that_stays_to_carry_a_notice_is_not_listed_in_it(agent):
-    agent.run("Bash", PASSING + "1 failed", command="make")
     agent.run("Bash", log("b"), command="make a much longer target")
+    agent.run("Bash", PASSING + "1 failed", command="make")
     agent.prompt()
 
     sent = agent.come_back()
@@ -157,7 +164,7 @@ def test_the_model_is_told_when_an_edited_file_is_no_longer_in_its_context(agent
 
     shown = agent.come_back().text
 
-    assert "a.py is no longer current in your context" in shown and "b.py is no longer" not in shown
+    assert "a.py is not current in your context" in shown and "b.py is not" not in shown
     assert "no need to Read it back" not in shown
 
 
@@ -169,7 +176,7 @@ def test_it_is_not_told_so_of_a_file_that_it_has_read_again(agent):
     agent.prompt(after=HOUR)
     agent.ask()
 
-    assert "BEGIN-old" not in agent.sent.text and "no longer current" not in agent.sent.text
+    assert "BEGIN-old" not in agent.sent.text and "not current" not in agent.sent.text
 
 
 @dialects(ANTHROPIC)
@@ -187,3 +194,14 @@ def test_old_lines_give_way_to_a_count_and_findings_outlast_them(make_agent):
     counted = sum(map(int, re.findall(r"\[(\d+) steps? removed", before.text)))
     assert counted > 50 and counted + before.text.count("make job") == 160
     assert finding.strip() in before.text and extends(agent.sent, before)
+
+
+@dialects(ANTHROPIC)
+def test_a_long_call_does_not_stay_just_to_carry_a_notice(agent):
+    agent.run("Write", "ok", file_path="page.html", content=log("page"))
+    agent.prompt()
+
+    shown = agent.come_back().text
+
+    assert "BEGIN-page" not in shown
+    assert shown.index("removed steps here") < shown.index("Done.") < shown.index('Write page.html → "ok"')

@@ -18,7 +18,7 @@ def nested(levels):
     return value
 
 
-NOTICE = r"(\\n\\n)?\[Removed by ctxsnip, recall by id:\\n\w+ Read a\]"
+NOTICE = r"(\\n\\n)?\[Removed by ctxsnip, recall by id: these came before this step\\n\w+ Read a\]"
 
 
 def untagged(messages):

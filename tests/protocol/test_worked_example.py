@@ -38,7 +38,7 @@ def test_the_worked_example_holds_figure_for_figure(door, dialect, store):
     first, *rest = client.sent.messages[opening:]
     (read,), (snip,) = (dialect.calls(client.round(number)) for number in (3, 4))
     assert first["content"] == f"The service fails to start with ECONNREFUSED.\n[id:{u[0].id}]"
-    notice = f"[Removed by ctxsnip, recall by id:\n{u[2].id}, {u[4].id}, {u[6].id} Read]"
+    notice = f"[Removed by ctxsnip, recall by id: these came before this step\n{u[2].id}, {u[4].id}, {u[6].id} Read]"
     assert rest == [
         held[7],
         *dialect.answers([client.result(read, f"port: 6543\n\n{notice}\n[id:{u[8].id}]")]),

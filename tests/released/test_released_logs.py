@@ -34,10 +34,10 @@ def only(fields, found):
 
 def with_todays_descriptions(released):
     """A framework declares the tools itself, in today's words, so Anthropic would refuse the earlier thinking."""
-    body, today = copy.deepcopy(released), {tool["name"]: tool["description"] for tool in TOOLS}
+    body, today = copy.deepcopy(released), {tool["name"]: tool for tool in TOOLS}
     for tool in body["tools"]:
         if own := own_tool(tool["name"]):
-            tool["description"] = today[own]
+            tool |= {field: today[own][field] for field in ("description", "input_schema")}
     for message in body["messages"]:
         if isinstance(message["content"], list):
             message["content"] = [block for block in message["content"] if block["type"] != "thinking"]
@@ -183,7 +183,9 @@ def test_a_turn_that_must_keep_its_thinking_goes_on_across_an_upgrade(tmp_path, 
     fake = Anthropic()
     with monkeypatch.context() as release, client_through(Library, tmp_path, fake) as before:
         for tool in TOOLS:
-            release.setitem(tool, "description", EARLIER[0][tool["name"]])
+            (earlier,) = (each for each in EARLIER[0] if each["name"] == tool["name"])
+            for field, value in earlier.items():
+                release.setitem(tool, field, value)
         before.head["thinking"] = {"type": "enabled", "budget_tokens": 1024}
         before.explore("a", "b")
     with client_through(Library, tmp_path, fake) as after:

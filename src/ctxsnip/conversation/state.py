@@ -223,8 +223,8 @@ class State:
     def _with_our_tools(self, fields: Json, *, prefixed: bool) -> tuple[Json, Head]:
         """Keep to an earlier wording for as long as the head is the logged one: a change would void all thinking."""
         logged, tried = self.history.tree.head, []
-        for descriptions in (None, *(EARLIER if logged.added_tools else ())):
-            added = self.dialect.declare(fields, definitions(prefixed=prefixed, descriptions=descriptions))
+        for tools in ((), *(EARLIER if logged.added_tools else ())):
+            added = self.dialect.declare(fields, definitions(prefixed=prefixed, tools=tools))
             tried.append((added, head := replace(self.dialect.read_head(fields | added), added_tools=True)))
             if head.digest == logged.digest:
                 return added, head

@@ -21,8 +21,9 @@ Trigger = Literal["model", "user", "auto", "microcompact", "collapse", "autocomp
 # What refusals have taught a conversation to do without: our breakpoints ("markers"), automatic cuts, the stripping of
 # void thinking, the tools that we add, any change at all, or the size that the listed window allows.
 GivenUp = Literal["markers", "auto", "stripping", "tools", "everything", "size"]
-# Where a note stands that may not be the user's: inside a tool result, or as a message of the model's.
-Voice = Literal["tool", "model"]
+# Where a note stands that may not be the user's: inside the next tool result, inside one that is further on, or as a
+# message of the model's.
+Voice = Literal["tool", "later", "model"]
 
 
 def timestamp(now: float) -> str:

@@ -4,46 +4,39 @@ The wording is part of the cached prefix, and thinking is bound to it. Whoever c
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from ctxsnip.core.codec import Json, loads
 
-SNIP: Json = {
-    "name": "snip",
-    "description": (
-        "ctxsnip, the user's context manager, tags results [id:x]; never write a tag. When a subtask is done, state "
-        "what you learned, and beside your next call snip its bulky steps: a range (from, to) or message_ids. "
-        "recall brings them back."
-    ),
-    "input_schema": {
-        "type": "object",
-        "properties": {
-            "from": {"type": "string"},
-            "to": {"type": "string"},
-            "message_ids": {"type": "array", "items": {"type": "string"}},
-            "force": {"type": "boolean", "description": "Even if waiting is cheaper"},
-        },
-    },
-}
-RECALL: Json = {
-    "name": "recall",
-    "description": "Read steps that ctxsnip removed, word for word, by id or query, before you guess at or redo them.",
-    "input_schema": {
-        "type": "object",
-        "properties": {"id": {"type": "string"}, "query": {"type": "string"}, "page": {"type": "integer"}},
-    },
-}
-TOOLS = (SNIP, RECALL)
-# The descriptions that releases have had, by tool. A conversation keeps the ones that ctxsnip added to it.
+
+def _tools(snip: str, force: str, recall: str) -> tuple[Json, Json]:
+    text, ids = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
+    choice = {"from": text, "to": dict(text), "message_ids": ids, "force": {"type": "boolean", "description": force}}
+    search = {"id": dict(text), "query": dict(text), "page": {"type": "integer"}}
+    return (
+        {"name": "snip", "description": snip, "input_schema": {"type": "object", "properties": choice}},
+        {"name": "recall", "description": recall, "input_schema": {"type": "object", "properties": search}},
+    )
+
+
+TOOLS = SNIP, RECALL = _tools(
+    snip="ctxsnip, the user's context manager, tags results [id:x] and removes stale steps; never write a tag. When a "
+    "subtask is done, state what you learned, and beside your next call snip its bulky steps: from..to inclusive, "
+    "or message_ids. Calls go with their results, the user's words stay, and recall brings all back.",
+    force="Cut now, not when it is cheapest",
+    recall="Read steps that ctxsnip removed, word for word, by id or query, before you guess at or redo them.",
+)
+# As releases have worded them. A conversation keeps the ones that ctxsnip added to it.
 EARLIER = (
-    {
-        "snip": "Remove finished, noisy steps from your context; recall brings them back. Name a range (from, to) or "
+    _tools(
+        snip="Remove finished, noisy steps from your context; recall brings them back. Name a range (from, to) or "
         "message_ids by the [id:x] tags that end results. First state what you learned. Never write such tags.",
-        "recall": "Read removed steps word for word, by id or text query, rather than guess or redo them.",
-    },
+        force="Even if waiting is cheaper",
+        recall="Read removed steps word for word, by id or text query, rather than guess or redo them.",
+    ),
 )
 # For an agent that may have a `recall` of its own.
 PREFIX = "ctxsnip_"
@@ -53,9 +46,8 @@ _WRAPPER = re.compile(r"\bid\s*[:=]")
 _MOST_IDS = 5000
 
 
-def definitions(*, prefixed: bool, descriptions: Mapping[str, str] | None = None) -> list[Json]:
-    worded = [tool | {"description": (descriptions or {}).get(tool["name"], tool["description"])} for tool in TOOLS]
-    return [tool | {"name": PREFIX + tool["name"]} for tool in worded] if prefixed else worded
+def definitions(*, prefixed: bool, tools: Sequence[Json] = ()) -> list[Json]:
+    return [tool | {"name": PREFIX * prefixed + tool["name"]} for tool in tools or TOOLS]
 
 
 def own_tool(name: str) -> str | None:

@@ -196,12 +196,13 @@ def _voiced(situation: Situation, change: Change) -> Change:
     voices: dict[str, Voice] = {
         uuid: "tool" for uuid in quoting if uuid not in standing and messages[uuid].index >= first
     }
-    in_results = {uuid: quoting[uuid] for uuid, voice in (standing | voices).items() if voice == "tool"}
+    in_results = {uuid: quoting[uuid] for uuid, voice in (standing | voices).items() if voice != "model"}
     if not in_results:
         return change
     carriers, stranded = place(situation, set(change.removed_uuids), in_results)
     # A model wrote the summary, so with no result to hold it, it can be the model's. A notice waits for one.
     voices |= {uuid: "model" for uuid in stranded if is_summary(quoting[uuid])}
+    voices |= {uuid: "later" for uuid in stranded if voices.get(uuid) == "tool"}
     change = _sparing(situation, change, carriers)
     if carriers:
         spared = (message.uuid for each in carriers for message in each.messages)

@@ -30,6 +30,7 @@ Signer = Callable[[str, str], Response | None]
 _TAG_TOKENS = 4
 _NO_RESULT = "No result was recorded: the call was interrupted. It may or may not have taken effect."
 _GAP = "[Earlier messages were removed here.]"
+_LISTED_LATER = "[ctxsnip removed steps here. They are listed in a later result.]"
 
 
 class Rules(Struct, frozen=True):
@@ -178,8 +179,9 @@ class _Builder:
         for message in messages[progress.messages :]:
             if message.uuid in view.notes:
                 note, voice, seam = view.notes[message.uuid], view.voices.get(message.uuid), True
-                if voice == "tool":
+                if voice in ("tool", "later"):
                     progress = replace(progress, waiting=f"{progress.waiting}\n\n{note}")
+                    run += [self._added(_LISTED_LATER, message)] if voice == "later" else []
                 elif voice == "model":
                     progress = self._close_run(progress, run, seam, message, opens=True)
                     progress, run = self._send_as_reply(progress, note, messages[message.index :]), []

@@ -36,7 +36,7 @@ class Line(NamedTuple):
 def notice(lines: Iterable[Line]) -> str:
     merged = groupby(lines, key=lambda line: line.text)
     rows = [f"{', '.join(dict.fromkeys(line.id for line in same))} {text}" for text, same in merged]
-    return "\n".join([NOTICE_HEADING, *rows]) + "]" if rows else ""
+    return "\n".join([f"{NOTICE_HEADING} these came before this step", *rows]) + "]" if rows else ""
 
 
 def taken_apart(note: str) -> tuple[str, list[Line]]:
@@ -46,7 +46,7 @@ def taken_apart(note: str) -> tuple[str, list[Line]]:
     rest, lines, rows = [], [], note.split("\n")
     for row, following in zip(rows, [*rows[1:], "["], strict=True):
         if row.startswith("["):
-            rest += [row] * (row != NOTICE_HEADING)
+            rest += [] if row.startswith(NOTICE_HEADING) else [row]
             continue
         names, text = list[str](), row.removesuffix("]") if following.startswith("[") else row
         while not names or names[-1].endswith(","):

@@ -68,17 +68,14 @@ def place(situation: Situation, going: Container[str], notes: dict[str, str]) ->
         here = [message for message in gap.messages if message.uuid in notes]
         if not here or following.has_result:
             continue
-        lightest = min((each for each in gap.carriers if each.start >= here[-1].index), key=_weight, default=None)
+        possible = [each for each in gap.carriers if each.start >= here[-1].index]
         summaries = [is_summary(notes[message.uuid]) for message in here]
-        most = (
-            _HEAVIEST * situation.window
-            if all(summaries)
-            else _HEAVY
-            if at < last_result and not any(summaries)
-            else inf
-        )
-        if lightest and _weight(lightest) * situation.scale <= most:
-            carriers.append(lightest)
+        if all(summaries):
+            carrier, most = min(possible, key=_weight, default=None), _HEAVIEST * situation.window
+        else:  # a notice tells of what came before its step
+            carrier, most = next(reversed(possible), None), _HEAVY if at < last_result and not any(summaries) else inf
+        if carrier and _weight(carrier) * situation.scale <= most:
+            carriers.append(carrier)
         else:
             stranded += [message.uuid for message in here]
     return carriers, stranded

@@ -20,7 +20,8 @@ REPEATED = "[Removed by ctxsnip: a later call returned exactly the same.]"
 LONGEST_SAID, SHORT_RESULT, _PART = 1500, 240, 100
 # How much of each end of a result stays, where it is the only record of what an unknown tool did.
 _END = 200
-_MOST_SEARCHED = 100_000
+# Trouble is looked for in this many characters before the end, and totals in this many lines.
+_MOST_SEARCHED, _NEAR_END = 100_000, 6
 _SENTENCE_END = re.compile(r"[.!?。]\s")
 # These only choose the lines to quote. Whether the call failed is for the model to read from them.
 _EXIT = re.compile(r"(?:exit(?:ed with)?[ _]code|returncode)\W{1,3}[1-9]\d*", re.I)
@@ -28,6 +29,7 @@ _TROUBLE = re.compile(
     r"(?<![a-z_/.-])(?<!\b0 )(?<!no )(?:fail(?:ed|ures?|ing)?|errors?|fatal|panic|denied|rejected)\b(?!: 0|[_/.-]\w)"
     r"|[✗✖❌]"
 )
+_TOTALS = re.compile(r"\d+ (?:pass|fail|error|test|problem|issue)")
 _TROUBLE_STEMS = ("fail", "error", "fatal", "panic", "denied", "rejected", "✗", "✖", "❌")
 _ESCAPE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 # What a client says of the model's context. Once the step is gone, it is no longer so.
@@ -92,7 +94,7 @@ def lines_of(each: Round, said: Iterable[Part], steps: Iterable[Step]) -> list[L
 
 
 def out_of_date(file: str) -> str:
-    return f"{' '.join(file.split())} is no longer current in your context, whatever a result says."
+    return f"With this gone, {' '.join(file.split())} is not current in your context: read it before you edit it."
 
 
 def _ending(action: Action, text: str, failed: bool) -> str:
@@ -117,7 +119,10 @@ def _ending(action: Action, text: str, failed: bool) -> str:
     first = text[:_PART].partition("\n")[0]
     last = max(text.rfind("\n", 0, len(text) - _PART // 3) + 1, len(text) - _PART)
     parts = [first, status[0] if status and status.end() > len(first) else ""]
-    parts += [*_troubles(text[max(len(first), last - _MOST_SEARCHED) : last]), text[last:]]
+    middle = text[max(len(first), last - _MOST_SEARCHED) : last]
+    # A run that passes may log errors too, so its totals are quoted beside them.
+    totals = [line.strip()[:_PART] for line in middle.splitlines()[-_NEAR_END:] if _TOTALS.search(line)]
+    parts += [*_troubles(middle), *totals[-2:], text[last:]]
     return flag + _quoted(" … ".join(dict.fromkeys(filter(None, parts))))
 
 
