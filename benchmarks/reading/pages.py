@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.reading.forms import Wording, pretty
 from benchmarks.reading.playing import Recording, Sent
 from ctxsnip.core.facts import Part
-from ctxsnip.core.tools import definitions
+from ctxsnip.core.tools import TOOLS, definitions
 from ctxsnip.policy import nudge
 
 # A reader sees 100,000 characters at once, and its viewer may number the lines.
@@ -72,8 +72,8 @@ def write_for_reader(folder: Path, name: str, request: str, wording: Wording) ->
     if wording.nudge_opening:
         request = _OPENING.sub(lambda found: wording.nudge_opening.replace("{tokens}", found[1]), request)
     request = request.replace(nudge.CLOSING, wording.nudge_closing or nudge.CLOSING)
-    descriptions = {tool: text for tool in ("snip", "recall") if (text := getattr(wording, tool))}
-    before = _BEFORE.format(tools=pretty(definitions(prefixed=True, descriptions=descriptions)))
+    tools = [tool | {"description": getattr(wording, tool["name"]) or tool["description"]} for tool in TOOLS]
+    before = _BEFORE.format(tools=pretty(definitions(prefixed=True, tools=tools)))
     parts = _split(before + request)
     parts[-1] += _AFTER.format(answer=folder / "answers" / f"{name}.json")
     paths = [folder / "read" / f"{name}-{number}.txt" for number in range(1, len(parts) + 1)]

@@ -125,3 +125,53 @@ def test_documents_that_would_fill_the_window_give_way_oldest_first(make_agent):
 
     assert max(each.usage.prompt for each in agent.fake.requests) < 85_000
     assert "BEGIN-spec38" in agent.sent.text and "BEGIN-spec0 " not in agent.sent.text
+
+
+def test_the_same_command_in_two_folders_reads_two_files(agent):
+    agent.prompt("Compare each config.yml.")
+    for folder in ("prod", "staging"):
+        agent.run("exec_command", log(folder), cmd="cat config.yml", workdir=f"/srv/{folder}")
+
+    shown = agent.come_back().text
+
+    assert "BEGIN-prod" in shown and "BEGIN-staging" in shown
+
+
+def test_an_edit_through_the_shell_stays_with_the_file_that_it_changed(agent):
+    agent.prompt("Work from app.cfg.")
+    agent.run("Read", log("old"), file_path="/repo/app.cfg")
+    agent.run("Bash", "", command=f"cat > app.cfg <<'END'\n{log('new')}\nEND")
+
+    shown = agent.come_back().text
+
+    assert agent.cuts and "BEGIN-old" in shown and "BEGIN-new" in shown
+
+
+@dialects(ANTHROPIC)
+def test_a_document_that_the_user_pointed_to_outlasts_a_history_far_larger_than_the_window(make_agent):
+    agent = make_agent(window=100_000)
+    agent.prompt("请按照REQUIREMENTS.md来做。")
+    agent.run("Read", log("wanted", 30_000), file_path="REQUIREMENTS.md")
+    for _ in range(4):
+        agent.work(15, output=noise, size=12_000)
+        agent.prompt(after=HOUR)
+
+    assert "BEGIN-wanted" in agent.come_back().text
+
+
+@dialects(ANTHROPIC)
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda agent, n: agent.run("Edit", "ok", file_path="PLAN.md", old_string="x", new_string=noise(n, 9000)),
+        lambda agent, n: agent.run("mcp__wiki__ask_question", noise(n, 9000), question=str(n)),
+        lambda agent, n: agent.run("Read", noise(n, 18_000), file_path=f"{n % 20}.py"),
+    ],
+    ids=["a plan", "answers", "files read again"],
+)
+def test_what_is_kept_by_rule_gives_way_before_the_client_would_compact(make_agent, step):
+    agent = make_agent(window=100_000)
+    for number in range(45):
+        step(agent, number)
+
+    assert max(each.usage.prompt for each in agent.fake.requests) < 84_000

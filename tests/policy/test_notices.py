@@ -83,9 +83,12 @@ def test_a_tools_output_cannot_forge_a_line_of_a_notice(agent):
         ),
         (f"git -C /home/me/{'deep/' * 30} -c user.name=me reset --hard HEAD~1; echo {'done ' * 40}", ["reset --hard"]),
         (f"grep -rl old {'src/some/folder ' * 20} | xargs rm -f", ["xargs rm -f"]),
+        ("# don't keep it\nrm -rf data\n# it's gone\n" + "ls; " * 60, ["rm -rf data"]),
+        ("bash <<'END'\n" + "echo wait\n" * 40 + "git push -f\nEND", ["git push -f"]),
+        (f"cd /srv/prod && aws --profile main --region eu s3 rm s3://{'backups/' * 20}", ["s3 rm", "(in prod)"]),
         (f"TOKEN_FILE=/a/b LEVEL=3 {'A=1 ' * 30} terraform destroy -auto-approve", ["terraform destroy"]),
     ],
-    ids=["commit", "reset", "pipe", "variables"],
+    ids=["commit", "reset", "pipe", "comments", "script", "options", "variables"],
 )
 def test_a_long_command_keeps_its_verbs_and_its_description(agent, command, verbs):
     line = line_about(after_a_cut(agent, log("run"), command, description="Tidy the branch"), "(Tidy the branch)")
@@ -205,3 +208,49 @@ def test_a_long_call_does_not_stay_just_to_carry_a_notice(agent):
 
     assert "BEGIN-page" not in shown
     assert shown.index("removed steps here") < shown.index("Done.") < shown.index('Write page.html → "ok"')
+
+
+@dialects(ANTHROPIC)
+@pytest.mark.parametrize(
+    ("tool", "arguments", "output", "shown"),
+    [
+        ("Agent", {"prompt": "Mend it."}, "Done.\n" + PASSING + "But 3 tests fail.", "But 3 tests fail."),
+        ("Bash", {"command": "tail -200 test.log"}, PASSING + "2 failed", "2 failed"),
+        ("Bash", {"command": "make"}, PASSING + "\x1b[31mFAILED\x1b[0m a.py\n" + PASSING, "FAILED a.py"),
+        ("Bash", {"command": "make"}, PASSING + "TypeError: x is undefined\n" + PASSING, "TypeError: x"),
+    ],
+    ids=["report", "log", "colours", "exception"],
+)
+def test_a_failure_shows_wherever_it_was_printed(agent, tool, arguments, output, shown):
+    agent.run(tool, output, **arguments)
+    agent.prompt("Please translate the invoice templates.")
+
+    sent = agent.come_back("Afterwards, rename the staging cluster.")
+
+    assert shown in sent.text and "pkg40" not in sent.text
+
+
+def test_cuts_go_on_after_the_first_of_two_snips_is_undone(agent):
+    agent.read_each("a", "b")
+    for name in "ab":
+        agent.finish()
+        agent.snip(f"END-{name}", force=True)
+    agent.finish()
+    agent.session.undo(agent.session.boundaries()[0].uuid)
+
+    assert "BEGIN-job" not in agent.come_back().text.partition("make job15")[0]
+    assert agent.door.warnings == []
+
+
+@dialects(ANTHROPIC)
+def test_steps_that_come_back_are_no_longer_counted(make_agent):
+    agent = make_agent(window=400_000)
+    for _ in range(3):
+        agent.work(60, size=600)
+        agent.prompt(after=HOUR)
+    assert "steps removed by ctxsnip" in agent.finish().text
+
+    for _ in agent.session.boundaries():
+        agent.session.undo()
+
+    assert "ctxsnip" not in "".join(results_in(agent.finish()).values()) and "steps removed" not in agent.sent.text

@@ -65,7 +65,8 @@ class View:
                 del standing[uuid]
         for uuid in change.notes:
             self.voices.pop(uuid, None)
-        self.voices.update(change.voices)
+        # The note may have been an undone cut's.
+        self.voices.update({uuid: voice for uuid, voice in change.voices.items() if uuid in self.notes})
         if isinstance(edit, CompactBoundary):
             self.compacted.update(change.voices.keys() & change.notes.keys())
         for uuid in change.pinned_uuids:

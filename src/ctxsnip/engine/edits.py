@@ -163,7 +163,12 @@ def _restoring(situation: Situation, change: Change) -> Change:
     notes = lines.without(view, back)
     if back:
         view = _draft(situation, replace(change, notes=notes))
-        notes |= lines.regrouped(situation, view, min(messages[uuid].index for uuid in back), restores=True)
+        notes |= lines.regrouped(
+            situation,
+            view,
+            min(_first_touched(situation, change), *(messages[uuid].index for uuid in back)),
+            restores=True,
+        )
     return replace(change, notes=notes, voices={uuid: "tool" for uuid, text in notes.items() if quotes(text)})
 
 
@@ -181,7 +186,8 @@ def _first_touched(situation: Situation, change: Change) -> int:
     messages = situation.branch.by_uuid
     touched = [*change.removed_uuids, *change.cleared, *change.notes]
     for uuid in change.undoes:
-        touched += situation.tree.edits[uuid].snip_metadata.removed_uuids
+        undone = situation.tree.edits[uuid].snip_metadata
+        touched += [*undone.removed_uuids, *undone.notes]
     return min((messages[uuid].index for uuid in touched if uuid in messages), default=len(messages))
 
 

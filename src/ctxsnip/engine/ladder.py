@@ -62,7 +62,7 @@ def microcompact(situation: Situation, rounds: Iterable[Round]) -> Change | None
 def thin_out(situation: Situation, rounds: Iterable[Round]) -> Change | None:
     """Take the oldest of these rounds whole, with the notes among them, and leave one line for them all."""
     allowed, view, alternates = set(rounds), situation.view, situation.dialect.alternates
-    as_sent = {piece.message: piece.patch.tokens for piece in situation.layout.pieces if piece.patch}
+    as_sent = {piece.message: piece.tokens for piece in situation.layout.pieces}
     taken: list[Round] = []
     notes: dict[str, str] = {}
     freed, wanted, gone = 0, situation.excess(), 0
@@ -77,10 +77,7 @@ def thin_out(situation: Situation, rounds: Iterable[Round]) -> Change | None:
         # A reply in words is among the rounds for the output that follows it, until nothing else will do.
         if each in allowed and not each.stays and (each.calls or (situation.overflows() and not alternates)):
             taken.append(each)
-            freed += sum(
-                as_sent[message] if message in as_sent and message.facts.side != "assistant" else message.facts.tokens
-                for message in each.messages
-            )
+            freed += sum(as_sent.get(message, 0) for message in each.messages)
         gone += each in taken[-1:] or each.is_hidden(view)
     starts = (each.messages[0].uuid for each in taken)
     places = [*notes, *islice((uuid for uuid in starts if not is_summary(view.notes.get(uuid, ""))), 1)]

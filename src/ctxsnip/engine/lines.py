@@ -74,6 +74,7 @@ def regrouped(situation: Situation, view: View, first: int, *, restores: bool = 
     # What was out of view and stays so makes no difference, unless a round comes back in its midst.
     changing = sorted({*noted, *(message for message in shown if message.index >= first)}, key=_position)
     hosts, starts = _runs(branch.messages[first:] if restores else changing, view) if noted else ({}, {})
+    seen = set[Line]()
     rests, counts, grouped = dict[str, str](), Counter[str](), dict[str, list[Line]]()
     for uuid in (message.uuid for message in noted):
         rest, lines = taken_apart(view.notes[uuid])
@@ -81,9 +82,15 @@ def regrouped(situation: Situation, view: View, first: int, *, restores: bool = 
             counts[starts.get(uuid, uuid)] += sum(map(int, _COUNT.findall(rest)))
             rest = _COUNT.sub("", rest).strip()
         rests[uuid] = rest
-        for line in lines:
+        for line in (line for line in lines if line not in seen):
+            seen.add(line)
             if (host := hosts.get(line.id, "")) is not None:
                 grouped.setdefault(host or starts.get(uuid, uuid), []).append(line)
+    if restores and counts.total():  # some of the steps that were counted may be back
+        named = {line.id for line in seen}
+        gone = (each for each in branch.rounds if each.messages[0].uuid in starts)
+        unlisted = (each for each in gone if named.isdisjoint(short_id(one.uuid) for one in each.messages))
+        counts = Counter(starts[each.messages[0].uuid] for each in unlisted)
     counts.update(_shorten(grouped, max(_LEAST, _SHARE * situation.window) / situation.scale))
     notes = {
         uuid: put_together("\n".join(filter(None, [rests.get(uuid), _count(counts[uuid])])), grouped.get(uuid, ()))
@@ -114,7 +121,7 @@ def _size(lines: list[Line]) -> int:
 
 
 def _count(steps: int) -> str:
-    words = f"[{steps} step{'s' * (steps != 1)} removed by ctxsnip; recall with a query before repeating one.]"
+    words = f"[{steps} step{'s' * (steps != 1)} removed by ctxsnip; see recall]"
     return words if steps else ""
 
 

@@ -1,5 +1,6 @@
 """What a tool call does, judged from its name and arguments alone, whatever the agent."""
 
+import posixpath
 import re
 from typing import Literal, NamedTuple
 
@@ -22,7 +23,8 @@ _SEARCHES = {"grep", "glob", "search", "find", "list", "ls"}
 _LOOKS = _SEARCHES | {"read", "view", "get", "fetch", "cat", "show", "lookup"}
 _EDITS = {"edit", "editor", "write", "create", "replace", "insert", "patch"}
 _CHANGES = _EDITS | {"update", "delete", "remove", "set", "send", "add", "cancel", "mark", "and", "or"}
-_LONGEST_TARGET = 100
+_FOLDER_KEYS = ("workdir", "cwd")
+_LONGEST_TARGET, _LONGEST_SCRIPT = 100, 20_000
 
 
 class Action(NamedTuple):
@@ -34,6 +36,8 @@ class Action(NamedTuple):
     # The files that it shows or edits, and the last part of each path.
     paths: tuple[str, ...] = ()
     files: frozenset[str] = frozenset()
+    # The paths of the files that it changes.
+    changed: tuple[str, ...] = ()
     # Addresses, tickets and the like, by which a user may have pointed to its result.
     references: frozenset[str] = frozenset()
     # It changes nothing.
@@ -68,31 +72,54 @@ def _aimed(call: Part) -> Action:
     words = {word.lower() for word in _WORD.findall(name.rpartition("__")[2])}
     path = next((value for key in _PATH_KEYS if isinstance(value := arguments.get(key), str)), "")
     values = [value for value in arguments.values() if isinstance(value, str) and value != path]
-    aim = _shortened(" ".join(filter(None, [*values[:1], _short_path(path)])) or free)
+    aim = _shortened(" ".join(filter(None, [*values[:1], short_path(path)])) or free)
     if kind := _special(name, words, free):
         return Action(name, kind, aim, looks=kind == "recall")
     command = _command(arguments.get("command") or arguments.get("cmd")) or "\n".join(_scripted(free))
     if patched := [] if path else _PATCHED.findall(free or "\n".join(strings(arguments))):
-        aim = _shortened(", ".join(map(_short_path, patched)))
-        return Action(name, "edit", aim, paths=tuple(patched))
+        aim = _shortened(", ".join(map(short_path, patched)))
+        return Action(name, "edit", aim, paths=tuple(patched), changed=tuple(patched))
     if path and words & _EDITS and command != "view":
         whole = bool(words & {"write", "create"}) or command == "create"
-        return Action(name, "edit", _shortened(_short_path(path)), paths=(path,), whole=whole)
+        return Action(name, "edit", _shortened(short_path(path)), paths=(path,), changed=(path,), whole=whole)
     if commands := [] if path else shell.commands_in(command):
-        showing = [each for each in commands if each.shown]
-        return Action(
-            name,
-            "shell",
-            shell.shortened(commands),
-            paths=tuple(path for each in showing for path in each.shown),
-            looks=all(each.only_looks for each in commands),
-            whole=bool(showing) and all(each.words[0] == "cat" and each.after != "|" for each in commands),
-        )
+        return _running(name, command, commands, next(strings([arguments.get(key) for key in _FOLDER_KEYS]), ""))
     if not ((words & _LOOKS and not words & _CHANGES) or command == "view"):
         return Action(name, "other", aim)
     shows = bool(path) and not words & _SEARCHES
     whole = shows and all(value in (path, "view", None) for value in arguments.values())
     return Action(name, "look", aim, paths=(path,) if shows else (), looks=True, whole=whole)
+
+
+def _running(name: str, line: str, commands: list[shell.Command], folder: str) -> Action:
+    folder = posixpath.join(folder, shell.folder(commands)).rstrip("/")
+    shown = [posixpath.join(folder, path) for each in commands for path in each.shown]
+    changed = [posixpath.join(folder, path) for each in commands for path in each.written]
+    # A script may change any file that it names.
+    if ".write" in line and not changed:
+        changed = sorted(files_in(line[:_LONGEST_SCRIPT]))
+    looks = all(each.only_looks for each in commands)
+    where = f" (in {last_part(folder)[:_LONGEST_TARGET]})" if folder and not looks else ""
+    whole = bool(shown) and all(
+        each.words[0] == "cat" and each.after != "|" for each in commands[bool(shell.folder(commands)) :]
+    )
+    return Action(
+        name,
+        "shell",
+        shell.shortened(commands) + where,
+        paths=tuple(shown),
+        changed=tuple(changed),
+        looks=looks,
+        whole=whole,
+    )
+
+
+def is_same_file(one: str, other: str) -> bool:
+    """A shell names files from wherever it stands, so one path may be only the end of the other."""
+    short, long = sorted(
+        ("/" + each.replace("\\", "/").removeprefix("./").lstrip("/") for each in (one, other)), key=len
+    )
+    return long.endswith(short)
 
 
 def _command(given: object) -> str:
@@ -119,9 +146,9 @@ def _special(name: str, words: set[str], script: str) -> Kind | None:
     return "report" if words & {"agent", "subagent", "task", "delegate"} or name == "wait" else None
 
 
-def _short_path(path: str) -> str:
-    parts = re.split(r"[/\\]", path)
-    return path if len(parts) <= 4 else "…/" + "/".join(parts[-3:])
+def short_path(path: str, parts: int = 3) -> str:
+    names = re.split(r"[/\\]", path)
+    return path if len(names) <= parts + 1 else "…/" + "/".join(names[-parts:])
 
 
 def _shortened(text: str) -> str:

@@ -21,17 +21,14 @@ from ctxsnip.policy.features import Reading, read
 from ctxsnip.policy.stale import Pick, Survey
 from ctxsnip.policy.timing import Saving
 
-# A miss is taken to cost as much as this many recalls, since a model may not notice what it lacks.
-MISS = 5.5
+# A miss is taken to cost as much as carrying this many tokens for one request. That is about ten recalls, since a model
+# may not notice what it lacks.
+MISS = 1_470_000
 DIAL = {"lean": 2.5, "balanced": 1.0, "careful": 0.4}
-# A recall is one more request. It reads a prompt, and writes what comes back.
-_RECALL_READS, _RECALL_WRITES = 150_000, 2250
 # After an hour away, work has often moved on, and the next chance to cut for nothing is far off.
 AFTER_A_BREAK = 3.0
 # The bar falls where the model reaches for what was cut in more than this share of requests.
 EXPECTED_REGRETS, _PRIOR = 0.05, 3
-# A cut that has to make room rewrites nearly everything, so it should last.
-FOR_ROOM = 2.0
 # While the cache is warm: the requests between two cuts, and between two looks in mid-turn.
 REST, LOOK_EVERY = 20, 10
 # Looks are this many times rarer until the history has grown by this share.
@@ -40,7 +37,9 @@ RARER, GROWTH = 4, 0.1
 SURGE, SHORT_REST = 60_000, 5
 # To make room the bar rises by this factor, step by step. From the first mark on, files in use go too.
 _RISE, _TAKES_FILES_IN_USE, _LAST_BAR = 1.5, 0.004, 0.04
-# To meet a user's budget, it starts this many times lower than usual.
+# From this share of the window on, a cut reaches far back. If one cannot get below it, some of what is kept gives way.
+_NEARLY_FULL = 0.7
+# To meet a user's budget, the bar starts this many times lower than usual.
 _GENTLER = 16
 
 
@@ -92,6 +91,9 @@ class DefaultPolicy(Struct, frozen=True):
             if not situation.can_recall:
                 why += " (with no recall tool, only exact repeats count)"
             return None, replace(learned, unsaved=replace(learned.unsaved, why=why))
+        if situation.size > _NEARLY_FULL * situation.window:
+            # A full window would soon have it all rewritten in any case.
+            start = min(start, timing.reach(situation, cache, sorted(savings)))
         chosen = [each for each in stale if each.start >= start]
         if not chosen:
             change = proposal("model", why)
@@ -119,8 +121,11 @@ class DefaultPolicy(Struct, frozen=True):
     def room(self, situation: Situation) -> tuple[Change | None, Self]:
         survey, learned = self._survey(situation)
         cache = CacheState(situation, self.renewed_at)
-        bar = FOR_ROOM * _bar(situation, cache, learned.unsaved.regrets)
+        bar = _bar(situation, cache, learned.unsaved.regrets)
         chosen, freed = _enough(situation, survey, bar, situation.excess())
+        if situation.size - freed * situation.scale > _NEARLY_FULL * situation.window:
+            survey.give_way()
+            chosen, freed = _enough(situation, survey, bar, situation.excess())
         if not (chosen and ladder.is_worth(situation, freed)):
             return None, learned
         first = timing.reach(situation, cache, sorted(Saving(each.start, each.freed, each.age) for each in chosen))
@@ -179,10 +184,13 @@ def _looks(situation: Situation, cache: CacheState) -> bool:
 
 def _bar(situation: Situation, cache: CacheState, new_regrets: int) -> float:
     """Return the chance of need at which keeping a thousand tokens costs as much as cutting them."""
-    keeping = 1000 * (cache.read_price + cache.write_price / need.HORIZON)
-    missing = MISS * (_RECALL_READS * cache.read_price + _RECALL_WRITES * cache.write_price)
-    # A model that costs nothing still has a window.
-    bar = DIAL[situation.options.cutting] * (keeping / missing if missing else 1000 / MISS / _RECALL_READS)
+    # What is kept is read with each request, and written again by this cut.
+    model = situation.model
+    rewriting = min(1, model.write_price(cache.asked) / need.HORIZON / model.read) if model.read else 0
+    bar = DIAL[situation.options.cutting] * 1000 * (1 + rewriting) / MISS
+    if cache.tally.spared > 0:
+        # The client alone would have compacted. The more we carry than it would, the dearer our caution is.
+        bar *= max(1, situation.size / max(1, cache.tally.plain_prompt))
     regrets = cache.latest_memo.regrets + new_regrets
     bar *= min(1, (EXPECTED_REGRETS * cache.tally.requests + _PRIOR) / (regrets + _PRIOR))
     return bar * (AFTER_A_BREAK if cache.lapsed and cache.idle > SECONDS["1h"] else 1)

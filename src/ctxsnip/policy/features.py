@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from ctxsnip.core.branch import Message, Round
 from ctxsnip.core.codec import strings
 from ctxsnip.core.facts import OUTPUT, Part, estimate_tokens
-from ctxsnip.engine import edits
 from ctxsnip.engine.ladder import followers
 from ctxsnip.engine.lines import Line
 from ctxsnip.engine.situation import Situation
@@ -138,7 +137,7 @@ def _read_round(situation: Situation, each: Round, terms_of: Callable[[str], Ter
             hash(tuple(p.text for p in parts)),
         )
         output = Text(unseen(terms_of(shown)), message.clearable()[OUTPUT])
-        source, placeholder = _source_of(parts, steps), edits.placeholder(message.uuid, OUTPUT)
+        source, placeholder = _source_of(parts, steps), notices.for_output(message.uuid, shown)
         uses.append(
             ToolUse(OUTPUT, source, message.uuid, Text(Terms()), output, placeholder, same, same, topic=topic_of(shown))
         )

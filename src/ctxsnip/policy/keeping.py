@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from ctxsnip.core.branch import Round
 from ctxsnip.engine.situation import PRESSED, Situation
-from ctxsnip.policy.actions import Action
+from ctxsnip.policy.actions import Action, last_part
 from ctxsnip.policy.features import Prompt, ToolUse, Work
 
 # In rounds: a file touched this lately is being worked on, or this lately in a cramped window. What was fetched again
 # this lately is wanted.
-WORKING, WORKING_CRAMPED, FETCHED_AGAIN = 5, 4, 20
+WORKING, WORKING_CRAMPED, FETCHED_AGAIN = 5, 3, 20
 # In prompts: how long a report stays once the user has turned to something else, and a file that they pointed to once
 # the model has changed it.
 REPORT_TURNS, CHANGED_TURNS = 2, 2
@@ -20,10 +20,12 @@ REPORT_TURNS, CHANGED_TURNS = 2, 2
 _LEAST_TOPIC, _MOST_TURNS = 3, 5
 # A prompt is on a report's topic if the report holds this share of its words.
 _ON_TOPIC = 0.6
-# A history that has outgrown the window cannot keep every document and report. They then get this share of it.
-SHARE = 0.05
-# In that case the latest come first, and what the model only reads counts as this many times newer.
-_READ_ONLY = 4
+# A history that has outgrown the window cannot keep everything by rule. What the model was given to read then gets this
+# share of the window, and what models wrote that one. The first of each kind stays if it is no larger than the third.
+GIVEN_SHARE, OWN_SHARE, LARGEST = 0.06, 0.03, 0.25
+# Where nothing else makes room, all that is kept gets this share.
+LAST_SHARE = 0.15
+_FEW_CHANGES = 3
 _PROSE = r"\.(?:mdx?|mdc|markdown|txt|rst|adoc|org|pdf|docx?|feature)"
 _STEERS = (
     "plan|planning|todo|task|spec|specification|requirement|design|architecture|prd|srs|rfc|adr|proposal|roadmap|brief"
@@ -35,6 +37,7 @@ _GUIDE = re.compile(
     r"|/\.(?:claude|codex|agents|opencode)/(?:.*/)?skills/|/skills/[^/]+/(?:references?|assets|templates)/"
     r"|(?:^|/)\.\w+rules$"
 )
+_DOCUMENT = re.compile(rf"{_PROSE}$", re.I)
 _CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _LONGEST_PATH = 300
 # A result of up to this many tokens may be a client's word that a file is unchanged, and not the file.
@@ -52,9 +55,13 @@ class InView(NamedTuple):
     turn: int
 
 
+_Source = list[tuple[InView, ToolUse]]
+
+
 class Kept(NamedTuple):
-    # These go only if the conversation could not go on otherwise.
+    # These go only if nothing else makes room, and those of them that go last of all.
     always: set[ToolUse]
+    last: set[ToolUse]
     # The files being worked on. They go only to make room.
     in_use: set[ToolUse]
     # What a later copy in view has replaced.
@@ -62,48 +69,71 @@ class Kept(NamedTuple):
 
 
 def kept(situation: Situation, rounds: Sequence[InView], prompts: Sequence[Prompt]) -> Kept:
-    found = Kept(set(), set(), _outdone(situation, rounds))
+    found = Kept(set(), set(), set(), _outdone(situation, rounds))
     touched = dict.fromkeys(prompts[-1].mentions, 0) if prompts and _is_fresh(rounds, prompts) else {}
     lists, taken = set[str](), _taken(situation, rounds)
     working = WORKING_CRAMPED if situation.is_cramped() else WORKING
     pointed = _pointed_to(rounds, prompts, found.outdone)
     # Each file, address or report that steers the work, with all that shows it as it is now, newest first.
-    sources: dict[object, list[tuple[InView, ToolUse]]] = {}
+    sources: dict[object, _Source] = {}
+    # Those that are small or soon over, and so need no share.
+    brief: set[ToolUse] = set()
     for each in reversed(rounds):
         for done in reversed(each.work.uses):
             action, kind = done.action, done.action.kind
-            idle = min((touched.setdefault(file, each.age) for file in action.files), default=WORKING + 1)
+            idle = min((touched.setdefault(file, each.age) for file in _files(action)), default=WORKING + 1)
             if kind == "lasting" or (kind == "list" and action.tool not in lists):
-                found.always.add(done)
+                sources[done] = [(each, done)]
+                brief.add(done)
             lists.add(action.tool)
-            if done in found.outdone:
+            if done in found.outdone or done in sources:
                 continue
             if idle <= working:
                 found.in_use.add(done)
-            if each.age <= FETCHED_AGAIN and action.looks and (kind == "recall" or _name(action) in taken):
-                found.always.add(done)
+            again = each.age <= FETCHED_AGAIN and action.looks and (kind == "recall" or _name(action) in taken)
             # Output that came with a prompt belongs to that prompt's turn.
             since = each.turn + situation.branch.by_uuid[done.uuid].facts.typed
-            if done in pointed or (kind == "report" and _is_current(done, prompts[since:])) or _is_guide(done):
-                sources.setdefault(action.paths or done, []).append((each, done))
-    found.always.update(done for uses in _fitting(situation, list(sources.values())) for _, done in uses)
+            if again and not (done in pointed or _is_guide(done)):
+                sources[done] = [(each, done)]
+                brief.add(done)
+            elif done in pointed or (kind == "report" and _is_current(done, prompts[since:])) or _is_guide(done):
+                sources.setdefault(action.paths or action.changed or done, []).append((each, done))
+    ranked, window = sorted(sources.values(), key=partial(_rank, pointed)), situation.window / situation.scale
+    if situation.head.tokens + situation.branch.tokens > PRESSED * window:
+        own = [source for source in ranked if source[0][1] not in brief and _is_own(source)]
+        given = [source for source in ranked if source[0][1] not in brief and not _is_own(source)]
+        found.always.update(brief, _fitting(own, OWN_SHARE, window), _fitting(given, GIVEN_SHARE, window))
+    else:
+        found.always.update(done for source in ranked for _, done in source)
+    found.last.update(_fitting(ranked, LAST_SHARE, window) & found.always)
     return found
 
 
-def _fitting(situation: Situation, sources: list[list[tuple[InView, ToolUse]]]) -> list[list[tuple[InView, ToolUse]]]:
-    if (situation.head.tokens + situation.branch.tokens) * situation.scale <= PRESSED * situation.window:
-        return sources
+def _rank(pointed: set[ToolUse], source: _Source) -> tuple[bool, bool, int]:
+    """Documents come before code and pages, what the user pointed to before the rest, and then the latest."""
+    is_document = any(_DOCUMENT.search(path) or _guides(path) for _, done in source for path in done.action.paths)
+    given = not _is_own(source)
+    return given and not is_document, given and pointed.isdisjoint(done for _, done in source), source[0][0].age
 
-    def age(uses: list[tuple[InView, ToolUse]]) -> float:
-        return uses[0][0].age / (1 if any(done.action.kind in ("edit", "report") for _, done in uses) else _READ_ONLY)
 
-    room, fitting = SHARE * situation.window / situation.scale, list[list[tuple[InView, ToolUse]]]()
-    for uses in sorted(sources, key=age):
-        size = sum(done.result.tokens + each.work.reply_tokens // len(each.work.uses) for each, done in uses)
-        if size <= room or not fitting:
-            fitting.append(uses)
+def _is_own(source: _Source) -> bool:
+    """Whether a model wrote it: a report, or a document that it has made or goes on changing."""
+    changes = [done.action for _, done in source if done.action.changed]
+    return source[0][1].action.kind == "report" or len(changes) > _FEW_CHANGES or any(each.whole for each in changes)
+
+
+def _fitting(sources: list[_Source], share: float, window: float) -> set[ToolUse]:
+    room, fitting = share * window, set[ToolUse]()
+    for source in sources:
+        size = sum(done.result.tokens + each.work.reply_tokens // len(each.work.uses) for each, done in source)
+        if size <= (room if fitting else LARGEST * window):
+            fitting.update(done for _, done in source)
             room -= size
     return fitting
+
+
+def _files(action: Action) -> frozenset[str]:
+    return action.files.union(map(last_part, action.changed)) if action.changed else action.files
 
 
 def _is_fresh(rounds: Sequence[InView], prompts: Sequence[Prompt]) -> bool:
@@ -146,7 +176,7 @@ def _is_current(report: ToolUse, later: Sequence[Prompt]) -> bool:
 
 def _is_guide(done: ToolUse) -> bool:
     """Whether it shows or changes instructions, a skill, a plan, requirements or a design."""
-    return not done.failed and any(map(_guides, done.action.paths))
+    return not done.failed and any(map(_guides, (*done.action.paths, *done.action.changed)))
 
 
 @lru_cache(maxsize=4096)
@@ -165,9 +195,9 @@ def _pointed_to(rounds: Sequence[InView], prompts: Sequence[Prompt], outdone: se
             heard += 1
             mentioned |= dict.fromkeys(prompt.mentions, heard)
         for done in (done for done in work.uses if not done.failed):
-            for name in mentioned.keys() & (done.action.files | done.action.references):
+            for name in mentioned.keys() & (_files(done.action) | done.action.references):
                 found = answers.setdefault(name, [])
-                if done.action.kind == "edit":
+                if name in map(last_part, done.action.changed):
                     changed.add(name)
                 elif done not in outdone and (not found or (turn == mentioned[name] and name not in changed)):
                     found.append(done)

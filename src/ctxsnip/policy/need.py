@@ -10,6 +10,7 @@ from math import exp, log, log1p
 from operator import mul
 from typing import NamedTuple
 
+from ctxsnip.policy.actions import last_part
 from ctxsnip.policy.features import Prompt, ToolUse
 from ctxsnip.policy.keeping import InView
 
@@ -46,18 +47,18 @@ class Held(NamedTuple):
 
 # By way: the weight of the constant, of the logarithm of the terms held, and of each clue that counts.
 WEIGHTS: dict[str, dict[str, float]] = {
-    "printed": {"constant": -8.19, "held": 0.67, "age": -0.15, "quotable": 0.82, "in_calls": 0.34},
-    "written": {"constant": -5.87, "held": 0.55, "age": -0.17, "in_calls": 0.04},
+    "printed": {"constant": -8.02, "held": 0.69, "age": -0.18, "quotable": 0.81, "in_calls": 0.28},
+    "written": {"constant": -5.63, "held": 0.62, "age": -0.22, "in_calls": 0.04},
     "lines": {
-        "constant": -11.57,
-        "held": 0.75,
-        "quotable": 1.64,
-        "is_edit": 0.81,
-        "edits": 0.47,
-        "untouched": 0.04,
-        "prompts_since": -0.33,
-        "in_calls": 0.23,
-        "in_prompt": 0.56,
+        "constant": -10.82,
+        "held": 0.81,
+        "quotable": 1.39,
+        "is_edit": 0.98,
+        "edits": 0.36,
+        "untouched": -0.12,
+        "prompts_since": -0.31,
+        "in_calls": 0.1,
+        "in_prompt": 0.65,
     },
 }
 
@@ -80,14 +81,13 @@ class Focus:
         latest = [each.work for each in rounds[-_LATEST:]]
         self._calls = set[int]().union(*(work.written for work in latest), *(work.said for work in latest))
         self._touched: dict[str, int] = {}
-        # By file, how many edits are in view.
-        self.edits: dict[str, int] = {}
+        # By the last part of its path, the path of each edit in view.
+        self.edits: dict[str, list[str]] = {}
         for each in rounds:
             for action in (done.action for done in each.work.uses):
-                for file in action.files:
-                    self._touched[file] = each.age
-                    if action.kind == "edit":
-                        self.edits[file] = self.edits.get(file, 0) + 1
+                self._touched |= dict.fromkeys(action.files, each.age)
+                for path in action.changed:
+                    self.edits.setdefault(last_part(path), []).append(path)
 
     def clues(self, each: InView, uses: Sequence[ToolUse], names: frozenset[int]) -> Clues:
         files = [file for done in uses for file in done.action.files]
@@ -96,7 +96,7 @@ class Focus:
             prompts_since=log1p(self._turn - each.turn),
             quotable=any(done.quotable for done in uses),
             is_edit=any(done.action.kind == "edit" for done in uses),
-            edits=log1p(max((self.edits.get(file, 0) for file in files), default=0)),
+            edits=log1p(max((len(self.edits.get(file, ())) for file in files), default=0)),
             untouched=log1p(min((self._touched[file] for file in files), default=_UNTOUCHED)),
             in_calls=log1p(len(names & self._calls)),
             in_prompt=log1p(len(names & self._prompt)),

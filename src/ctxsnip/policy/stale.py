@@ -14,6 +14,7 @@ from ctxsnip.core.branch import Round
 from ctxsnip.core.entries import Change
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import need
+from ctxsnip.policy.actions import is_same_file, last_part
 from ctxsnip.policy.features import Prompt, Reading, Text, ToolUse, Work
 from ctxsnip.policy.keeping import InView, is_copy, kept
 from ctxsnip.policy.terms import Terms
@@ -145,19 +146,14 @@ class Survey:
     def _reach(self, each: InView) -> int | None:
         """Return how far back a cut must reach to take this round, or None while a copy that it has edited stays."""
         start = each.round.start
-        edits = (done.action for done in each.work.uses if done.action.kind == "edit" and not done.failed)
-        for held, copy in (copy for action in edits for file in action.files for copy in self._copies.get(file, ())):
-            text = copy.arguments if copy.action.kind == "edit" else copy.result
-            if (
-                held.age <= each.age
-                or copy in self._kept.outdone
-                or (text is copy.result and copy.clearing_saves <= _LEAST_SAVED)
-            ):
-                continue
-            if text not in self._gone:
-                return None
-            if (pick := self._picks.get(held.round)) and (pick.whole or copy in pick.cleared):
-                start = min(start, pick.start)
+        for edit in (done for done in each.work.uses if done.action.changed and not done.failed):
+            for held, copy in (each for path in edit.action.changed for each in self._copies.get(last_part(path), ())):
+                if held.age <= each.age or copy in self._kept.outdone or not _outdates(each.work, edit, copy):
+                    continue
+                if (copy.arguments if copy.action.kind == "edit" else copy.result) not in self._gone:
+                    return None
+                if (pick := self._picks.get(held.round)) and (pick.whole or copy in pick.cleared):
+                    start = min(start, pick.start)
         return start
 
     def stale(self, bar: float, *, for_room: bool = False) -> list[Pick]:
@@ -170,7 +166,7 @@ class Survey:
             tries += [(False, -done.result.tokens, each, done) for done in results]
             if each.work.may_go and self._is_plain(each) and spared.isdisjoint(uses):
                 # Edits come last, and oldest first, since each waits for the copies before it.
-                edits = any(done.action.kind == "edit" for done in uses)
+                edits = any(done.action.changed for done in uses)
                 tries.append((edits, -each.age if edits else each.work.notice_tokens - self.size(each), each, None))
         for _, _, each, done in sorted(tries, key=lambda attempt: attempt[:2]):
             if (pick := self._picks.get(each.round)) and pick.whole:
@@ -200,13 +196,20 @@ class Survey:
                 picks.append(Pick(each.round, each.work, each.age, each.round.start, whole, cleared))
         return picks
 
+    def _is_edited(self, path: str) -> bool:
+        return any(is_same_file(path, edited) for edited in set(self._focus.edits.get(last_part(path), ())))
+
+    def give_way(self) -> None:
+        """Keep by rule only what a full window has room for."""
+        self._kept = self._kept._replace(always=self._kept.last)
+
     def outdated(self, chosen: Sequence[Pick]) -> dict[ToolUse, list[str]]:
         """Return the edited files that the view will no longer show as they are, each under the last use that goes."""
         last: dict[str, ToolUse] = {}
         for pick in chosen:
             for done in pick.work.uses if pick.whole else filter(lambda done: done.action.looks, pick.cleared):
                 if done not in self._kept.outdone and not done.failed:
-                    last |= dict.fromkeys(done.action.files & self._focus.edits.keys(), done)
+                    last |= dict.fromkeys(filter(self._is_edited, (*done.action.paths, *done.action.changed)), done)
         found: dict[ToolUse, list[str]] = {}
         for file, done in sorted(last.items(), key=lambda pair: pair[0]):
             found.setdefault(done, []).append(file)
@@ -243,3 +246,13 @@ class Survey:
         return sorted(
             (each for each in self._rounds[:-_NEWEST] if self._is_plain(each) and self._is_free(each)), key=order
         )
+
+
+def _outdates(work: Work, edit: ToolUse, copy: ToolUse) -> bool:
+    """A read of a part is still true after an edit that is known to be of other lines."""
+    if not any(is_same_file(one, other) for one in edit.action.changed for other in copy.action.paths):
+        return False
+    if copy.action.kind == "edit":
+        return True
+    elsewhere = bool(work.replaced) and not (copy.action.whole or edit.action.whole)
+    return copy.clearing_saves > _LEAST_SAVED and not (elsewhere and work.written.isdisjoint(copy.result.terms.lines))

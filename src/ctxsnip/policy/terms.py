@@ -17,6 +17,8 @@ _MOST_READ = 100_000
 
 _MOST_POINTED, _OWN_WORDS = 12, 400
 _ATTACHED = re.compile(r"(?<!\S)@\S{1,300}")
+_ASCII_NAME = re.compile(r"\.?\w++(?:[.-]\w++)*+", re.ASCII)
+_QUOTED = re.compile(r"[\"`“]([^\"`”\n]{1,200})[\"`”]")
 _OPENING, _CLOSING = "\"'`(<[*@", "\"'`)>]*,.;:!?"
 # Words are compared by their first letters, which is stemming enough. In a script with no spaces, any two will do.
 _TOPIC_WORD = re.compile(r"(?<![^\W\d_])[^\W\d_\u2e80-\ud7ff]{5}|[\u2e80-\ud7ff]{2}")
@@ -48,7 +50,9 @@ def mentions_in(typed: str) -> frozenset[str]:
         # Something was pasted, such as a trace. The user's own words are around it, or after an @.
         files = files_in(" ".join([typed[:_OWN_WORDS], typed[-_OWN_WORDS:], *_ATTACHED.findall(typed)]))
     words = {word.lstrip(_OPENING).rstrip(_CLOSING) for word in set(typed.split())}
-    return files.union(words, () if pasted else map(last_part, words))
+    # A name may have no space after it, as in Chinese or before an apostrophe. One in quotes may have some inside.
+    inner = () if pasted else (*_ASCII_NAME.findall(typed), *_QUOTED.findall(typed), *words)
+    return files.union(words, map(last_part, inner))
 
 
 def topic_of(text: str) -> frozenset[str]:

@@ -10,11 +10,13 @@ from itertools import accumulate
 from math import inf
 from typing import NamedTuple
 
-from ctxsnip.engine.situation import Situation
+from ctxsnip.engine.situation import PRESSED, Situation
 from ctxsnip.policy.cache import CacheState, Point
 
 # A stale round is taken to pay rent from when it was made until a few requests from now, and for this many at most.
-AHEAD, OLDEST = 10, 50
+AHEAD, OLDEST = 5, 55
+# It counts for fewer where a full window will soon bring a cut in any case. A request adds about this many tokens.
+_A_REQUEST = 2000
 # A cut that makes room takes at least this share of what was picked for it.
 ENOUGH = 0.8
 # Where a cut voids thinking in mid-turn, the rent must be this many times the price.
@@ -27,7 +29,7 @@ SOON, TRIFLE = 30, 2000
 # A bet may count on the saving of this many more requests, up to this share of the bill.
 CREDIT, MOST_CREDIT = 10, 0.015
 # That share does not bind a cut of this many tokens: a large stale context can save only by cutting.
-LARGE = 40_000
+LARGE = 100_000
 
 
 class Saving(NamedTuple):
@@ -61,11 +63,12 @@ def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *,
     tally = cache.tally
     # To be behind a client that would have compacted is no reason to go on carrying what is stale.
     slack = inf if tally.spared > 0 else cache.slack()
+    horizon = max(SOON, min(OLDEST, (PRESSED * situation.window - situation.size) / _A_REQUEST))
     best, verdict = 0.0, Verdict(None, f"{total:,} stale tokens have not yet cost as much as a cut would")
     freed = rent = 0.0
     for saving in reversed(savings):
         freed += saving.tokens
-        rent += saving.tokens * min(saving.age + AHEAD, OLDEST) * cache.read_price
+        rent += saving.tokens * min(saving.age + AHEAD, horizon) * cache.read_price
         point, thinking = places.before(saving.start)
         # Voided thinking is not written again. That is never a gain, and in mid-turn it is charged as if it were.
         outlay = places.rewrite(point, freed + thinking) * dearer
@@ -93,7 +96,7 @@ def reach(situation: Situation, cache: CacheState, savings: Sequence[Saving]) ->
         if (freed := freed + saving.tokens) >= least:
             point, thinking = places.before(saving.start)
             gains.append(
-                (freed * OLDEST * cache.read_price - places.rewrite(point, freed + thinking) * dearer, saving.start)
+                (freed * SOON * cache.read_price - places.rewrite(point, freed + thinking) * dearer, saving.start)
             )
     return max(gains, default=(0, 0))[1]
 
