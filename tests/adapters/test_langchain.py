@@ -42,7 +42,7 @@ async def test_a_thread_begun_without_ctxsnip_goes_on_with_no_refusal(served):
     assert len(fake.last.tags) == 3
 
 
-async def test_with_manual_thinking_a_cut_waits_for_the_end_of_the_turn(served):
+async def test_with_manual_thinking_a_snip_of_the_turns_first_round_takes_only_its_result(served):
     fake, url = served("anthropic", [*story()[:5], [think(), ANSWER], [think(), "You are welcome."]])
     manual = {"model": "claude-sonnet-4-5", "thinking": {"type": "enabled", "budget_tokens": 1024}}
     agent = LangChain("anthropic", url, model=manual)
@@ -51,8 +51,8 @@ async def test_with_manual_thinking_a_cut_waits_for_the_end_of_the_turn(served):
     await agent.say("Thanks.")
 
     assert not fake.rejections
-    assert "NOISE" in fake.turns[-2].text
-    assert "NOISE" not in fake.last.text
+    assert "NOISE" not in fake.turns[-2].text and "NOISE" not in fake.last.text
+    assert fake.turns[-2].messages[1]["content"][0]["type"] == "thinking"
 
 
 async def test_a_picture_weighs_as_one_goes_out_unchanged_and_can_be_recalled(served):

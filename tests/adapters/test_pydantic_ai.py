@@ -27,8 +27,8 @@ async def test_structured_results_retries_and_system_prompts_keep_their_place(se
 
     assert not fake.rejections
     assert "Try another port." in fake.turns[3].text
-    assert "Try another port." not in fake.last.text
-    assert next(iter(results_in(fake.last).values())).startswith('{"port":2,"open":[true]}\n[id:')
+    assert '→ error "Try another port."' in fake.last.text
+    assert next(iter(results_in(fake.last).values())).startswith('{"port":2,"open":[true]}\n')
     assert "STANDING ORDERS" in str(fake.last.body["system"])
     assert cuts_in(fake.turns) == [4]
 
@@ -77,7 +77,7 @@ async def test_structured_output_still_ends_a_run(served):
     check_story(fake)
 
 
-async def test_with_manual_thinking_a_cut_waits_for_the_end_of_the_turn(served):
+async def test_with_manual_thinking_a_snip_of_the_turns_first_round_takes_only_its_result(served):
     fake, url = served("anthropic", [*story()[:5], [think(), ANSWER], [think(), "You are welcome."]])
     agent = PydanticAI("anthropic", url, model={"model": "claude-haiku-4-5", "thinking": "low"})
 
@@ -86,5 +86,5 @@ async def test_with_manual_thinking_a_cut_waits_for_the_end_of_the_turn(served):
 
     assert fake.last.body["thinking"]["type"] == "enabled"
     assert not fake.rejections
-    assert "NOISE" in fake.turns[-2].text
-    assert "NOISE" not in fake.last.text
+    assert "NOISE" not in fake.turns[-2].text and "NOISE" not in fake.last.text
+    assert fake.turns[-2].messages[1]["content"][0]["type"] == "thinking"

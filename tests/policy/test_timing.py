@@ -288,8 +288,8 @@ def test_with_a_thinking_budget_such_a_model_is_cut_in_mid_turn_and_keeps_the_op
     }
     agent.run("Bash", log("first"), command="true")
     agent.work(14)
-    assert "holds the thinking of the turn under way" in agent.snip("END-first", force=True)
+    agent.snip("END-first", force=True)
     agent.clock.advance(HOUR)
     agent.work(2)
-    assert agent.cuts and "BEGIN-job3" not in agent.sent.text and "BEGIN-first" in agent.sent.text
+    assert agent.cuts and "BEGIN-job3" not in agent.sent.text and "BEGIN-first" not in agent.sent.text
     assert all(map(ANTHROPIC.has_thinking, filter(ANTHROPIC.from_model, agent.sent.messages)))

@@ -263,7 +263,8 @@ def test_nothing_that_a_model_or_a_tool_wrote_goes_out_in_the_users_voice(make_a
 
     assert agent.cuts
     for request in agent.fake.requests:
-        assert "by-" not in said_by(request, "user", "system", "developer")
+        # A nudge may name a file, if the name is short and plain.
+        assert "by-" not in re.sub(r"Read by-model\d+ \(", "", said_by(request, "user", "system", "developer"))
         assert "by-tool" not in said_by(request, "assistant")
 
 

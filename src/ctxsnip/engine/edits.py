@@ -80,18 +80,19 @@ def of_snips(situation: Situation, snips: Sequence[PendingSnip]) -> Change:
     view, messages = situation.view, situation.branch.by_uuid
 
     def goes(uuid: str) -> bool:
-        if uuid not in messages or any(each.start == situation.open_thinking for each in messages[uuid].rounds):
-            return False
-        return uuid not in view.pinned and not view.hides(uuid)
+        return uuid in messages and uuid not in view.pinned and not view.hides(uuid)
 
     asked = (uuid for pending in snips for uuid in pending.removed_uuids if goes(uuid))
     removed = (uuid for uuid in asked if not any(one.stays for one in messages[uuid].rounds))
     cleared = {uuid: texts for pending in snips for uuid, texts in pending.cleared.items() if goes(uuid)}
-    return replace(
+    change = replace(
         proposal("model", "the model asked for it", cleared=cleared),
         removed_uuids=tuple(dict.fromkeys(removed)),
         fired_snips=tuple(pending.uuid for pending in snips),
     )
+    # An open loop in manual mode needs its first thinking, so of that round only the results go.
+    opening = situation.branch.messages[situation.open_thinking] if situation.open_thinking is not None else None
+    return _sparing(situation, change, opening.rounds) if opening and opening.uuid in change.removed_uuids else change
 
 
 def merged(changes: Sequence[Change]) -> Change:

@@ -230,8 +230,7 @@ class Situation(Struct, frozen=True, kw_only=True):
         """Say why this round may not be removed, or have its results cleared; empty if it may."""
         if each is self.in_progress:
             return "it is the step in progress"
-        opens = each.start == self.open_thinking and (by == "auto" or (by == "model" and not self.waits_for_turn))
-        if opens or (by == "auto" and each.start < self.frozen_until):
+        if by == "auto" and (each.start == self.open_thinking or each.start < self.frozen_until):
             return "it holds the thinking of the turn under way"
         if by == "auto" and any(call.name in self.options.keep_tools for call in each.calls):
             return "its tool is one to keep"

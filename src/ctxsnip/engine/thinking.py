@@ -9,15 +9,15 @@ from functools import lru_cache
 
 from ctxsnip.core.branch import Branch
 
-_CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")
-_BINDS_FROM = (5, 1)
+_CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)")
+_BINDS_FROM = 5
 
 
 @lru_cache(maxsize=256)
 def binds(model: str, *, listed: bool) -> bool:
     """Whether a signature holds only after the very same messages. A name that is not listed may hide any model."""
     if version := _CLAUDE_VERSION.search(model):
-        return (int(version[1]), int(version[2] or 0)) >= _BINDS_FROM
+        return int(version[1]) >= _BINDS_FROM
     return not listed or "claude" in model
 
 
