@@ -198,3 +198,15 @@ def test_with_no_recall_tool_only_exact_repeats_go(make_agent):
     assert agent.sent.text.count("BEGIN-same") == 1
     assert all(f"BEGIN-other{number}\n" in agent.sent.text for number in range(20))
     assert "recall" not in agent.sent.text
+
+
+def test_an_agent_that_edits_by_patch_keeps_more(make_agent):
+    sizes = []
+    for tool, arguments in [("Edit", {"file_path": "z"}), ("apply_patch", {"input": "*** Update File: z\n-a\n+b"})]:
+        agent = make_agent()
+        for file in range(24):
+            names = " ".join(f"f{file}_{number}" for number in range(int(1.3**file)))
+            agent.run("Write", "ok", file_path=f"{file}.py", content=names + log(file))
+        agent.run(tool, "ok", **arguments)
+        sizes.append(agent.come_back().text.count("BEGIN-"))
+    assert sizes[0] < sizes[1]

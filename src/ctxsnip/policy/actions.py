@@ -44,6 +44,7 @@ class Action(NamedTuple):
     looks: bool = False
     # It shows, or writes, all of its files and not just a part.
     whole: bool = False
+    patches: bool = False
 
 
 def files_in(text: str) -> frozenset[str]:
@@ -78,7 +79,7 @@ def _aimed(call: Part) -> Action:
     command = _command(arguments.get("command") or arguments.get("cmd")) or "\n".join(_scripted(free))
     if patched := [] if path else _PATCHED.findall(free or "\n".join(strings(arguments))):
         aim = _shortened(", ".join(map(short_path, patched)))
-        return Action(name, "edit", aim, paths=tuple(patched), changed=tuple(patched))
+        return Action(name, "edit", aim, paths=tuple(patched), changed=tuple(patched), patches=True)
     if path and words & _EDITS and command != "view":
         whole = bool(words & {"write", "create"}) or command == "create"
         return Action(name, "edit", _shortened(short_path(path)), paths=(path,), changed=(path,), whole=whole)

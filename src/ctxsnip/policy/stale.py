@@ -27,6 +27,8 @@ _NEWEST = 3
 _LEAST_SAVED = 45
 # A term counts for less with the square root of 1 + age / AGEING, by the newest round that holds it.
 AGEING = 15
+# An agent that edits by patch seldom reads a file again first, so its misses count this many times.
+_PATCHING = 2.5
 _NONE = frozenset[int]()
 
 
@@ -87,6 +89,8 @@ class Survey:
         prompted = not self._rounds or self._rounds[-1].turn < len(prompts)
         newest = accumulate(self.size(each) * situation.scale for each in self._rounds[: -YOUNG - 1 : -1])
         self._young = YOUNG_AFTER_PROMPT if prompted else max(_NEWEST, sum(size <= YOUNG_TOKENS for size in newest))
+        patches = any(done.action.patches for each in self._rounds for done in each.work.uses)
+        self._caution = _PATCHING if patches else 1.0
         self._focus = need.Focus(self._rounds, prompts)
         self._copies: dict[str, list[tuple[InView, ToolUse]]] = {}
         for each in self._rounds:
@@ -177,7 +181,7 @@ class Survey:
                 saving > 0
                 and start is not None
                 and self._is_free(each)
-                and self._need(each, done) < bar * saving / 1000
+                and self._need(each, done) * self._caution < bar * saving / 1000
             ):
                 self._take(each, done, saving, start)
         return self._picked()
