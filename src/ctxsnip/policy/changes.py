@@ -18,13 +18,13 @@ from ctxsnip.policy.stale import Pick, Survey
 _LISTED = 100
 
 
-def less_carriers(situation: Situation, picks: list[Pick]) -> list[Pick]:
+def less_carriers(situation: Situation, survey: Survey, picks: list[Pick]) -> list[Pick]:
     """Of a round that will stay to carry a notice, only the results count. The oldest notices need no carrier."""
     whole = [pick for pick in picks if pick.whole]
     going = {message.uuid for pick in whole for message in pick.round.messages}
     notes = {pick.round.messages[0].uuid: "" for pick in whole if pick.age < _LISTED}
     carriers = place(situation, going, notes)[0] if notes else []
-    return [pick.as_carrier(situation.view.cleared) if pick.round in carriers else pick for pick in picks]
+    return [survey.as_carrier(pick) if pick.round in carriers else pick for pick in picks]
 
 
 def of_repeats(chosen: Sequence[Pick], reason: str) -> Change:

@@ -80,7 +80,7 @@ class DefaultPolicy(Struct, frozen=True):
         )
         bar = _bar(situation, cache, learned.unsaved.regrets)
         stale = survey.stale(bar) if situation.can_recall else survey.repeated()
-        stale = changes.less_carriers(situation, stale)
+        stale = changes.less_carriers(situation, survey, stale)
         savings = [*snipped, *(Saving(each.start, each.freed, each.age) for each in stale)]
         if snipped:
             # They go with any cut, so no cut starts later than they do.
@@ -202,7 +202,7 @@ def _enough(situation: Situation, survey: Survey, bar: float, wanted: float) -> 
     while _frees(situation, picks) < wanted and bar < _LAST_BAR:
         bar *= _RISE
         picks = survey.stale(bar, for_room=bar > _TAKES_FILES_IN_USE)
-    picks = changes.less_carriers(situation, picks)
+    picks = changes.less_carriers(situation, survey, picks)
     return picks, _frees(situation, picks)
 
 

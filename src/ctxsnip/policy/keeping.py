@@ -93,10 +93,11 @@ def kept(situation: Situation, rounds: Sequence[InView], prompts: Sequence[Promp
             again = each.age <= FETCHED_AGAIN and action.looks and (kind == "recall" or _name(action) in taken)
             # Output that came with a prompt belongs to that prompt's turn.
             since = each.turn + situation.branch.by_uuid[done.uuid].facts.typed
-            if again and not (done in pointed or _is_guide(done)):
+            steers = done in pointed or _is_guide(done)
+            if again and not steers:
                 sources[done] = [(each, done)]
                 brief.add(done)
-            elif done in pointed or (kind == "report" and _is_current(done, prompts[since:])) or _is_guide(done):
+            elif steers or (kind == "report" and _is_current(done, prompts[since:])):
                 sources.setdefault(action.paths or action.changed or done, []).append((each, done))
     ranked, window = sorted(sources.values(), key=partial(_rank, pointed)), situation.window / situation.scale
     if situation.head.tokens + situation.branch.tokens > PRESSED * window:

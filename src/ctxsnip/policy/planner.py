@@ -50,7 +50,7 @@ class Policy(Protocol):
         """Propose a cut that brings a pressed prompt down to a relaxed size, as far as anything may go."""
 
     def worded(self, situation: Situation, change: Change) -> tuple[Change, Self]:
-        """Put notices and placeholders into a cut that the model or the ladder has chosen."""
+        """Put notices and placeholders into a cut that the model has chosen."""
 
     def least_needed(self, situation: Situation) -> tuple[list[Round], Self]:
         """Return the visible rounds that may go to make room, the least needed first."""

@@ -18,6 +18,7 @@ from ctxsnip.core.facts import Part
 from ctxsnip.core.ids import short_id
 from ctxsnip.engine.layout import Piece
 from ctxsnip.engine.situation import Situation
+from ctxsnip.policy.terms import ends_of, words_in
 
 # One name is enough in a prompt. A result must be short, and hold so many, which are this share of all its names.
 _LONGEST_RESULT, _FEWEST_NAMES, _LEAST_SHARE = 8000, 3, 0.15
@@ -26,9 +27,6 @@ _FEWEST_LEFT = 10
 _MOST_POINTERS, _IN_ROUNDS = 3, 100
 # Of what was removed, only the newest is read: so many windows of it, and so many tokens at most.
 _WINDOWS, _MOST_TOKENS = 2, 500_000
-# Of a huge text, this much of each end is read.
-_MOST_READ = 100_000
-_TO_WORDS = bytes(byte if re.fullmatch(rb"\w", bytes([byte])) else ord(" ") for byte in range(256))
 _is_name = re.compile(rb"(?=.{6,80}$).*?(?:[_0-9]|[a-z][A-Z])").match
 
 
@@ -138,5 +136,4 @@ def _parts(situation: Situation, piece: Piece) -> list[Part]:
 def _words(parts: Iterable[Part]) -> set[bytes]:
     said = (part for part in parts if part.kind not in ("thinking", "media"))
     texts = (text for part in said for text in strings(part.arguments or part.text))
-    ends = (text if len(text) <= 2 * _MOST_READ else f"{text[:_MOST_READ]} {text[-_MOST_READ:]}" for text in texts)
-    return set(" ".join(ends).encode(errors="replace").translate(_TO_WORDS).split())
+    return words_in(" ".join(map(ends_of, texts)).encode(errors="replace"))

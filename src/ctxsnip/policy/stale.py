@@ -6,7 +6,7 @@ one is stale if its chance of being needed, for each token that it frees, is und
 """
 
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain, compress, repeat
 
@@ -46,11 +46,6 @@ class Pick:
     # Estimated tokens, and the terms that leave the view.
     freed: int = 0
     lost: set[int] = field(default_factory=set)
-
-    def as_carrier(self, cleared: Mapping[str, Container[str]]) -> "Pick":
-        """Return what is left of this pick if its round has to stay for a notice."""
-        uses = (done for done in self.work.uses if done.id not in cleared.get(done.uuid, ()))
-        return replace(self, freed=sum(done.clearing_saves for done in uses if done.clearing_saves > _LEAST_SAVED))
 
 
 class Survey:
@@ -189,6 +184,10 @@ class Survey:
     def frees(self, done: ToolUse) -> bool:
         """Whether clearing this result would be worth a placeholder, and has not been done."""
         return done.clearing_saves > _LEAST_SAVED and done.id not in self._situation.view.cleared.get(done.uuid, ())
+
+    def as_carrier(self, pick: Pick) -> Pick:
+        """Return what is left of this pick if its round has to stay for a notice."""
+        return replace(pick, freed=sum(done.clearing_saves for done in filter(self.frees, pick.work.uses)))
 
     def taken_by(self, change: Change) -> list[Pick]:
         going, picks = set(change.removed_uuids), []

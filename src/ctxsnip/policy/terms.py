@@ -34,9 +34,13 @@ class Terms(NamedTuple):
         return Terms(self.names - others, self.lines - others)
 
 
+def words_in(data: bytes) -> set[bytes]:
+    return set(data.translate(_WORD_BYTES).split())
+
+
 def terms_in(text: str) -> Terms:
-    data = _ends(text).encode(errors="replace")
-    names = filter(_NAME.match, set(data.translate(_WORD_BYTES).split()))
+    data = ends_of(text).encode(errors="replace")
+    names = filter(_NAME.match, words_in(data))
     lines = [line for line in map(bytes.strip, data.split(b"\n"), repeat(_MARGIN)) if len(line) >= _SHORTEST_LINE]
     # Hashing a line inside a tuple keeps one that is a single name apart from that name.
     return Terms(frozenset(map(hash, names)), frozenset(map(hash, zip(lines))))
@@ -44,7 +48,7 @@ def terms_in(text: str) -> Terms:
 
 def mentions_in(typed: str) -> frozenset[str]:
     """Return the files that a user points to, and the words by which they may point to anything else."""
-    typed = _ends(typed)
+    typed = ends_of(typed)
     files = files_in(typed)
     if pasted := len(files) > _MOST_POINTED:
         # Something was pasted, such as a trace. The user's own words are around it, or after an @.
@@ -56,8 +60,8 @@ def mentions_in(typed: str) -> frozenset[str]:
 
 
 def topic_of(text: str) -> frozenset[str]:
-    return frozenset(_TOPIC_WORD.findall(_ends(text).lower()))
+    return frozenset(_TOPIC_WORD.findall(ends_of(text).lower()))
 
 
-def _ends(text: str) -> str:
+def ends_of(text: str) -> str:
     return text if len(text) <= 2 * _MOST_READ else f"{text[:_MOST_READ]}\n{text[-_MOST_READ:]}"
