@@ -108,7 +108,9 @@ def _choose(state: State, call: OwnCall, blank: PendingSnip) -> PendingSnip:
     force = wanted.force or (tokens > 0 and has_invited(situation, selection.rounds))
     pending = replace(blank, removed_uuids=change.removed_uuids, cleared=change.cleared, tokens=tokens, force=force)
     due = is_due(situation, state.planning.policy, [*situation.pending, pending])
-    if situation.waits_for_turn:
+    if situation.view.paused and not due:
+        when = "at the next cut: the user has paused cuts. It is noted, so do not ask again"
+    elif situation.waits_for_turn:
         when = "once this turn has ended" if due else "at the next cut after this turn"
     elif due:
         when = "from the next request on"

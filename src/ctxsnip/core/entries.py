@@ -191,6 +191,8 @@ class Change(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tr
     lifted: tuple[GivenUp, ...] = ()
     # The window that the upstream turned out to have, by model.
     windows: dict[str, int] = {}
+    # The user has paused the cuts, or resumed them.
+    paused: bool | None = None
 
 
 class PendingSnip(Event, frozen=True, kw_only=True, tag="snip_marker"):

@@ -35,6 +35,8 @@ class View:
     refusals: dict[GivenUp, int] = field(default_factory=dict)
     windows: dict[str, int] = field(default_factory=dict)
     last_cut: Boundary | None = None
+    # Nothing is cut but by the user, or to keep within the window.
+    paused: bool = False
 
     def after(self, edits: Sequence[Edit]) -> "View":
         """Apply edits in order. An undo must come in the same call as the boundary that it undoes."""
@@ -43,7 +45,9 @@ class View:
         undone = {uuid for edit in edits for uuid in edit.snip_metadata.undoes}
         cuts = [edit for edit in edits if isinstance(edit, Boundary) and edit.uuid not in undone]
         copies = {name: getattr(self, name).copy() for name in _COLLECTIONS}
-        view = replace(self, id=edits[-1].uuid, last_cut=cuts[-1] if cuts else self.last_cut, **copies)
+        pauses = [self.paused, *(edit.snip_metadata.paused for edit in edits if edit.snip_metadata.paused is not None)]
+        last_cut = cuts[-1] if cuts else self.last_cut
+        view = replace(self, id=edits[-1].uuid, last_cut=last_cut, paused=pauses[-1], **copies)
         for edit in edits:
             view._apply(edit, edit.uuid in undone)
         return view
@@ -125,7 +129,7 @@ class View:
         return replace(self, **kept)  # type: ignore[arg-type]
 
 
-_COLLECTIONS = [each.name for each in fields(View) if each.name not in ("id", "last_cut")]
+_COLLECTIONS = [each.name for each in fields(View) if each.name not in ("id", "last_cut", "paused")]
 
 
 def relink(

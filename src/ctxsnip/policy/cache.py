@@ -181,7 +181,7 @@ class CacheState:
         situation = self._situation
         if self.asked != "5m" or situation.model.cache != "breakpoints" or not self._may_mark:
             return False
-        if self.tally.bets.hour.rests or self.tally.bets.is_useless:
+        if not situation.options.hour_cache or self.tally.bets.hour.rests or self.tally.bets.is_useless:
             return False
         if not self.latest_memo.hour and (situation.aside or not self.lapsed):
             return False

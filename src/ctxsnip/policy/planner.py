@@ -123,9 +123,9 @@ def before_request(made: Decision, offered: Summaries | None) -> Decision:
 
 def _cut(made: Decision) -> Decision:
     now, policy = made.situation, made.planning.policy
-    if now.waits_for_turn:
+    if now.waits_for_turn or (now.view.paused and not (now.pending and now.is_pressed())):
         return made
-    change, policy = policy.cut(now) if now.is_automatic else (None, policy)
+    change, policy = policy.cut(now) if now.is_automatic and not now.view.paused else (None, policy)
     made = made.knowing(policy)
     if (pending := now.pending) and (change or is_due(now, policy, pending)):
         return with_snips(made, change)
@@ -144,6 +144,8 @@ def with_snips(made: Decision, change: Change | None = None) -> Decision:
 
 def is_due(situation: Situation, policy: Policy, snips: Sequence[PendingSnip]) -> bool:
     """Whether the model's snips are cut now, or wait for the next cut."""
+    if situation.view.paused:
+        return situation.is_pressed()
     if not situation.is_automatic or situation.is_pressed() or any(snip.force for snip in snips):
         return True
     messages = situation.branch.by_uuid
@@ -240,7 +242,9 @@ def _prepare_collapse(made: Decision) -> Decision:
 
 def _nudge(made: Decision) -> Decision:
     now = made.situation
-    text, policy = made.planning.policy.nudge(now) if now.can_snip else (None, made.planning.policy)
+    text, policy = (
+        made.planning.policy.nudge(now) if now.can_snip and not now.view.paused else (None, made.planning.policy)
+    )
     made = made.knowing(policy)
     if not text or (last := _open_end(now)) is None or last.uuid in now.view.nudges:
         return made
