@@ -17,6 +17,11 @@ _CHUNK = 1 << 16
 _PIPE_WIDTH = 200
 
 
+def examples(*pairs: tuple[str, str]) -> str:
+    """Return the end of a command's help: command lines, each with what it does."""
+    return "\n".join(["\b", "Examples:", *(f"  # {what[:1].upper()}{what[1:]}\n  {line}" for line, what in pairs)])
+
+
 def one_line(text: str) -> str:
     return " ".join(printable(text).split())
 
