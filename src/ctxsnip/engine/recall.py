@@ -18,7 +18,7 @@ from ctxsnip.engine.words import read_query
 
 PAGE = 40_000
 # A page's own heading and footer count against its limit.
-_BODY = PAGE - 300
+_FRAME = 300
 _MEDIA_A_PAGE = 8
 # The tokens of a search's answer, the most that its best match takes of them, and the matches on one page.
 _SEARCH, _BEST, _MATCHES_A_PAGE = 2850, 1500, 4
@@ -81,10 +81,12 @@ def recall(
     ids: Sequence[str],
     query: str,
     page: int,
+    page_size: int = PAGE,
 ) -> Answer:
     """Answer from a call's own ancestors: its path, and what compactions have replaced.
 
     `layout` gives the request that the call answered. Only a search needs it, to see whose thinking was left out.
+    `page_size` is the most characters in a page of what is recalled by id.
     """
     rounds: dict[str, list[Node]] = defaultdict(list)
     for node in (*earlier, *path):
@@ -93,7 +95,7 @@ def recall(
         names = set(ids)
         named = [group for group in rounds.values() if any(names & {node.uuid, short_id(node.uuid)} for node in group)]
         if named:
-            return _whole(named, read, page)
+            return _whole(named, read, page, max(_FRAME, page_size - _FRAME))
         if not query:
             return Answer(f"No message has the id {ids[0][:40]}. Try a `query`, with words from what you need.")
     if not query:
@@ -148,16 +150,16 @@ def _search(
     return Answer("\n".join(texts), uuids=tuple(node.uuid for match in here for node in groups[match.position]))
 
 
-def _whole(groups: list[list[Node]], read: Reader, page: int) -> Answer:
+def _whole(groups: list[list[Node]], read: Reader, page: int, size: int) -> Answer:
     found = list(_read_rounds(groups, read))
     text = "\n".join(
         f"=== {_name(group)} ===\n{written(sections)}" for group, (sections, _) in zip(groups, found, strict=True)
     )
     media = [part for _, parts in found for part in parts]
-    pages = max(1, -(-len(text) // _BODY), -(-len(media) // _MEDIA_A_PAGE))
+    pages = max(1, -(-len(text) // size), -(-len(media) // _MEDIA_A_PAGE))
     if page > pages:
         return _no_page(page, pages)
-    body = text[(page - 1) * _BODY : page * _BODY]
+    body = text[(page - 1) * size : page * size]
     if pages > 1:
         more = f" Call again with page {page + 1} for more." if page < pages else ""
         body = f"[Page {page} of {pages}.{more}]\n{body}"
