@@ -116,6 +116,8 @@ class Head(Struct, frozen=True, omit_defaults=True, rename="camel"):
     tools: tuple[str, ...] = ()
     own_tokens: int = 0
     has_tools: bool = False
+    # Each tool that the prompt holds, under the name that a call to it has, with its estimated tokens.
+    declared: tuple[tuple[str, int], ...] = ()
     # ctxsnip itself added them, so the head is not the one that the client wrote.
     added_tools: bool = False
     max_output: int = 0

@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Any
 
 from ctxsnip.core.codec import Json, dumps
-from ctxsnip.core.facts import MALFORMED, Call, Facts, Head, Lifetime, Part, Reply
+from ctxsnip.core.facts import BYTES_PER_TOKEN, MALFORMED, Call, Facts, Head, Lifetime, Part, Reply
 from ctxsnip.dialects import authors
 from ctxsnip.dialects.breakpoints import blocks
 
@@ -93,6 +93,11 @@ def _added(one: Any, other: Any) -> Any:
     if one is None:
         return other
     return one + other if isinstance(one, int) and isinstance(other, int) else one
+
+
+def weighed(name: object, tool: Json) -> tuple[str, int]:
+    """Return an entry of `Head.declared`. A tool with no name goes by its type."""
+    return str(name or tool.get("type", "")), len(dumps(tool)) // BYTES_PER_TOKEN
 
 
 class StreamReader(ABC):

@@ -21,7 +21,7 @@ from ctxsnip.core.facts import (
 from ctxsnip.core.ids import digest
 from ctxsnip.core.tools import own_tool
 from ctxsnip.dialects import authors, breakpoints, shares
-from ctxsnip.dialects.base import Dialect
+from ctxsnip.dialects.base import Dialect, weighed
 
 _BREAKPOINT_KEYS = ("cache_control", "prompt_cache_breakpoint")
 CACHE_FIELDS = ("cache_control", "prompt_cache_options", "prompt_cache_retention")
@@ -62,6 +62,12 @@ def read_head(fields: Json, max_output: int | None, server_state: str = "") -> H
         tools=tuple(ours),
         own_tokens=len(dumps(list(ours.values()))) // BYTES_PER_TOKEN,
         has_tools=bool(tools),
+        declared=tuple(
+            weighed(name, breakpoints.bare(each))
+            for tool in tools
+            for name, each in named_tools([tool]) or [("", tool)]
+            if not (tool.get("defer_loading") or each.get("defer_loading"))
+        ),
         max_output=max_output or 0,
         breakpoints=breakpoints.lifetimes(tools),
         tail_breakpoint=breakpoints.lifetime_of(fields),

@@ -8,7 +8,7 @@ from ctxsnip.core.ids import digest
 from ctxsnip.core.tools import own_tool
 from ctxsnip.dialects import authors, breakpoints
 from ctxsnip.dialects.anthropic import content, replies
-from ctxsnip.dialects.base import Dialect
+from ctxsnip.dialects.base import Dialect, weighed
 from ctxsnip.dialects.breakpoints import blocks
 from ctxsnip.dialects.shares import Shares
 
@@ -56,6 +56,7 @@ class Anthropic(Dialect):
             tools=tuple(tool["name"] for tool in ours),
             own_tokens=len(dumps(ours)) // BYTES_PER_TOKEN,
             has_tools=bool(tools),
+            declared=tuple(weighed(tool.get("name"), tool) for tool in loaded),
             max_output=fields.get("max_tokens") or 0,
             long_window=asks_long_window(str(fields.get("betas"))),
             manual_thinking=(fields.get("thinking") or {}).get("type") == "enabled",
