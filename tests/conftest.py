@@ -15,8 +15,8 @@ def _no_real_home(tmp_path_factory):
         patch.setenv("CTXSNIP_HOME", str(tmp_path_factory.mktemp("home")))
         for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME"):  # `serve` reads the clients' windows there
             patch.setenv(name, str(tmp_path_factory.mktemp("client")))
-        for name in ("CTXSNIP_STORE", "CTXSNIP_TOKENS"):
-            patch.delenv(name, raising=False)
+        for name in [name for name in os.environ if name.startswith("CTXSNIP_") and name != "CTXSNIP_HOME"]:
+            patch.delenv(name)
         yield
 
 

@@ -9,6 +9,8 @@ from ctxsnip.cli.main import main
 from ctxsnip.clients.network import PROXY_VARIABLES
 from ctxsnip.proxy.config import ProxyConfig
 from ctxsnip.proxy.server import running
+from ctxsnip.settings.current import Settings
+from ctxsnip.settings.layers import Layer
 from ctxsnip.store.opening import open_store
 from tests.commands.test_looking import start
 from tests.fakes import Anthropic, serve
@@ -117,7 +119,7 @@ def test_a_proxy_deletes_old_logs_only_when_given_keep_days(cli):
     with running(ProxyConfig(store=cli.store)) as proxy:
         post(proxy.url, "/ctxsnip/health", None, method="GET")
     assert old.exists()
-    with running(ProxyConfig(store=cli.store, keep_days=7)):
+    with running(ProxyConfig(store=cli.store, settings=Settings([Layer({"keep_days": 7}, str)], os.environ))):
         deadline = time.monotonic() + 30
         while (old.exists() or tenants.exists()) and time.monotonic() < deadline:
             time.sleep(0.01)

@@ -13,6 +13,8 @@ from ctxsnip.core.errors import CtxsnipError
 Cutting = Literal["lean", "balanced", "careful"]
 # "read" changes nothing, so it can be called again. "write" may change something. "keep" is never cut unasked.
 ToolKind = Literal["read", "write", "keep"]
+# After a cut, "drop" leaves out all earlier thinking from there on, and "keep" none. "auto" goes by the model.
+Thinking = Literal["auto", "drop", "keep"]
 PRICE_NAMES = ("input", "output", "read", "write", "write_hour")
 LEAST_BUDGET = 1000
 
@@ -32,6 +34,7 @@ class OptionKeywords(TypedDict, total=False):
     budget: int | None
     shadow: bool
     hour_cache: bool
+    thinking: Thinking
     tool_kinds: Mapping[str, ToolKind]
     keep_tools: Collection[str]
     keep_files: Collection[str]
@@ -61,6 +64,7 @@ class Options:
     shadow: bool = False
     # Ask for the one-hour cache where the conversation's pauses make that pay.
     hour_cache: bool = True
+    thinking: Thinking = "auto"
     # By a glob of a tool's name. A plain name counts first, and then the first glob that matches.
     tool_kinds: Mapping[str, ToolKind] = field(default_factory=dict)
     # Globs of the tools whose rounds, and of the files whose text, are never cut automatically.
@@ -193,6 +197,7 @@ _CHECKS: dict[str, Callable[[Key, Any], Any]] = {
     "budget": _tokens(LEAST_BUDGET),
     "shadow": switch,
     "hour_cache": switch,
+    "thinking": _one_of(Thinking),
     "tool_kinds": _kinds,
     "keep_tools": _texts,
     "keep_files": _texts,

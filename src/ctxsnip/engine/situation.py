@@ -66,7 +66,7 @@ class Situation(Struct, frozen=True, kw_only=True):
 
     @property
     def _rules(self) -> Rules:
-        return _rules(self.head, self.tools, self.open_thinking, self.layout.rules.binds)
+        return _rules(self.head, self.tools, self.open_thinking, self.layout.rules.binds, self.options)
 
     @property
     def can_recall(self) -> bool:
@@ -254,14 +254,16 @@ def situate(
     tools, open_thinking = declared_tools(head, branch), thinking_must_stay(head, branch)
     # In another format, signed thinking is Claude's, whatever a gateway calls the model.
     binds = thinking.binds(head.model, listed=model.known and not options.prices and dialect.name == "anthropic")
+    binds = binds if options.thinking == "auto" else options.thinking == "drop"
     if view is None:
         view = inherited_view(tree, branch, by_hand=open_thinking is None)
+    rules = _rules(head, tools, open_thinking, binds, options)
     return Situation(
         tree=tree,
         branch=branch,
         dialect=dialect,
         view=view,
-        layout=lay_out(dialect, branch, view, _rules(head, tools, open_thinking, binds), tree.signer_of, earlier),
+        layout=lay_out(dialect, branch, view, rules, tree.signer_of, earlier),
         head=head,
         model=model.keeping(head.cache_seconds),
         options=options,
@@ -295,9 +297,11 @@ def inherited_view(tree: Tree, branch: Branch, *, by_hand: bool = True) -> View:
     return tree.inherited(backwards, by_hand=by_hand)
 
 
-def _rules(head: Head, tools: dict[str, str], open_thinking: int | None, binds: bool) -> Rules:
+def _rules(head: Head, tools: dict[str, str], open_thinking: int | None, binds: bool, options: Options) -> Rules:
     tagging = "snip" in tools.values()
-    return Rules(head.digest, tagging, not head.added_tools, open_thinking, not head.repeats, binds=binds)
+    return Rules(
+        head.digest, tagging, not head.added_tools, open_thinking, not head.repeats, options.thinking == "keep", binds
+    )
 
 
 def _responses(branch: Branch) -> Iterator[Response]:

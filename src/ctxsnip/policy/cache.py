@@ -176,12 +176,16 @@ class CacheState:
         return tally.plain_cost * (1 + RISK) - tally.cost
 
     @property
+    def may_ask_hour(self) -> bool:
+        situation = self._situation
+        takes_it = self.asked == "5m" and situation.model.cache == "breakpoints"
+        return situation.options.hour_cache and takes_it and self._may_mark
+
+    @property
     def hour(self) -> bool:
         """Whether to ask for the one-hour cache in place of the client's five minutes."""
         situation = self._situation
-        if self.asked != "5m" or situation.model.cache != "breakpoints" or not self._may_mark:
-            return False
-        if not situation.options.hour_cache or self.tally.bets.hour.rests or self.tally.bets.is_useless:
+        if not self.may_ask_hour or self.tally.bets.hour.rests or self.tally.bets.is_useless:
             return False
         if not self.latest_memo.hour and (situation.aside or not self.lapsed):
             return False

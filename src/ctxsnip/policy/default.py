@@ -156,6 +156,8 @@ class DefaultPolicy(Struct, frozen=True):
             return cache.breakpoints(), {}, replace(self, renewed_at=0.0 if cache.lapsed else situation.now)
         unsaved, last, (end, anchor) = self._unsaved(situation), cache.last_memo, cache.entries()
         afresh = cache.changed or situation.last_response is None
+        why = unsaved.why or cache.latest_memo.why or "the conversation is short"
+        why = "a cut was made lately" if cache.changed else why
         memo = Memo(
             end=end,
             anchor=anchor,
@@ -163,9 +165,7 @@ class DefaultPolicy(Struct, frozen=True):
             rested=0 if afresh else last.rested + 1,
             looked=situation.layout.end.tokens if afresh or unsaved.why else last.looked,
             regrets=cache.latest_memo.regrets + unsaved.regrets,
-            why="a cut was made lately"
-            if cache.changed
-            else unsaved.why or cache.latest_memo.why or "the conversation is short",
+            why=why if situation.options.auto else "automatic cuts are switched off",
         )
         return cache.breakpoints(), memo.stored(), self
 

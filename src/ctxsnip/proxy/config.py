@@ -2,9 +2,10 @@
 
 import ipaddress
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Self
 from urllib.parse import urlsplit
 
 from ctxsnip.core.errors import CtxsnipError
@@ -12,6 +13,8 @@ from ctxsnip.core.options import Options
 from ctxsnip.core.windows import FindWindows, Fixed
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import DIALECTS
+from ctxsnip.settings.current import Settings
+from ctxsnip.settings.layers import is_web_address
 from ctxsnip.store.opening import StoreSpec
 from ctxsnip.wire.callers import dialect_at
 
@@ -34,6 +37,8 @@ class ProxyConfig:
     routes: Mapping[str, str] = field(default_factory=dict)
     host: str = "127.0.0.1"
     port: int = 0
+    # In place of those two: the file descriptors of listening sockets that a supervisor has handed down.
+    listeners: tuple[int, ...] = ()
     # Leave alone, and do not log, conversations whose client does not declare our tools.
     only_declared: bool = False
     # Declare the tools and answer their calls in the proxy, for clients with no MCP.
@@ -41,14 +46,30 @@ class ProxyConfig:
     client: str = ""
     client_windows: FindWindows = field(default_factory=Fixed)
     project: str = ""
+    # From a client's name and its session's, where each session has a project of its own.
+    project_of: Callable[[str, str], str] = lambda _client, _session: ""
+    # As they were at the start. Where there are `settings`, conversations follow those.
     options: Options = field(default_factory=Options)
+    settings: Settings | None = None
     store: StoreSpec = None
-    # Delete logs that have not been written for this long. None deletes nothing.
-    keep_days: float | None = None
+    # What the plugins in the clients must show. Without one they get no answer.
+    plugin_secret: str = field(default="", repr=False)
+
+    @classmethod
+    def of(cls, settings: Settings, project: str) -> Self:
+        values = settings.values(project)
+        return cls(
+            upstream=values.get("upstream"),
+            own_tools=values.get("own_tools", False),
+            store=values.get("store"),
+            options=settings.options(project),
+            settings=settings,
+            project=project,
+        )
 
     def __post_init__(self) -> None:
         for url in filter(None, (self.upstream, *self.routes.values())):
-            if not _is_web_address(url):
+            if not is_web_address(url):
                 raise CtxsnipError("An upstream must be a URL that begins with http:// or https://.")
 
     def target(self, path_qs: str, headers: Mapping[str, str]) -> str:
@@ -90,14 +111,6 @@ def _joined(base: str, path: str, query: str) -> str:
     base, _, own_query = base.partition("?")
     query = "&".join(filter(None, (own_query, query)))
     return base.rstrip("/") + (f"{path}?{query}" if query else path)
-
-
-def _is_web_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
 
 
 @lru_cache(maxsize=64)

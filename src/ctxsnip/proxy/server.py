@@ -25,7 +25,7 @@ from ctxsnip.proxy.telemetry import Logger
 from ctxsnip.proxy.upstream import Upstream
 from ctxsnip.store.base import Store
 from ctxsnip.store.opening import open_store
-from ctxsnip.store.retention import keeping
+from ctxsnip.store.retention import Limits, keeping
 
 _PAGE = "/ctxsnip/ui"
 # With a database, most of a thread's time is waiting.
@@ -60,6 +60,8 @@ class Proxy:
         self.config, self.url = config, ""
         self.store = open_store(config.store)
         self._routes = Routes(config, self.store, tokens, log)
+        if config.settings:
+            config.settings.warn = self._warn
         # The page shows a whole store, so tenants get none.
         self._page = page(self.store, config.options) if page and not tokens else None
         self.started_at = time.time()
@@ -86,15 +88,25 @@ class Proxy:
             number = getattr(error, "errno", None) or 0
             cause = os.strerror(number).lower() if number > 0 else "there is no such address"
             raise CtxsnipError(f"Cannot listen on {host}:{port}: {cause}. Choose another --port or --host.") from error
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         return listener
+
+    def _limits(self) -> Limits:
+        values = self.config.settings.values() if self.config.settings else {}
+        return Limits(values.get("keep_days"), values.get("keep_megabytes"))
+
+    def _warn(self, text: str) -> None:
+        """Through the pools, which tell the user once. A host's files are none of its tenants' business."""
+        own = self._routes.tenants.get("")
+        (own.pool.warn if own else self._routes.warn)(text)
 
     @asynccontextmanager
     async def serving(self, *, grace: float = 1.0, alone: bool = False) -> AsyncIterator[None]:
         """Listen. On leaving, open streams get `grace` seconds to finish. `alone`: the process does nothing else."""
         if alone:
             self._routes.after_request = _GarbageSchedule(self._routes.memory).after_request
-        listener, upstream = self._listen(), Upstream()
+        listeners = [socket.socket(fileno=each) for each in self.config.listeners] or [self._listen()]
+        host, upstream = self.config.host, Upstream()
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{listeners[0].getsockname()[1]}"
         if self.store.shared:
             asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
         application = self._routes.application(upstream)
@@ -111,13 +123,15 @@ class Proxy:
             shutdown_timeout=min(grace / 10, _LAST_WRITES_SECONDS),
         )
         await runner.setup()
-        with self._routes.catching_up.running(), keeping(self.store, self.config.keep_days, self._routes.warn):
+        with self._routes.catching_up.running(), keeping(self.store, self._limits, self._routes.warn):
             try:
-                site = web.SockSite(runner, listener, backlog=1024)
-                await site.start()
+                sites = [web.SockSite(runner, listener, backlog=1024) for listener in listeners]
+                for site in sites:
+                    await site.start()
                 threading.Thread(target=prices.warm_up, daemon=True).start()
                 yield
-                await site.stop()
+                for site in sites:
+                    await site.stop()
                 await self._routes.drain(grace)
             finally:
                 await runner.cleanup()

@@ -4,7 +4,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import accumulate, islice
+from typing import NamedTuple
 
 from ctxsnip.core.entries import Header, readable
 from ctxsnip.core.errors import CtxsnipError
@@ -43,28 +44,44 @@ def subagents_of(store: Store, key: str) -> list[Listing]:
     return [log for log in found if log.key != key]
 
 
-def sweep(store: Store, days: float) -> None:
+class Limits(NamedTuple):
+    """None deletes nothing."""
+
+    days: float | None = None
+    megabytes: float | None = None
+
+
+def beyond(store: Store, size: float) -> list[Listing]:
+    """Return the oldest logs without which the rest fit this many bytes. One in use today is never among them."""
+    logs = sorted((log for log in store.listing() if _header(store, log.key)), key=lambda log: -log.modified)
+    totals, limit = accumulate(log.size for log in logs), time.time() - DAY
+    return [log for log, total in zip(logs, totals, strict=True) if total > size and log.modified < limit]
+
+
+def sweep(store: Store, limits: Limits) -> None:
     for each in (store, *map(store.scoped, store.tenants())):
-        for log in older_than(each, days * DAY):
+        for log in older_than(each, limits.days * DAY) if limits.days else ():
+            each.delete(log.key)
+        for log in beyond(each, limits.megabytes * 1e6) if limits.megabytes else ():
             each.delete(log.key)
 
 
 @contextmanager
-def keeping(store: Store, days: float | None, warn: Callable[[str], object]) -> Iterator[None]:
-    """Meanwhile, delete every log that has not been written to for this many days: at once, then hourly."""
+def keeping(store: Store, limits: Callable[[], Limits], warn: Callable[[str], object]) -> Iterator[None]:
+    """Meanwhile, delete the logs that are past the limits: at once, then hourly."""
     stopped = threading.Event()
 
-    def sweep_hourly(days: float) -> None:
+    def sweep_hourly() -> None:
         while True:
             try:
-                sweep(store, days)
+                if any(now := limits()):
+                    sweep(store, now)
             except CtxsnipError as error:
                 warn(f"Old logs could not be deleted: {error}")
             if stopped.wait(_SWEEP_SECONDS):
                 return
 
-    if days is not None:
-        threading.Thread(target=sweep_hourly, args=(days,), name="ctxsnip-retention", daemon=True).start()
+    threading.Thread(target=sweep_hourly, name="ctxsnip-retention", daemon=True).start()
     try:
         yield
     finally:

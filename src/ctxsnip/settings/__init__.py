@@ -1,0 +1,1 @@
+"""Lasting settings: flags over variables, over a project's file, over the user's."""
