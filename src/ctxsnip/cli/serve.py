@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from ctxsnip.cli.options import proxy_options
-from ctxsnip.cli.terminal import say
+from ctxsnip.cli.terminal import examples, say
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy.auth import Tokens
 from ctxsnip.proxy.config import ProxyConfig
@@ -21,7 +21,13 @@ from ctxsnip.proxy.config import ProxyConfig
 _GRACE_SECONDS = 3600
 
 
-@click.command()
+@click.command(
+    epilog=examples(
+        ("ctxsnip serve", "listen on 127.0.0.1:8787, and send each request to its own provider"),
+        ("ctxsnip serve --upstream http://localhost:11434 --own-tools", "a local model, for a client with no MCP"),
+        ("ctxsnip serve --host 0.0.0.0 --tokens-file tokens", "one proxy for a team"),
+    )
+)
 @click.option("--port", type=click.IntRange(0, 65535), default=8787, show_default=True)
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any address but loopback needs access tokens.")
 @click.option(
@@ -51,7 +57,7 @@ def serve(
     config = replace(config, host=host, port=port, only_declared=only_declared, client=client, project="")
     if tokens is None:  # with tokens, the clients are other people's, and this machine's settings are not theirs
         config = replace(config, client_windows=OwnWindows(os.environ))
-    asyncio.run(_serve(config, tokens, as_json=log_format == "json" if log_format else bool(tokens)))
+    asyncio.run(serve_until_stopped(config, tokens, as_json=log_format == "json" if log_format else bool(tokens)))
 
 
 def _read_tokens(file: Path | None) -> Tokens | None:
@@ -68,7 +74,7 @@ def _read_tokens(file: Path | None) -> Tokens | None:
         raise CtxsnipError("The tokens file is not UTF-8 text.") from None
 
 
-async def _serve(config: ProxyConfig, tokens: Tokens | None, *, as_json: bool) -> None:
+async def serve_until_stopped(config: ProxyConfig, tokens: Tokens | None, *, as_json: bool) -> None:
     from ctxsnip.proxy.server import Proxy
     from ctxsnip.proxy.telemetry import Libraries, Logger
     from ctxsnip.ui.mount import Page
@@ -93,7 +99,15 @@ async def _serve(config: ProxyConfig, tokens: Tokens | None, *, as_json: bool) -
         log.say("info", "ctxsnip stops once open requests have ended. Interrupt it again to stop now.")
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(
+    context_settings={"allow_interspersed_args": False},
+    epilog=examples(
+        ("ctxsnip run claude", "start Claude Code, with /ctxsnip in it"),
+        ("ctxsnip run codex resume --last", "what follows the program's name is its own"),
+        ("ctxsnip run --shadow opencode", "change nothing, and see what would have been saved"),
+        ("ctxsnip run --own-tools python agent.py", "any program that uses a provider's SDK"),
+    ),
+)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- PROGRAM [ARGS]...")
 @proxy_options
 def run(config: ProxyConfig, command: tuple[str, ...]) -> None:

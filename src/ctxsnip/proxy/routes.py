@@ -44,7 +44,7 @@ class Routes:
         self.tenants = {name: self._tenant(name, store) for name in (tokens.names if tokens else [""])}
         # The conversations that have had a request, in order.
         self.served: dict[str, None] = {}
-        self._open, self._draining = 0, False
+        self._open, self._draining, self._handing_over = 0, False, False
         # It is told whether the proxy is idle now.
         self.after_request: Callable[[bool], None] = lambda _: None
 
@@ -77,8 +77,12 @@ class Routes:
         application.router.add_route("*", "/{path:.*}", self._handle)
         return application
 
-    async def drain(self, seconds: float) -> None:
-        """Wait for open requests. aiohttp's own shutdown would stop reading those that are still arriving."""
+    async def drain(self, seconds: float, handing_over: bool = False) -> None:
+        """Wait for open requests. aiohttp's own shutdown would stop reading those that are still arriving.
+
+        When `handing_over` to a new proxy on the same port, a late request is served too: nobody would retry it.
+        """
+        self._handing_over = handing_over
         self._draining, deadline = True, time.monotonic() + seconds
         while self._open and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
@@ -109,7 +113,7 @@ class Routes:
             self.after_request(not self._open)
 
     async def _answer(self, request: web.Request, access: Access, tenant: Wire | None) -> web.StreamResponse:
-        if self._draining:
+        if self._draining and not self._handing_over:
             response = error_response(request, 503, "This ctxsnip replica is stopping. Try again.")
             response.headers["x-should-retry"] = "true"
             return response
