@@ -18,6 +18,7 @@ from ctxsnip.core.facts import Head, Lifetime, Usage
 from ctxsnip.core.options import Options
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import dialect_named
+from ctxsnip.dialects.titles import title_of
 from ctxsnip.replay.misses import Misses
 from ctxsnip.transcripts.detect import read_transcript
 from ctxsnip.transcripts.model import SavedMessage, Stretch, Transcript
@@ -131,7 +132,8 @@ class _Player:
         ends = [requests[-1] for requests, _ in self._stretches[:-1]]
         sizes = [each.prompt for each in ends if is_clients_own(each.prompt, in_turn=each.calls)]
         self._seen = max(self._passed, seen_to_compact(max(sizes))) if sizes else 0
-        self.figures, self.prompt = Figures(), ""
+        sent = (message for requests, _ in self._stretches for each in requests for message in each.sent)
+        self.figures, self.prompt = Figures(), title_of(self._dialect, sent)
 
     def _requests(self, stretch: Stretch) -> Iterator[_Recorded]:
         waiting: list[SavedMessage] = []
@@ -223,7 +225,6 @@ class _Player:
     def _request(self, recorded: _Recorded, history: Sequence[Payload], new: list[Json], scale: float) -> None:
         figures, misses, simulation, (head, model) = self.figures, self._misses, self._simulation, self._head(recorded)
         said = [part for message in recorded.reply for part in self._dialect.parts(message)]
-        self.prompt = self.prompt or next(_prompts(self._dialect, recorded.sent), "")
         output = recorded.usage.output if recorded.usage else round(recorded.reply_size * scale)
         before = simulation.tally
         played = simulation.play(head, model, history, recorded.reply, at=self._now, output=output, scale=scale)
@@ -266,11 +267,3 @@ class _Player:
 def _recall(model: Model, head: Head, prompt: int, *, cached: bool) -> float:
     again = model.cost(Usage(read=prompt) if cached else Usage(fresh=prompt))
     return again + model.cost(Usage(written=_RECALL_TOKENS, output=_RECALL_OUTPUT), head.tail_breakpoint)
-
-
-def _prompts(dialect: Dialect, messages: list[Json]) -> Iterator[str]:
-    """Yield what was typed, less the markup of slash commands and the like."""
-    for message in messages:
-        for part in dialect.parts(message) if (facts := dialect.describe(message)).typed and not facts.summary else ():
-            if part.kind == "text" and not part.text.lstrip().startswith(("<local-command", "<ide_")):
-                yield " ".join(re.sub(r"</?[\w-]+>", " ", part.text[:1000]).split())[:200]
