@@ -24,6 +24,7 @@ from ctxsnip.engine.layout import Piece, Rules, lay_out, left_of
 from ctxsnip.engine.notes import SUMMARY_HEADING
 from ctxsnip.engine.recall import recall
 from ctxsnip.engine.situation import Situation
+from ctxsnip.policy.actions import action_of
 from ctxsnip.policy.deeds import deed_of
 from ctxsnip.store.base import Store
 
@@ -71,6 +72,9 @@ class Standing(Struct, frozen=True, kw_only=True):
     # The cuts that led to the present view, oldest first, and those among them that are in force.
     cuts: list[Boundary]
     in_force: list[Boundary]
+    # The user's edits that the model gets only once the turn under way has ended. The context's size leaves them out.
+    waiting: list[Edit]
+    paused: bool
     faults: list[str]
     damage: DamagedLog | None
 
@@ -89,6 +93,8 @@ class Seen(Struct, frozen=True, kw_only=True):
     round_uuid: str = ""
     typed: bool = False
     thinking_tokens: int = 0
+    # It had thinking, which the model no longer gets.
+    lost_thinking: bool = False
     pinned: bool = False
     # For a result: by id the tools that its round calls, and on the round's last, whether the model could snip it.
     tools: dict[str, str] = {}
@@ -110,6 +116,8 @@ class ModelView(Struct, frozen=True, kw_only=True):
     can_recall: bool
     given_up: frozenset[GivenUp]
     pending_tokens: int
+    # A cut drops the thinking that follows it, up to this position.
+    thinking_stays_from: int
 
 
 class Reader:
@@ -151,13 +159,16 @@ class Reader:
     def standing(self) -> Standing:
         with self._state as held:
             history = held.whole()
-            tree, view = history.tree, history.tree.view_at_tip().id
+            tree, view = history.tree, history.tree.view_at_tip()
             since, last = 0, None
             for node in reversed(tree.path(tree.tip)):
                 if last and node.response is not last:
                     break
                 since, last = since + node.tokens, node.response
-            edits = tree.chain(view, since=last.view if last else None)
+            edits, waiting = tree.chain(view.id, since=last.view if last else None), []
+            if tree.head.manual_thinking and any(map(is_by_hand, edits)):
+                sent = self._state.current().view.id
+                edits, waiting = tree.chain(sent, since=last.view if last else None), tree.chain(view.id, since=sent)
             return Standing(
                 key=self.key,
                 version=history.journal.version,
@@ -167,8 +178,10 @@ class Reader:
                 messages=len(tree.nodes),
                 responses=list(tree.responses),
                 edits=dict(tree.edits),
-                cuts=[edit for edit in tree.chain(view) if isinstance(edit, Boundary)],
-                in_force=tree.boundaries(view),
+                cuts=[edit for edit in tree.chain(view.id) if isinstance(edit, Boundary)],
+                in_force=tree.boundaries(view.id),
+                waiting=waiting,
+                paused=view.paused,
                 faults=[fault.text for fault in tree.faults],
                 damage=history.journal.damage,
             )
@@ -281,7 +294,18 @@ class Reader:
                 can_recall=now.can_recall,
                 given_up=frozenset(view.refused),
                 pending_tokens=sum(snip.tokens for snip in now.pending),
+                thinking_stays_from=now.thinking_stays_from,
             )
+
+
+def is_by_hand(edit: Edit) -> bool:
+    return edit.snip_metadata.trigger == "user"
+
+
+def paths_in(call: Part) -> tuple[str, ...]:
+    """Return the files that a call shows or edits, unless it is a command, which says more than they do."""
+    action = action_of(call)
+    return () if action.kind == "shell" else action.paths
 
 
 def summary_in(cut: Boundary) -> str:
@@ -318,6 +342,7 @@ def _seen(situation: Situation, piece: Piece) -> Seen:
         round_uuid=first.messages[0].uuid if first else "",
         typed=message.facts.typed,
         thinking_tokens=piece.tokens - message.facts.tokens if piece.side == "assistant" else 0,
+        lost_thinking=bool(message.facts.thinking and piece.patch),
         pinned=message.uuid in situation.view.pinned,
         tools=tools,
         may_go=bool(first and tools and is_last and not situation.why_kept(first, "model")),

@@ -1,21 +1,23 @@
-"""Each conversation in a line, from the two ends of its log alone."""
+"""Each conversation in a line, as a rule from the two ends of its log alone."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import PureWindowsPath
 
+from ctxsnip.conversation.reader import Reader, is_by_hand
 from ctxsnip.core import entries
 from ctxsnip.core.codec import Json, loads
 from ctxsnip.core.entries import Edit, Entry, Header, MessageEntry, Response, context_size, readable
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.facts import MALFORMED
 from ctxsnip.dialects.registry import DIALECTS
+from ctxsnip.dialects.titles import title_of
 from ctxsnip.reports.lookup import short_names
 from ctxsnip.reports.totals import Totals, running
 from ctxsnip.store.base import OPENING_LINES, Listing, LogGone, Store
 
-_TAIL, _PROMPT = 1 << 14, 200
+_TAIL = 1 << 14
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,17 +62,14 @@ class Listed:
 
 
 def opening(store: Store, key: str) -> tuple[Header | None, str]:
-    """Return a log's header and the start of the first thing that was typed."""
+    """Return a log's header and its title."""
     found = readable(islice(store.read(key), OPENING_LINES))
     header = next(found, None)
     if not isinstance(header, Header):
         return None, ""
-    for entry in found:
-        if isinstance(entry, MessageEntry) and entry.typed:
-            with suppress(*MALFORMED, RecursionError):
-                parts = DIALECTS[header.dialect].parts(loads(bytes(entry.message)))
-                text = " ".join(part.text.lstrip()[: _PROMPT * 4] for part in parts if part.kind == "text")
-                return header, " ".join(text.split())[:_PROMPT]
+    typed = (entry.message for entry in found if isinstance(entry, MessageEntry) and entry.typed and entry.message)
+    with suppress(*MALFORMED, RecursionError):
+        return header, title_of(DIALECTS[header.dialect], (loads(bytes(message)) for message in typed))
     return header, ""
 
 
@@ -95,6 +94,9 @@ def _listed(store: Store, log: Listing) -> Listed:
     sizes = [entry.tokens for entry in later if isinstance(entry, MessageEntry) and entry.message]
     output = last.usage.output if last and last.usage else 0
     size = context_size(last, edits, sum(sizes)) + output
+    if last and (last.thinking or last.previous_thinking) and any(map(is_by_hand, edits)):
+        # It may have to wait for the end of the turn, which the end of a log does not show.
+        size = Reader.existing(store, log.key).standing().context_tokens
     return Listed(log, header, prompt, last.model if last else "", size, running(last))
 
 

@@ -87,6 +87,11 @@ class Group:
         return self.records[-1].uuid
 
     @property
+    def key(self) -> str:
+        """Its first message, which stays the same as its results come in."""
+        return self.records[0].uuid
+
+    @property
     def removed_by(self) -> str | None:
         return self.records[0].removed_by
 
