@@ -1,11 +1,30 @@
-"""Snip, undo and pin by hand, with the answer in words for people. The commands and the page both come here."""
+"""Look at a conversation and overrule its cuts, with the answer in words for people.
 
+The commands, the page and the commands inside a client all come here. A refusal is a CtxsnipError, worded likewise.
+"""
+
+import os
+import time
 from collections.abc import Sequence
 
 from ctxsnip.conversation.conversation import Conversation
 from ctxsnip.conversation.outcomes import Pinned, warning
+from ctxsnip.conversation.overruling import when
+from ctxsnip.conversation.reader import Reader
+from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.reports import cuts as listing
 from ctxsnip.reports.scrollback import Cut
+from ctxsnip.reports.status import Status
 from ctxsnip.reports.wording import count
+
+
+def status(conversation: Conversation) -> str:
+    """Return a few lines. For a status bar, `Status(standing).line(now)` is one line, and weighs nothing."""
+    return _lines(*Status(conversation.standing(), conversation.outlook()).lines(time.time()))
+
+
+def cuts(reader: Reader) -> str:
+    return _lines(*listing.lines(listing.cuts_of(reader), time.time())) or "Nothing has been cut."
 
 
 def cut_by_hand(
@@ -37,17 +56,50 @@ def cut_by_hand(
 def undo(conversation: Conversation, name: str | None) -> tuple[Cut, str]:
     cut = Cut(undone := conversation.undo(name), undone=True)
     said = (
-        f"Undid cut {cut.id} ({cut.extent}). From the next request on that is back in view, "
+        f"Undid cut {cut.id} ({cut.extent}). That is back in view {when(waits=undone.waits)}, "
         "and it is not cut again automatically unless the window fills up."
     )
     return cut, _lines(said, undone.warning)
 
 
-def pin(conversation: Conversation, ids: Sequence[str], *, pinned: bool) -> tuple[Pinned, str]:
-    uuids = conversation.pin(ids, pinned=pinned)
-    messages = count(len(uuids), "message")
-    said = f"Pinned {messages}: in view from the next request on, and only you can cut there."
-    return uuids, _lines(said if pinned else f"Unpinned {messages}.", uuids.warning)
+def pin(conversation: Conversation, names: Sequence[str], *, pinned: bool, folder: str = "") -> tuple[Pinned, str]:
+    """Take ids and paths. `folder` is where the user stands, by default the conversation's project."""
+    project = conversation.header.project if conversation.header else ""
+    folder = folder or project
+    names = [_in_project(name, folder, project) for name in names]
+    for name, uuids in conversation.pin(names, dry_run=True).files.items() if pinned else ():
+        if os.path.isdir(os.path.join(folder, name)):
+            raise CtxsnipError(f"Nothing was changed: {name} is a folder. Name the files in it.")
+        if not (uuids or os.path.isfile(os.path.join(folder, name))):
+            raise CtxsnipError(f"Nothing was changed: there is no file {name}, and the model has read none.")
+    done = conversation.pin(names, pinned=pinned)
+    by_id = len(set(done).difference(*done.files.values()))
+    if not pinned:
+        return done, _lines(*(f"Unpinned {each}." for each in filter(None, [by_id and count(by_id, "message"), *done.files])), done.warning)
+    in_view = f"in view {when(waits=done.waits)}"
+    said = [f"Pinned {count(by_id, 'message')}: {in_view}, and only you can cut there."] if by_id else []
+    said += [
+        f"Pinned {path}: its latest text ({count(len(uuids), 'message')}) is {in_view}. The pin follows later reads and edits."
+        if uuids
+        else f"Pinned {path}. The model has not read it yet. Once it has, the latest text stays in view."
+        for path, uuids in done.files.items()
+    ]
+    return done, _lines(*said, done.warning)
+
+
+def _in_project(name: str, folder: str, project: str) -> str:
+    """Spell out the path of a file that is here, so that it stands for no other file of that name."""
+    path = os.path.abspath(os.path.join(folder, os.path.expanduser(name.removeprefix("@"))))
+    is_here = project and os.path.isfile(path) and (path + os.sep).startswith(os.path.join(project, ""))
+    return path if is_here or name.startswith(("~", "../")) else name.removeprefix("@")
+
+
+def pause(conversation: Conversation, *, paused: bool) -> str:
+    changed = conversation.pause(paused)
+    if paused:
+        opening = "Paused." if changed else "Cuts were paused already."
+        return f"{opening} Until you resume, ctxsnip cuts nothing more unless the window fills up. Earlier cuts stay."
+    return "Resumed. ctxsnip cuts again when that pays." if changed else "Cuts were not paused."
 
 
 def _lines(*lines: str) -> str:

@@ -6,14 +6,14 @@ request.saw(calls); request.answer(...); request.finish(reply)
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from ctxsnip.conversation import calls, sending
+from ctxsnip.conversation import calls, overruling, sending
 from ctxsnip.conversation.failures import or_untouched
 from ctxsnip.conversation.journal import Journal
-from ctxsnip.conversation.outcomes import Pinned, Snipped, Undone, warning
+from ctxsnip.conversation.outcomes import Outlook, Pinned, Snipped, Undone
 from ctxsnip.conversation.reader import Reader
 from ctxsnip.conversation.request import Hiding, Request
 from ctxsnip.conversation.retries import Attempt
@@ -36,10 +36,12 @@ from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import planner
 from ctxsnip.policy.planner import Decision
 from ctxsnip.store.base import Store
+from ctxsnip.store.memory import MemoryStore
 
 # Who sees to our tools. "client": it declares and runs them. "add": we declare them, and it runs them. "hide": we do
 # both, and it never knows. "hide, last only": and of a reply with hidden calls it gets only the last words.
 Tools = Literal["client", "add", "hide", "hide, last only"]
+_Told = TypeVar("_Told")
 
 # Bytes held for each estimated token (the body, its messages, and their outgoing forms) and for each message.
 _BYTES_A_TOKEN, _BYTES_A_MESSAGE, _BYTES_EACH = 11, 2500, 250_000
@@ -204,97 +206,52 @@ class Conversation(Reader):
         with self._state as history:
             history.journal.catch_up()
 
-    # By hand
+    # By hand. With `dry_run`, each returns what it would do, and logs nothing.
 
-    def snip(self, start: str | None, end: str | None, ids: Sequence[str] | str) -> Snipped:
+    def snip(self, start: str | None, end: str | None, ids: Sequence[str] | str, *, dry_run: bool = False) -> Snipped:
         """Remove a range, or the rounds with these ids, as the model would but at once."""
-        wanted, text = by_hand(start, end, ids), ""
-
-        def cut(made: Decision) -> Decision:
-            nonlocal text
-            selection = snip.select(made.situation, wanted, "user")
-            change = selection.change("user", "the user asked for it")
-            tokens = snip.tokens_of(made.situation, change)
-            made = made.then(change if change.removed_uuids or change.cleared else None)
-            when = "from the next request on" if made.situation.open_thinking is None else "once this turn has ended"
-            warnings = [warning(edit.snip_metadata, cuts=True) for edit in made.edits]
-            text = "\n".join(filter(None, [snip.explain(made.situation, selection, change, tokens, when), *warnings]))
-            return made
-
+        wanted = by_hand(start, end, ids)
         with self._state as history:
             unfree = snip.lacks_an_end(history.branch, wanted)
-        return Snipped(_boundary(self._by_hand(cut, unfree=unfree).edits), text)
+        return self._by_hand(lambda made: overruling.snip(made, wanted), unfree=unfree, dry_run=dry_run)
 
-    def tidy(self, budget: int | None = None) -> Boundary | None:
+    def tidy(self, budget: int | None = None, *, dry_run: bool = False) -> Boundary | None:
         """Cut what is stale, whatever that costs, and go on down to `budget` tokens as far as anything may go."""
-        return _boundary(self._by_hand(lambda made: planner.to_budget(made, budget)).edits)
+        return self._by_hand(lambda made: overruling.tidy(made, budget), unfree=False, dry_run=dry_run)
 
-    def undo(self, name: str | None) -> Undone:
+    def undo(self, name: str | None, *, dry_run: bool = False) -> Undone:
         """Undo the boundary with this uuid, uuid prefix or short id; by default the latest."""
-        named: list[Boundary] = []
+        return self._by_hand(lambda made: overruling.undo(made, name), unfree=True, dry_run=dry_run)
 
-        def restore(made: Decision) -> Decision:
-            cuts = made.situation.tree.boundaries(made.situation.view.id)
-            named[:] = (
-                [cut for cut in cuts if cut.uuid.startswith(name) or short_id(cut.uuid) == name] if name else cuts[-1:]
-            )
-            if len(named) != 1:
-                problem = "names more than one cut" if named else "names no cut that is in force"
-                raise CtxsnipError(f"{name!r} {problem}." if name else "There is no cut to undo.")
-            return _if_it_fits(made, replace(_by_user("the user undid a cut"), undoes=(named[0].uuid,)))
+    def pin(self, names: Sequence[str], *, pinned: bool = True, dry_run: bool = False) -> Pinned:
+        """Pin or unpin whole rounds by their ids, and files by their paths. What was removed comes back."""
+        return self._by_hand(lambda made: overruling.pin(made, names, pinned=pinned), unfree=True, dry_run=dry_run)
 
-        done = self._by_hand(restore, unfree=True).edits[0].snip_metadata
-        cut = {name: value for name, value in asdict(named[0]).items() if name in Boundary.__struct_fields__}
-        return Undone(**cut, thinking_dropped=done.thinking_dropped, warning=warning(done, cuts=False))
+    def pause(self, paused: bool = True) -> bool:
+        """Make no more cuts unless the window forces one, or resume. Return False if that was so already."""
+        return self._by_hand(lambda made: overruling.pause(made, paused=paused), unfree=False, dry_run=False)
 
-    def pin(self, ids: Sequence[str], *, pinned: bool = True) -> Pinned:
-        """Pin or unpin whole rounds, and return their messages' uuids. Pinning what was removed brings it back."""
+    def outlook(self) -> Outlook:
+        """Weigh the history, which takes about as long as a cut."""
+        return self._by_hand(lambda made: (made, overruling.outlook(made)), unfree=False, dry_run=True)
 
-        def change(made: Decision) -> Decision:
-            uuids = _whole_rounds(made.situation, read_ids(list(ids)))
-            if pinned:
-                return _if_it_fits(made, replace(_by_user("the user pinned it"), pinned_uuids=uuids))
-            return made.then(replace(_by_user("the user unpinned it"), unpinned_uuids=uuids))
+    def rehearsal(self) -> Self:
+        """Return a copy in memory, on which several changes can be tried one after another."""
+        with self._state as history:
+            store = MemoryStore()
+            store.append(self.key, list(history.journal.store.read(self.key)), 0)
+            return self.open(store, self.key, self.dialect, self._state.setup)
 
-        done = self._by_hand(change, unfree=True).edits[0].snip_metadata
-        return Pinned([*done.pinned_uuids, *done.unpinned_uuids], done.thinking_dropped, warning(done, cuts=False))
+    def _by_hand(self, plan: Callable[[Decision], tuple[Decision, _Told]], *, unfree: bool, dry_run: bool) -> _Told:
+        state, told = self._state, list[_Told]()
 
-    def _by_hand(self, plan: Callable[[Decision], Decision], *, unfree: bool = False) -> Decision:
-        state = self._state
+        def planned(made: Decision, _: object) -> Decision:
+            made, outcome = plan(made)
+            told.append(outcome)
+            return made
+
         with state:
             if unfree:
                 state.unfree()
-            return state.decide(lambda: state.current(waiting=True), lambda made, _: plan(made))
-
-
-def _if_it_fits(before: Decision, change: Change) -> Decision:
-    """Raises where what comes back would leave no room for a reply, even with all else that may go gone."""
-    made = before.then(change)
-    now = made.situation
-    if now.size > before.situation.size and now.is_full():
-        spare = ladder.microcompact(now, ladder.expendable(now)) if now.is_automatic else None
-        if made.then(spare).situation.is_full():
-            raise CtxsnipError(
-                f"Nothing was changed: with that back in view, the prompt would be about {now.size:,} tokens, too many "
-                f"for a window of {now.window:,}. The text is still in the log, to show and to recall."
-            )
-    return made
-
-
-def _boundary(edits: Sequence[Edit]) -> Boundary | None:
-    return next((edit for edit in edits if isinstance(edit, Boundary)), None)
-
-
-def _by_user(reason: str) -> Change:
-    return replace(NOTHING, trigger="user", reason=reason)
-
-
-def _whole_rounds(situation: Situation, names: Sequence[str]) -> tuple[str, ...]:
-    ids, uuids = snip.Ids(situation), list[str]()
-    for name in names:
-        if isinstance(message := ids.find(name, visible=False), str):
-            raise CtxsnipError(f"Nothing was changed: {message}.")
-        uuids += [each.uuid for each in (message.rounds[0].messages if message.rounds else [message])]
-    if not uuids:
-        raise CtxsnipError("Name at least one message.")
-    return tuple(dict.fromkeys(uuids))
+            (state.weigh if dry_run else state.decide)(lambda: state.current(waiting=True), planned)
+        return told[-1]

@@ -1,4 +1,4 @@
-"""What a snip, an undo or a pin by hand returns, and what it did to the model's thinking and to the context."""
+"""What a snip, an undo or a pin by hand returns, what it did to the thinking and the context, and what is next."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,6 +11,14 @@ class Snipped:
     # None if nothing could go. The text then says why.
     boundary: Boundary | None
     text: str
+    # The lines of the text that say what stays, and why.
+    remarks: tuple[str, ...] = ()
+    # It applies only once the turn under way has ended.
+    waits: bool = False
+
+    @property
+    def tokens_freed(self) -> int:
+        return self.boundary.snip_metadata.tokens_freed if self.boundary else 0
 
     @property
     def thinking_dropped(self) -> int:
@@ -18,11 +26,14 @@ class Snipped:
 
 
 class Undone(Boundary, frozen=True, kw_only=True):
-    """The cut that was undone. Its `snip_metadata` is of the cut, and these two fields are of the undo."""
+    """The cut that was undone. Its `snip_metadata` is of the cut, and these fields are of the undo."""
 
     thinking_dropped: int
     # Empty unless thinking goes or the context shrinks.
     warning: str
+    # Negative where the context grows.
+    tokens_freed: int = 0
+    waits: bool = False
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Boundary) and other.uuid == self.uuid
@@ -31,9 +42,25 @@ class Undone(Boundary, frozen=True, kw_only=True):
 class Pinned(list[str]):
     """The uuids of the messages that were pinned or unpinned."""
 
-    def __init__(self, uuids: Iterable[str], thinking_dropped: int = 0, warning: str = "") -> None:
+    def __init__(self, uuids: Iterable[str], change: Change, files: dict[str, tuple[str, ...]], *, waits: bool) -> None:
         super().__init__(uuids)
-        self.thinking_dropped, self.warning = thinking_dropped, warning
+        self.thinking_dropped, self.tokens_freed = change.thinking_dropped, change.tokens_freed
+        self.warning, self.waits = warning(change, cuts=False), waits
+        # By each path that was named, the messages that show the file now.
+        self.files = files
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outlook:
+    """What may be cut next, and what the user has ordered. Sizes are in tokens."""
+
+    size: int
+    window: int
+    # What a cut of all that is stale would free, thinking aside, and what the model has snipped that has not yet gone.
+    stale_tokens: int
+    pending_tokens: int
+    paused: bool
+    pinned_files: tuple[str, ...]
 
 
 def warning(change: Change, *, cuts: bool) -> str:

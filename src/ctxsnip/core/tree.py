@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from ctxsnip.core.entries import (
     Boundary,
+    Change,
     Edit,
     Entry,
     Fault,
@@ -89,6 +90,9 @@ class Tree:
         self.snips: dict[str, PendingSnip] = {}
         self.hidden_rounds: dict[str, HiddenRound] = {}
         self.faults: list[Fault] = []
+        # The user's standing orders, on whichever branch they were given.
+        self.paused = False
+        self.pinned_files: dict[str, None] = {}
         # False once `keep_only` has let go of something.
         self.whole = True
         self._next: dict[tuple[str | None, str | None], Edit] = {}
@@ -103,6 +107,8 @@ class Tree:
             case Response():
                 self._fold_response(entry)
             case Edit():
+                if entry.snip_metadata.trigger == "user" and entry.uuid not in self.edits:
+                    self._fold_orders(entry.snip_metadata)
                 self.edits.setdefault(entry.uuid, entry)
                 # What a retry has taught passes on through its response alone, never to others who open alike.
                 if entry.snip_metadata.trigger != "rejected":
@@ -132,6 +138,14 @@ class Tree:
                 if self.hidden_rounds.get(entry.key, entry).message_uuids != entry.message_uuids:
                     self.doubled.add(entry.key)
                 self.hidden_rounds |= dict.fromkeys(filter(None, (entry.key, entry.other_key)), entry)
+
+    def _fold_orders(self, change: Change) -> None:
+        self.paused = self.paused if change.paused is None else change.paused
+        for path, uuids in change.pinned_files.items():
+            if uuids is None:
+                self.pinned_files.pop(path, None)
+            else:
+                self.pinned_files[path] = None
 
     def _fold_message(self, entry: MessageEntry, place: Place) -> None:
         node = self.nodes.get(entry.uuid)

@@ -1,5 +1,6 @@
 """Where one conversation stands now, and what ctxsnip has done to it, in a few figures."""
 
+from ctxsnip.conversation.outcomes import Outlook
 from ctxsnip.conversation.reader import Reader, Standing
 from ctxsnip.core.codec import Json
 from ctxsnip.core.entries import seconds
@@ -13,7 +14,10 @@ from ctxsnip.store.base import Store
 
 
 class Status:
-    def __init__(self, standing: Standing) -> None:
+    def __init__(self, standing: Standing, outlook: Outlook | None = None) -> None:
+        self.outlook = outlook
+        pauses = (edit.snip_metadata for edit in reversed(standing.edits.values()))
+        self.paused = next((each.paused for each in pauses if each.paused is not None), False)
         self.key, self.context_tokens = standing.key, standing.context_tokens
         self.totals = added_up(standing.responses)
         self.stopped = wording.stopped(tally_of(standing.responses[-1]).bets) if standing.responses else {}
@@ -28,7 +32,16 @@ class Status:
             last = self.cuts[-1].boundary
             freed, when = wording.tokens(last.snip_metadata.tokens_freed), wording.ago(now - seconds(last.timestamp))
             said[-1] = f"last cut freed {freed}, {when}"
+        if self.outlook and self.outlook.stale_tokens:
+            said.append(f"{wording.tokens(self.outlook.stale_tokens)} stale")
+        if self.outlook and self.outlook.pending_tokens:
+            said.append(f"{wording.tokens(self.outlook.pending_tokens)} snipped and waiting")
+        said += ["paused"] * self.paused
         return " · ".join([*said, *self.stopped] + [f"fault: {fault}" for fault in self.faults[-1:]])
+
+    def lines(self, now: float) -> list[str]:
+        pinned = self.outlook.pinned_files if self.outlook else ()
+        return [self.line(now), *(f"Pinned: {path}" for path in pinned)]
 
     def as_json(self) -> Json:
         return {
