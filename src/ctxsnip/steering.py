@@ -75,7 +75,10 @@ def pin(conversation: Conversation, names: Sequence[str], *, pinned: bool, folde
     done = conversation.pin(names, pinned=pinned)
     by_id = len(set(done).difference(*done.files.values()))
     if not pinned:
-        return done, _lines(*(f"Unpinned {each}." for each in filter(None, [by_id and count(by_id, "message"), *done.files])), done.warning)
+        return done, _lines(
+            *(f"Unpinned {each}." for each in filter(None, [by_id and count(by_id, "message"), *done.files])),
+            done.warning,
+        )
     in_view = f"in view {when(waits=done.waits)}"
     said = [f"Pinned {count(by_id, 'message')}: {in_view}, and only you can cut there."] if by_id else []
     said += [

@@ -23,17 +23,13 @@ from ctxsnip.conversation.state import Setup as Setup
 from ctxsnip.conversation.summariser import Summarise as Summarise
 from ctxsnip.core.branch import Message
 from ctxsnip.core.codec import Json, Payload
-from ctxsnip.core.entries import Boundary, Change, Edit, Event, Header, OwnCall
+from ctxsnip.core.entries import Boundary, Event, Header, OwnCall
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.facts import Answer, Facts, Head
-from ctxsnip.core.ids import short_id
-from ctxsnip.core.tools import by_hand, own_tools, read_ids
+from ctxsnip.core.tools import by_hand, own_tools
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import dialect_named
-from ctxsnip.engine import ladder, snip
-from ctxsnip.engine.edits import NOTHING
-from ctxsnip.engine.situation import Situation
-from ctxsnip.policy import planner
+from ctxsnip.engine import snip
 from ctxsnip.policy.planner import Decision
 from ctxsnip.store.base import Store
 from ctxsnip.store.memory import MemoryStore

@@ -66,7 +66,7 @@ def _uses(situation: Situation, each: Round, paths: Collection[str]) -> Iterator
 
 
 def showing(situation: Situation, paths: Collection[str]) -> Held:
-    """Return, by path, the messages that show each file as it is: its last whole copy, and all reads and edits since."""
+    """Return, by path, the messages that show each file as it is: its last whole copy, and later reads and edits."""
     held: dict[str, list[str]] = {path: [] for path in paths}
     open_paths, later, room = set(paths), set[object](), FILES_SHARE * situation.window / situation.scale
     for each in reversed(situation.branch.rounds):

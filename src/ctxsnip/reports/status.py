@@ -7,9 +7,9 @@ from ctxsnip.core.entries import seconds
 from ctxsnip.core.errors import DamagedLog, NoSuchConversation
 from ctxsnip.core.options import Options
 from ctxsnip.core.tools import own_tools
+from ctxsnip.core.totals import added_up, running, tally_of
 from ctxsnip.reports import wording
 from ctxsnip.reports.scrollback import Cut, results_cleared
-from ctxsnip.reports.totals import added_up, running, tally_of
 from ctxsnip.store.base import Store
 
 
@@ -66,7 +66,12 @@ class Outcome:
         self.messages_removed = sum(len(cut.removed_uuids) for cut in cuts)
         self.results_cleared = sum(map(results_cleared, cuts))
         self.tokens_freed = sum(cut.tokens_freed for cut in cuts)
-        self.can_recall = "recall" in own_tools(standing.head.tools).values()
+        self.earlier_cuts, self.parent = (
+            len(standing.in_force) - len(cuts),
+            standing.header.parent if standing.header else "",
+        )
+        # Codex declares its tools in the history, which takes longer to read.
+        self.can_recall = "recall" in own_tools(standing.head.tools).values() or reader.model_view().can_recall
         # Without ctxsnip, the client's own history would overflow the model's window.
         self.needs_cuts = bool(
             last

@@ -4,13 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
-from operator import add, sub
-
-from msgspec import Struct, ValidationError
-from msgspec.structs import astuple, replace
 
 from ctxsnip.core.codec import Json
-from ctxsnip.core.cost import Tally
 from ctxsnip.core.entries import Response, readable, seconds
 from ctxsnip.core.totals import Totals, shares
 from ctxsnip.store.base import Store
