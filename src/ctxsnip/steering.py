@@ -74,19 +74,14 @@ def pin(conversation: Conversation, names: Sequence[str], *, pinned: bool, folde
             raise CtxsnipError(f"Nothing was changed: there is no file {name}, and the model has read none.")
     done = conversation.pin(names, pinned=pinned)
     by_id = len(set(done).difference(*done.files.values()))
+    named = [count(by_id, "message")] if by_id else []
     if not pinned:
-        return done, _lines(
-            *(f"Unpinned {each}." for each in filter(None, [by_id and count(by_id, "message"), *done.files])),
-            done.warning,
-        )
+        return done, _lines(f"Unpinned {', '.join([*named, *done.files])}.", done.warning)
     in_view = f"in view {when(waits=done.waits)}"
-    said = [f"Pinned {count(by_id, 'message')}: {in_view}, and only you can cut there."] if by_id else []
-    said += [
-        f"Pinned {path}: its latest text ({count(len(uuids), 'message')}) is {in_view}. The pin follows later reads and edits."
-        if uuids
-        else f"Pinned {path}. The model has not read it yet. Once it has, the latest text stays in view."
-        for path, uuids in done.files.items()
-    ]
+    said = [f"Pinned {each}: {in_view}, and only you can cut there." for each in named]
+    for path, uuids in done.files.items():
+        text = f"{in_view}, and after each later read or edit" if uuids else "kept in view once the model has read it"
+        said.append(f"Pinned {path}: its latest text is {text}.")
     return done, _lines(*said, done.warning)
 
 

@@ -52,7 +52,7 @@ class Pinned(list[str]):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outlook:
-    """What may be cut next, and what the user has ordered. Sizes are in tokens."""
+    """What may be cut next, and what holds it up. Sizes are in tokens."""
 
     size: int
     window: int
@@ -61,6 +61,10 @@ class Outlook:
     pending_tokens: int
     paused: bool
     pinned_files: tuple[str, ...]
+    # There is no room for a good-sized reply.
+    full: bool
+    # Why no cut is being made, in a few words with no full stop.
+    why: str
 
 
 def warning(change: Change, *, cuts: bool) -> str:

@@ -19,6 +19,7 @@ from ctxsnip.policy.planner import Decision
 
 # No id has a slash or a dot, though a range may be written with two.
 _PATH = re.compile(r"[/\\]|(?<!\.)\.[^.\s]")
+_SWITCHED_OFF = "automatic cuts are switched off"
 COMPACTED_SINCE = "the client has compacted the conversation since, and its summary stands for all that came before"
 
 
@@ -144,7 +145,33 @@ def outlook(made: Decision) -> Outlook:
         pending_tokens=sum(each.tokens for each in now.pending),
         paused=now.tree.paused,
         pinned_files=tuple(now.tree.pinned_files),
+        full=now.is_full(),
+        why=_why_no_cut(made),
     )
+
+
+def _why_no_cut(made: Decision) -> str:
+    """The proxy's options are not known to a command, so the memo of its last request stands in for them."""
+    now = made.situation
+    if now.last_response is None:
+        return "no response has been logged yet"
+    memo = next((each.memo for each in now.responses() if each.memo), {})
+    why = str(memo.get("why") or "no cut has paid yet")
+    if not {"auto", "everything"}.isdisjoint(now.view.refused):
+        return "the provider refused a changed request, so ctxsnip makes no cut of its own for now"
+    if now.options.shadow or now.last_response.tally.get("wouldSave"):
+        return "shadow mode changes nothing"
+    if not now.options.auto or why == _SWITCHED_OFF:
+        return _SWITCHED_OFF
+    if now.is_full():
+        if planner.climb(made).edits:
+            return "the window is full, and the next request will cut what it can"
+        return "the window is full, and all that is left is the newest rounds, your own words, or pinned or kept"
+    if now.tree.paused:
+        return "cuts are paused"
+    if not now.can_recall:
+        return "the client declares no recall tool, so only exact repeats are cut"
+    return "the model's thinking must stay as it is until this turn has ended" if now.waits_for_turn else why
 
 
 def when(*, waits: bool) -> str:

@@ -40,8 +40,10 @@ class Status:
         return " · ".join([*said, *self.stopped] + [f"fault: {fault}" for fault in self.faults[-1:]])
 
     def lines(self, now: float) -> list[str]:
-        pinned = self.outlook.pinned_files if self.outlook else ()
-        return [self.line(now), *(f"Pinned: {path}" for path in pinned)]
+        said = [self.line(now)]
+        if self.outlook:
+            said += [f"No cut for now: {self.outlook.why}.", *(f"Pinned: {path}" for path in self.outlook.pinned_files)]
+        return said
 
     def as_json(self) -> Json:
         return {
@@ -66,10 +68,8 @@ class Outcome:
         self.messages_removed = sum(len(cut.removed_uuids) for cut in cuts)
         self.results_cleared = sum(map(results_cleared, cuts))
         self.tokens_freed = sum(cut.tokens_freed for cut in cuts)
-        self.earlier_cuts, self.parent = (
-            len(standing.in_force) - len(cuts),
-            standing.header.parent if standing.header else "",
-        )
+        self.earlier_cuts = len(standing.in_force) - len(cuts)
+        self.parent = standing.header.parent if standing.header else ""
         # Codex declares its tools in the history, which takes longer to read.
         self.can_recall = "recall" in own_tools(standing.head.tools).values() or reader.model_view().can_recall
         # Without ctxsnip, the client's own history would overflow the model's window.
