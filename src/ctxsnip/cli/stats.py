@@ -12,9 +12,10 @@ import click
 from ctxsnip.cli.options import json_option, own_log, seconds_in, with_store
 from ctxsnip.cli.terminal import aligned, by_sign, narrowed, one_line, page, print_json, styled
 from ctxsnip.core.errors import NoSuchConversation
+from ctxsnip.core.totals import Totals
 from ctxsnip.reports import wording
 from ctxsnip.reports.lookup import find
-from ctxsnip.reports.totals import Stats, Totals, gather
+from ctxsnip.reports.totals import Stats, gather
 from ctxsnip.reports.wording import count, dollars
 from ctxsnip.store.base import Store
 

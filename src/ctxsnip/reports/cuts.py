@@ -1,9 +1,9 @@
 """A conversation's cuts, one line each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from ctxsnip.conversation.reader import COMPACTED, Reader
+from ctxsnip.conversation.reader import COMPACTED, REWOUND, Reader, Record, Standing
 from ctxsnip.core.codec import Json
 from ctxsnip.core.entries import Boundary, seconds
 from ctxsnip.reports import wording
@@ -20,10 +20,13 @@ class Made(NamedTuple):
 
 
 def cuts_of(reader: Reader) -> list[Made]:
+    return cuts_in(reader.standing(), reader.records())
+
+
+def cuts_in(standing: Standing, records: Iterable[Record]) -> list[Made]:
     """Return every cut in the log, oldest first."""
-    standing = reader.standing()
     cuts = [edit for edit in standing.edits.values() if isinstance(edit, Boundary)]
-    fates = {record.uuid: record.removed_by for record in reader.records()} if cuts else {}
+    fates = {record.uuid: record.removed_by for record in records if record.removed_by != REWOUND}
     undone = {uuid for edit in standing.edits.values() for uuid in edit.snip_metadata.undoes}
     in_force = {cut.uuid for cut in standing.in_force}
 

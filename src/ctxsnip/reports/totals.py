@@ -7,7 +7,7 @@ from datetime import date
 
 from ctxsnip.core.codec import Json
 from ctxsnip.core.entries import Response, readable, seconds
-from ctxsnip.core.totals import Totals, shares
+from ctxsnip.core.totals import Totals as Totals, running as running, shares as shares
 from ctxsnip.store.base import Store
 
 # The subtype comes first in an event, so no message need be parsed, or even searched.

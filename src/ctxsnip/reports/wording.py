@@ -1,7 +1,7 @@
 """Figures in words, the same in the terminal and on the page."""
 
 from ctxsnip.core.bets import Bets
-from ctxsnip.reports.totals import Totals
+from ctxsnip.core.totals import Totals
 
 
 def count(number: int, noun: str) -> str:
