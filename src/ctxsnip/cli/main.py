@@ -13,6 +13,7 @@ _MODULES = {
     "replay": "replay demo",
     "serve": "run serve",
     "enable": "enable disable",
+    "config": "config",
     "doctor": "doctor",
     "sessions": "sessions forget",
     "show": "show recall ui",

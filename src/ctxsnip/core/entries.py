@@ -193,6 +193,8 @@ class Change(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tr
     windows: dict[str, int] = {}
     # The user has paused the cuts, or resumed them.
     paused: bool | None = None
+    # By pinned path, the messages that are pinned for its sake. None unpins it.
+    pinned_files: dict[str, tuple[str, ...] | None] = {}
 
 
 class PendingSnip(Event, frozen=True, kw_only=True, tag="snip_marker"):

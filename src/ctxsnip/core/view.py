@@ -26,6 +26,8 @@ class View:
     # A pin holds against everyone but the user. What was restored holds against automatic cuts.
     pinned: set[str] = field(default_factory=set)
     restored: set[str] = field(default_factory=set)
+    # By pinned path, the messages that are pinned for its sake.
+    pinned_files: dict[str, tuple[str, ...]] = field(default_factory=dict)
     fired: set[str] = field(default_factory=set)
     # The thinking that the provider has refused, and the messages whose thinking went with a cut though it had not.
     stripped: set[str] = field(default_factory=set)
@@ -82,6 +84,11 @@ class View:
         for uuid in [uuid for uuid, each in self.pointers.items() if each.to in change.pinned_uuids]:
             del self.pointers[uuid]
         self.pinned.difference_update(change.unpinned_uuids)
+        for path, uuids in change.pinned_files.items():
+            if uuids is None:
+                self.pinned_files.pop(path, None)
+            else:
+                self.pinned_files[path] = uuids
         self.stripped.update(change.stripped_thinking)
         self.shed.update(change.shed_uuids)
         for name in change.lifted:
@@ -122,7 +129,7 @@ class View:
         """Forget every message, call and signature that is not live."""
         kept = {}
         for name in _COLLECTIONS:
-            if name not in ("refused", "refusals", "windows"):
+            if name not in ("refused", "refusals", "windows", "pinned_files"):
                 held = getattr(self, name)
                 keys = [key for key in held if key in live]
                 kept[name] = {key: held[key] for key in keys} if isinstance(held, dict) else set(keys)

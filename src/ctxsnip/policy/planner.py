@@ -20,7 +20,7 @@ from ctxsnip.engine.edits import NOTHING, merged, of_snips, seal
 from ctxsnip.engine.ladder import Job
 from ctxsnip.engine.outgoing import Breakpoints
 from ctxsnip.engine.situation import RELAXED, Situation
-from ctxsnip.policy import pointers
+from ctxsnip.policy import orders, pointers
 
 _LAST_RESORTS: list[tuple[Callable[[Situation, list[Round]], Change | None], Callable[[Situation], list[Round]]]] = [
     (ladder.microcompact, ladder.oversized),
@@ -109,7 +109,7 @@ def before_request(made: Decision, offered: Summaries | None) -> Decision:
         made = made.then(recovery.retest(made.situation))
     if not made.situation.may_edit:
         return made
-    made = _cut(made)
+    made = _cut(made.then(orders.follow(made.situation)))
     now = made.situation
     if "auto" in now.view.refused:
         return made
