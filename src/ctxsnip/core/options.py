@@ -87,6 +87,15 @@ class Options:
         known_keys((), chosen, OPTION_NAMES)
         return replace(self, **chosen) if chosen else self
 
+    def keeps_tool(self, name: str) -> bool:
+        return any(fnmatchcase(name, glob) for glob in self.keep_tools) or by_glob(self.tool_kinds, name) == "keep"
+
+    def keeps_file(self, path: str) -> bool:
+        """A glob may match the path's end only, since a shell names files from wherever it stands."""
+        path = "/" + path.replace("\\", "/")
+        globs = (glob.removeprefix("./").lstrip("/").replace("**/", "*") for glob in self.keep_files)
+        return any(fnmatchcase(path, f"*/{glob}*" if glob.endswith("/") else f"*/{glob}") for glob in globs)
+
     def for_model(self, model: str) -> Self:
         """Return these options with the `window` and `prices` that hold for this model."""
         if not (own := by_glob(self.models, model.removesuffix("[1m]"))):

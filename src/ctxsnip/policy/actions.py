@@ -1,28 +1,29 @@
-"""What a tool call does, judged from its name and arguments alone, whatever the agent."""
+"""What a tool call does, judged from its tool's role and its arguments."""
 
 import posixpath
 import re
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from ctxsnip.core.codec import strings
 from ctxsnip.core.facts import Part
+from ctxsnip.core.options import ToolKind
 from ctxsnip.core.tools import own_tool
 from ctxsnip.policy import shell
+from ctxsnip.policy.tools import Role, role_of
 
 # A "lasting" result always stays; of a "list" or plan, which each call rewrites whole, the latest does.
 Kind = Literal["look", "edit", "shell", "other", "lasting", "list", "report", "recall", "snip"]
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _FILE = re.compile(r"(?<![\w.-])[\w-][\w.-]{0,80}\.[A-Za-z]\w{0,4}(?![\w(-])")
 _PATCHED = re.compile(r"\*\*\* (?:Update|Add|Delete) File: ([^\n\\\"]{1,300})")
 _SCRIPTED = re.compile(r'\bcmd"?\s*:\s*"((?:[^"\\]|\\.){1,2000})')
 _REFERENCE = re.compile(r"(?=[^\s/]{0,50}\d|https?:)\S{4,200}")
 
 _PATH_KEYS = ("file_path", "filePath", "path", "notebook_path", "filename", "file")
-_SEARCHES = {"grep", "glob", "search", "find", "list", "ls"}
-_LOOKS = _SEARCHES | {"read", "view", "get", "fetch", "cat", "show", "lookup"}
-_EDITS = {"edit", "editor", "write", "create", "replace", "insert", "patch"}
-_CHANGES = _EDITS | {"update", "delete", "remove", "set", "send", "add", "cancel", "mark", "and", "or"}
+# Beside a path, any of these is what the file is to hold.
+_TEXT_KEYS = {"content", "file_text", "insert_text", "new_source", "edits", "diff"}
+_TEXT_KEYS |= {"new_string", "newString", "new_str", "new_text", "newText"}
 _FOLDER_KEYS = ("workdir", "cwd")
 _LONGEST_TARGET, _LONGEST_SCRIPT = 100, 20_000
 
@@ -55,8 +56,8 @@ def last_part(path: str) -> str:
     return path.replace("\\", "/").rpartition("/")[2]
 
 
-def action_of(call: Part) -> Action:
-    action = _aimed(call)
+def action_of(call: Part, declared: Mapping[str, ToolKind] | None = None) -> Action:
+    action = _aimed(call, role_of(call.name, declared or {}))
     arguments = call.arguments or {}
     values = [value for value in arguments.values() if isinstance(value, str) and value not in action.paths]
     purpose = arguments.get("description") if action.kind in ("shell", "report") else None
@@ -67,29 +68,30 @@ def action_of(call: Part) -> Action:
     )
 
 
-def _aimed(call: Part) -> Action:
+def _aimed(call: Part, role: Role) -> Action:
     name, arguments = call.name, call.arguments or {}
     free = call.text if call.arguments is None else ""
-    words = {word.lower() for word in _WORD.findall(name.rpartition("__")[2])}
     path = next((value for key in _PATH_KEYS if isinstance(value := arguments.get(key), str)), "")
     values = [value for value in arguments.values() if isinstance(value, str) and value != path]
-    aim = _shortened(" ".join(filter(None, [*values[:1], short_path(path)])) or free)
-    if kind := _special(name, words, free):
+    aim, paths = _shortened(" ".join(filter(None, [*values[:1], short_path(path)])) or free), (path,) if path else ()
+    if kind := _special(name, role, free):
         return Action(name, kind, aim, looks=kind == "recall")
     command = _command(arguments.get("command") or arguments.get("cmd")) or "\n".join(_scripted(free))
+    if role in ("shows", "finds", "read") or (role == "editor" and command == "view"):
+        # Two tools that nobody documents may show quite different things of one path.
+        whole = role != "read" and all(value in (path, "view", None) for value in arguments.values())
+        paths = () if role == "finds" else paths
+        return Action(name, "look", aim, paths=paths, looks=True, whole=whole and bool(paths))
     if patched := [] if path else _PATCHED.findall(free or "\n".join(strings(arguments))):
         aim = _shortened(", ".join(map(short_path, patched)))
         return Action(name, "edit", aim, paths=tuple(patched), changed=tuple(patched), patches=True)
-    if path and words & _EDITS and command != "view":
-        whole = bool(words & {"write", "create"}) or command == "create"
-        return Action(name, "edit", _shortened(short_path(path)), paths=(path,), changed=(path,), whole=whole)
+    if path and (role != "write" or not _TEXT_KEYS.isdisjoint(arguments)):
+        whole = role == "replaces" or (role == "editor" and command == "create")
+        return Action(name, "edit", _shortened(short_path(path)), paths=paths, changed=paths, whole=whole)
     if commands := [] if path else shell.commands_in(command):
-        return _running(name, command, commands, next(strings([arguments.get(key) for key in _FOLDER_KEYS]), ""))
-    if not ((words & _LOOKS and not words & _CHANGES) or command == "view"):
-        return Action(name, "other", aim)
-    shows = bool(path) and not words & _SEARCHES
-    whole = shows and all(value in (path, "view", None) for value in arguments.values())
-    return Action(name, "look", aim, paths=(path,) if shows else (), looks=True, whole=whole)
+        action = _running(name, command, commands, next(strings([arguments.get(key) for key in _FOLDER_KEYS]), ""))
+        return action if role == "shell" else action._replace(looks=False)
+    return Action(name, "other", aim, paths=paths)
 
 
 def _running(name: str, line: str, commands: list[shell.Command], folder: str) -> Action:
@@ -134,17 +136,13 @@ def _scripted(script: str) -> list[str]:
     return [each.replace("\\n", "\n").replace('\\"', '"') for each in _SCRIPTED.findall(script)]
 
 
-def _special(name: str, words: set[str], script: str) -> Kind | None:
+def _special(name: str, role: Role, script: str) -> Kind | None:
     """Return the kind of a call that steers the work rather than does it."""
     if own := own_tool(name):
         return "recall" if own == "recall" else "snip"
-    if words & {"todo", "todos", "todowrite", "plan"} or "tools.update_plan(" in script:
-        return "lasting" if words & {"add", "create", "complete"} else "list"
-    if words & {"skill", "question", "ask", "human"} or words >= {"user", "input"}:
-        return "lasting"
-    if words & {"task", "tasks"} and words & {"create", "update", "list", "get"}:
-        return "lasting"
-    return "report" if words & {"agent", "subagent", "task", "delegate"} or name == "wait" else None
+    if role in ("lasting", "list", "report"):
+        return role
+    return "list" if "tools.update_plan(" in script else None
 
 
 def short_path(path: str, parts: int = 3) -> str:

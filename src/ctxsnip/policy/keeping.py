@@ -78,6 +78,7 @@ def kept(situation: Situation, rounds: Sequence[InView], prompts: Sequence[Promp
     sources: dict[object, _Source] = {}
     # Those that are small or soon over, and so need no share.
     brief: set[ToolUse] = set()
+    named = _named(situation, rounds) - found.outdone
     for each in reversed(rounds):
         for done in reversed(each.work.uses):
             action, kind = done.action, done.action.kind
@@ -107,7 +108,16 @@ def kept(situation: Situation, rounds: Sequence[InView], prompts: Sequence[Promp
     else:
         found.always.update(done for source in ranked for _, done in source)
     found.last.update(_fitting(ranked, LAST_SHARE, window) & found.always)
+    found.always.update(named)
+    found.last.update(named)
     return found
+
+
+def _named(situation: Situation, rounds: Sequence[InView]) -> set[ToolUse]:
+    """Return what shows or changes the files that the user has asked to keep."""
+    keeps = situation.options.keeps_file
+    uses = (done for each in rounds for done in each.work.uses) if situation.options.keep_files else ()
+    return {done for done in uses if not done.failed and any(map(keeps, (*done.action.paths, *done.action.changed)))}
 
 
 def _rank(pointed: set[ToolUse], source: _Source) -> tuple[bool, bool, int]:

@@ -81,7 +81,8 @@ def steps_of(situation: Situation, each: Round, said: Iterable[Part]) -> list[St
             parts.setdefault(part.call_id, []).append(part)
         for result in (result for result in message.facts.results if result.call_id in calls):
             call, own = calls[result.call_id], parts.get(result.call_id, [])
-            action, text = action_of(call), "\n".join(part.text for part in own if part.kind == "result")
+            action = action_of(call, situation.options.tool_kinds)
+            text = "\n".join(part.text for part in own if part.kind == "result")
             # A person's words stay whole, in the result itself.
             ending = "" if message.holds_answer else _ending(action, text, result.failed)
             steps.append(Step(call, action, message.uuid, own, text, result.failed, ending))

@@ -1,0 +1,32 @@
+"""Warn of a tool's name in the options that matches nothing: a slip there would go unnoticed until a cut."""
+
+import re
+from difflib import get_close_matches
+
+from ctxsnip.conversation.state import State
+from ctxsnip.core.branch import Branch
+from ctxsnip.core.codec import as_value
+from ctxsnip.core.facts import Head
+from ctxsnip.dialects.base import Dialect
+from ctxsnip.policy.tools import LOADERS, unmatched
+
+_NAME = re.compile(r"[\w.-]+")
+
+
+def warn_of_unmatched(state: State, head: Head) -> None:
+    """Only a first request is looked at, and no subagent's, which has fewer tools."""
+    options = state.setup.options
+    if not (options.tool_kinds or options.keep_tools) or state.last_sent or state.setup.parent or not head.declared:
+        return
+    tools = [name for name, _ in head.declared]
+    offered = _names_in_opening(state.dialect, state.history.branch) if any(each in tools for each in LOADERS) else ()
+    for option, glob in unmatched(options, {*tools, *offered}):
+        hint = "".join(f" Did you mean {name!r}?" for name in get_close_matches(glob, tools, 1))
+        state.warn(f"{glob!r} in `{option}` matches none of the agent's tools.{hint}")
+
+
+def _names_in_opening(dialect: Dialect, branch: Branch) -> set[str]:
+    """A client that loads tools on demand lists their names before the first reply."""
+    opening = branch.messages[: branch.rounds[0].start] if branch.rounds else branch.messages
+    parts = (part for each in opening if each.source for part in dialect.any_parts(as_value(each.source)))
+    return {name for part in parts if part.kind != "media" for name in _NAME.findall(part.text)}
