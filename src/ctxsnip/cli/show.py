@@ -14,7 +14,6 @@ import click
 from ctxsnip.cli.options import conversation_and_ids, json_option, own_log, transcript_session, with_store
 from ctxsnip.cli.terminal import one_line, page, print_json, say, styled
 from ctxsnip.conversation.reader import COMPACTED, REWOUND, Reader, Record
-from ctxsnip.core.codec import as_value
 from ctxsnip.core.facts import OUTPUT, Part
 from ctxsnip.core.ids import short_id
 from ctxsnip.reports.escape import printable
@@ -151,7 +150,7 @@ def _model_view(reader: Reader, most: int | None) -> Iterator[str]:
     view = reader.model_view()
     yield styled(one_line(f"{reader.key} · as the model gets it"), bold=True)
     for message in view.messages:
-        parts = reader.dialect.any_parts(as_value(message.payload))
+        parts = message.parts(reader.dialect)
         name, who = (short_id(message.uuid), _speaker(message.side, parts)) if message.uuid else ("-", "ctxsnip")
         yield _heading(name, who, [count(round(message.tokens * view.scale), "token")], False)
         yield from (_body(part, most, False) for part in parts)

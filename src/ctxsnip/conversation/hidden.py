@@ -12,9 +12,11 @@ from ctxsnip.core.codec import Json, Payload, as_value, dumps, shared_length
 from ctxsnip.core.entries import HiddenRound, envelope
 from ctxsnip.core.facts import Facts, Head, Part
 from ctxsnip.core.ids import chain, is_unguessable
+from ctxsnip.dialects.text_agents import written_calls
 from ctxsnip.engine import identity
 
 _ID_FIELDS = ("id", "call_id")
+_ANSWERED_BELOW = "[ctxsnip: this call was made once. It is written out below, and its output follows there.]"
 
 
 class _Run(NamedTuple):
@@ -58,15 +60,20 @@ class Splicer:
         return list(self._spliced), self._runs[-1].under(head)
 
     def _add(self, history: History, messages: Sequence[Payload], facts: Facts) -> None:
-        before, hidden = self._runs[-1], None
+        before, hidden, written = self._runs[-1], None, None
         if facts.side == "assistant" and history.tree.hidden_rounds:
             parts = _parts(history, messages, ())
             *by_ids, by_place = _keys(before.under(self._head), parts)
             keys = [*(key for key in by_ids if _came_once(history, key, messages)), by_place]
             if self._named:  # format 1 began by naming a reply with counted ids by these and its place
                 keys.append(chain(before.place, " ".join(part.call_id for part in parts if part.kind == "call")))
+            if written := written_calls(parts):
+                keys = [_written_key(before.under(self._head), written[1])]
             hidden = next(filter(None, map(history.tree.hidden_rounds.get, keys)), None)
-        self._spliced += _real_messages(history, hidden, parts) if hidden else messages
+        if hidden and written:
+            self._spliced += [*_before_written(history, hidden), *messages]
+        else:
+            self._spliced += _real_messages(history, hidden, parts) if hidden else messages
         self._runs.append(_Run(before.end + len(messages), len(self._spliced), *self._place(history, facts)))
 
     def _place(self, history: History, facts: Facts) -> tuple[str, bool]:
@@ -93,7 +100,10 @@ def hide(
     """
     messages = history.branch.messages
     reply = (each.source for each in messages[shown:] if each.facts.side == "assistant")
-    key, *others = _keys(place, _parts(history, reply, hidden))
+    key, *others = _keys(place, parts := _parts(history, reply, hidden))
+    ids = [part.call_id for part in parts if part.kind == "call"]
+    if ids and history.tree.has_plain_output and not _keeps_calls(history, start, hidden):
+        key, others = _written_key(place, ids), [key]
     uuids = tuple(message.uuid for message in messages[start:])
     made = envelope(key, history.branch.tip, now)
     history.record([HiddenRound(**made, key=key, other_key="".join(others), message_uuids=uuids, results=held)])
@@ -112,6 +122,35 @@ def _keys(place: str, reply: list[Part]) -> list[str]:
     return [by_place]
 
 
+def _keeps_calls(history: History, start: int, hidden: Container[str]) -> bool:
+    """Whether the client sends its calls back as calls, as far as its last one shows."""
+    rounds = (each for each in reversed(history.branch.rounds) if each.start < start and each.acts)
+    its_own = (each for each in rounds if not any(call.name in hidden for call in each.calls))
+    return not next((each.is_in_words for each in its_own), False)
+
+
+def _written_key(place: str, ids: Iterable[str]) -> str:
+    return chain(place, f"written {sorted(ids)}")
+
+
+def _before_written(history: History, hidden: HiddenRound) -> list[Payload]:
+    """Return what goes before a reply whose calls the client has written out in words, and answers in words."""
+    nodes = [history.tree.nodes[uuid] for uuid in hidden.message_uuids]
+    said, last_leg = list(history.read(nodes)), _last_leg(history, hidden)
+    if not hidden.results:
+        return [dumps(message) for message in said[:last_leg]]
+    # The last leg called both our tools and the client's, and no call may stay without a result.
+    ours = {result.call_id for _, facts in history.describe(hidden.results) for result in facts.results}
+    theirs = [call for _, facts in history.describe(said[last_leg:]) for call in facts.calls if call.id not in ours]
+    results = history.dialect.results([(call, [Part("text", _ANSWERED_BELOW)]) for call in theirs])
+    return [dumps(message) for message in (*said, *hidden.results, *results)]
+
+
+def _last_leg(history: History, hidden: HiddenRound) -> int:
+    nodes = history.tree.nodes
+    return max((at + 1 for at, uuid in enumerate(hidden.message_uuids) if nodes[uuid].side == "user"), default=0)
+
+
 def _came_once(history: History, key: str, reply: Sequence[Payload]) -> bool:
     """Ids that look random may be a hash of the call, which a stranger's model can make too."""
     tree = history.tree
@@ -126,9 +165,7 @@ def _real_messages(history: History, hidden: HiddenRound, reply: list[Part]) -> 
     said = list(history.read([history.tree.nodes[uuid] for uuid in hidden.message_uuids]))
     theirs = [part for part in reply if part.kind == "call"]
     # Its calls all stand in the last leg.
-    last_leg = max(
-        (at + 1 for at, uuid in enumerate(hidden.message_uuids) if history.tree.nodes[uuid].side == "user"), default=0
-    )
+    last_leg = _last_leg(history, hidden)
     names = {part.name for part in theirs}
     made = [part for part in _parts(history, said[last_leg:], ()) if part.kind == "call" and part.name in names]
     renamed = {

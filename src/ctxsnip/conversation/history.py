@@ -1,7 +1,7 @@
 """A conversation's log, and the one branch of it that is held in memory."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby, zip_longest
 
@@ -17,6 +17,7 @@ from ctxsnip.core.errors import NotUnderstood, StoreUnavailable
 from ctxsnip.core.facts import BYTES_PER_TOKEN, MALFORMED, UNREAD, Facts, Part
 from ctxsnip.core.ids import digest
 from ctxsnip.core.tree import Node, Tree
+from ctxsnip.dialects import text_agents
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.breakpoints import taken_off
 from ctxsnip.engine import identity
@@ -29,7 +30,16 @@ _MOST_RELATED = 12
 
 
 class History:
-    def __init__(self, journal: Journal, dialect: Dialect, header: Callable[[], Header], *, shared: bool) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        dialect: Dialect,
+        header: Callable[[], Header],
+        tool_output: Collection[str],
+        *,
+        shared: bool,
+    ) -> None:
+        self._tool_output = tool_output
         self.journal, self.tree, self.dialect, self._header = journal, journal.tree, dialect, header
         # Strangers may be in it too.
         self.is_shared = shared
@@ -98,17 +108,19 @@ class History:
         """Make the branch its first `start` messages and these, without logging anything."""
         self.branch.truncate(start)
         self._logged = min(self._logged, start)
+        last = self.branch.messages[-1].facts if self.branch.messages else None
         identity.extend(
             self.tree,
             self.branch,
-            described,
+            text_agents.recognise(self.dialect, self._tool_output, self.branch.sources, last, described),
             "stranger" if self.is_shared and whose != "model" else whose,
             self._echoes,
         )
 
-    def _echoes(self, node: Node, message: Payload) -> bool:
+    def _echoes(self, node: Node, message: Payload, facts: Facts) -> bool:
         first = next(self.journal.messages([next(iter(node.versions.values()))]))
-        return spoken(self.dialect.any_parts(first)) == spoken(self.dialect.any_parts(as_value(message)))
+        reply, echo = self.dialect.any_parts(first), self.dialect.any_parts(as_value(message))
+        return spoken(reply) == spoken(echo) if facts.calls else text_agents.rewrites(reply, echo)
 
     def inherit(self, described: Described, parent: str, now: float) -> None:
         self.record(_inheritance(self.journal, described, parent, timestamp(now)))
@@ -165,6 +177,7 @@ class History:
         self._logged = shared
         for node, value in zip(missing, self.read(missing), strict=True):
             facts = self._facts(value)
+            facts = text_agents.as_output(facts, node.plain_output) if node.plain_output else facts
             response = self.tree.response_of(node.uuid, facts.thinking)
             self.branch.append(Message(node.uuid, value, facts, node.tagged, response))
             self._logged += 1
@@ -181,7 +194,8 @@ class History:
         """Yield the parts of each form in which a message has been sent, newest first."""
         messages = self.journal.messages([place for node in nodes for place in reversed(node.versions.values())])
         for node in nodes:
-            yield [self.dialect.any_parts(next(messages)) for _ in node.versions]
+            forms = [self.dialect.any_parts(next(messages)) for _ in node.versions]
+            yield list(map(text_agents.output_parts, forms)) if node.plain_output else forms
 
     def drop_breakpoints(self) -> None:
         """Take the breakpoints off the messages in hand, as a client does when it sets a newer one."""
@@ -195,7 +209,7 @@ class History:
         return self if self.tree.whole else self.reread()
 
     def reread(self) -> "History":
-        return History(self.journal.reread(), self.dialect, self._header, shared=self.is_shared)
+        return History(self.journal.reread(), self.dialect, self._header, self._tool_output, shared=self.is_shared)
 
     def free(self) -> None:
         """Let go of what the last response no longer saw. Edits since then may yet be refused, so they free nothing.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ctxsnip.conversation.journal import Journal
 from ctxsnip.conversation.state import Setup, State
-from ctxsnip.core.codec import Json, Payload, loads
+from ctxsnip.core.codec import Json, Payload, as_value, loads
 from ctxsnip.core.entries import Boundary, Edit, GivenUp, Header, Response, context_size
 from ctxsnip.core.errors import DamagedLog, NoSuchConversation
 from ctxsnip.core.facts import MALFORMED, Head, Part, Side
@@ -20,6 +20,7 @@ from ctxsnip.core.tools import read_recall
 from ctxsnip.core.view import View, relink
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import dialect_named
+from ctxsnip.dialects.text_agents import output_parts
 from ctxsnip.engine.layout import Piece, Rules, lay_out, left_of
 from ctxsnip.engine.notes import SUMMARY_HEADING
 from ctxsnip.engine.recall import recall
@@ -92,6 +93,7 @@ class Seen(Struct, frozen=True, kw_only=True):
     position: int | None = None
     round_uuid: str = ""
     typed: bool = False
+    plain_output: bool = False
     thinking_tokens: int = 0
     # It had thinking, which the model no longer gets.
     lost_thinking: bool = False
@@ -99,6 +101,10 @@ class Seen(Struct, frozen=True, kw_only=True):
     # For a result: by id the tools that its round calls, and on the round's last, whether the model could snip it.
     tools: dict[str, str] = {}
     may_go: bool = False
+
+    def parts(self, dialect: Dialect) -> list[Part]:
+        parts = dialect.any_parts(as_value(self.payload))
+        return output_parts(parts) if self.plain_output else parts
 
 
 class ModelView(Struct, frozen=True, kw_only=True):
@@ -227,9 +233,11 @@ class Reader:
     def parts(self, records: Sequence[Record]) -> Iterator[list[tuple[Part, bool]]]:
         """Yield the parts of each record's message, each with whether the model still gets it."""
         with self._state as history:
-            view = history.whole().tree.view_at_tip()
+            tree = history.whole().tree
+            view = tree.view_at_tip()
         for record, message in zip(records, self.read(records), strict=True):
             parts, left = self.dialect.any_parts(message), []
+            parts = output_parts(parts) if tree.nodes[record.uuid].plain_output else parts
             if record.removed_by is None:
                 cleared = view.cleared.get(record.uuid, {})
                 yield [(part, part.kind == "call" or part.call_id not in cleared) for part in parts]
@@ -341,6 +349,7 @@ def _seen(situation: Situation, piece: Piece) -> Seen:
         position=message.index,
         round_uuid=first.messages[0].uuid if first else "",
         typed=message.facts.typed,
+        plain_output=bool(message.facts.plain_output),
         thinking_tokens=piece.tokens - message.facts.tokens if piece.side == "assistant" else 0,
         lost_thinking=bool(message.facts.thinking and piece.patch),
         pinned=message.uuid in situation.view.pinned,

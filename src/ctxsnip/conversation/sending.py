@@ -18,6 +18,7 @@ from ctxsnip.core.entries import Edit, Entry, HeadChange, Response
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.facts import UNREAD, Head, Reply
 from ctxsnip.core.tools import own_tools
+from ctxsnip.dialects import text_agents
 from ctxsnip.engine import identity, lookalikes, recovery
 from ctxsnip.engine.outgoing import Outgoing, outgoing
 from ctxsnip.engine.situation import Situation, declared_tools, inherited_view, instead_of_report, thinking_must_stay
@@ -73,8 +74,10 @@ def start(state: State, asked: Asked, *, log_later: bool = False) -> Outgoing | 
 
 
 def goes_bare(state: State, bare: Asked) -> bool:
-    """Whether this history has been refused with the tools that we add, and it is too soon to try again."""
+    """Whether to add no tools: the agent would trip on them, or they were refused and it is too soon to try again."""
     history, tree = state.history, state.history.tree
+    if not bare.declared.head.has_tools and _acts_in_words(state, bare):
+        return True
     if not tree.withdraws_tools:
         return False
     if bare.messages is None:
@@ -85,6 +88,20 @@ def goes_bare(state: State, bare: Asked) -> bool:
     waits = thinking_must_stay(head, history.branch) is not None
     due = () if waits else recovery.due(view, head.model, tree.answered, state.setup.clock())
     return any(name in view.refused and name not in due for name in ("tools", "everything"))
+
+
+def _acts_in_words(state: State, bare: Asked) -> bool:
+    """Such an agent reads only a reply's words. A model that is shown tools may make its own commands as calls too."""
+    history = state.history
+    if state.setup.options.tool_output or history.tree.has_plain_output:
+        return True
+    messages, fields = bare.messages or history.branch.sources, bare.declared.fields
+    first = [as_value(message) for message in messages[:1]]
+    system = [each for each in first if isinstance(each, dict) and each.get("role") in ("system", "developer")]
+    if text_agents.is_announced([fields.get("system") or fields.get("instructions") or "", *system]):
+        return True
+    newest = text_agents.recognise(state.dialect, (), (), None, history.describe(messages[-2:]))
+    return any(facts.plain_output for _, facts in newest)
 
 
 def _declares_by_mcp(head: Head, fresh: Described) -> bool:

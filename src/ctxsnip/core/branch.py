@@ -75,6 +75,15 @@ class Round:
         return [call for message in self.messages if message.rounds[0] is self for call in message.facts.calls]
 
     @property
+    def acts(self) -> bool:
+        """It has calls, or asks for something in words and has the answer. Any other is a reply in words."""
+        return self.is_in_words or bool(self.calls)
+
+    @property
+    def is_in_words(self) -> bool:
+        return self.messages[-1].facts.plain_output == "answer"
+
+    @property
     def response(self) -> Response | None:
         return self.messages[0].response or next((each.response for each in self.messages if each.response), None)
 
@@ -174,6 +183,8 @@ class Branch:
                 rounds.append(caller.rounds[0])
         if facts.trails and not message.after_gap and (last := self.in_progress()) and last.calls:
             rounds.append(last)
+        elif facts.plain_output == "answer" and self.messages and not message.after_gap and self.messages[-1].rounds:
+            rounds.append(self.messages[-1].rounds[0])
         elif facts.output and self.rounds and not rounds:
             self.rounds[-1].followers.append(message)
         message.rounds = tuple(rounds)
@@ -262,6 +273,14 @@ class Branch:
                 break
             start = each.start
         return start
+
+    def read_until(self) -> int:
+        """Return where the last reply of the model's stands. aider answers a report itself, with one word."""
+        messages = self.messages
+        for each in reversed(self.rounds):
+            if not (each.start and messages[each.start - 1].facts.plain_output == "report" and each.tokens <= 1):
+                return each.start
+        return 0
 
     def in_progress(self) -> Round | None:
         """Return the last round, unless the user has spoken since."""

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from ctxsnip.core.codec import Json, dumps, loads, without_surrogates
-from ctxsnip.core.facts import MALFORMED, Head, Lifetime, Side, Usage, token_scale
+from ctxsnip.core.facts import MALFORMED, Head, Lifetime, PlainOutput, Side, Usage, token_scale
 from ctxsnip.core.ids import derive_uuid
 
 FORMAT_VERSION = 1
@@ -48,6 +48,7 @@ class MessageEntry(Struct, frozen=True, omit_defaults=True, rename="camel", gc=F
     # The first message of its round.
     round_uuid: str = ""
     typed: bool = False
+    plain_output: PlainOutput = ""
     tagged: bool = False
     # On a client's own summary: the last message of each stretch that it replaced.
     continues: tuple[str, ...] = ()

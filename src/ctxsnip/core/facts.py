@@ -8,6 +8,9 @@ from ctxsnip.core.codec import Json
 
 Side = Literal["user", "assistant", "system"]
 Lifetime = Literal["5m", "1h"]
+# A user message that is all a tool's output: the "answer" to what the reply before it asked for in words, with which it
+# makes a round, or a "report" that stands alone.
+PlainOutput = Literal["", "answer", "report"]
 
 BYTES_PER_TOKEN = 3
 LOWEST_SCALE, HIGHEST_SCALE = 0.5, 2.0
@@ -17,6 +20,8 @@ FRAME_TOKENS = 20
 UNREAD = "ctxsnip cannot read it"
 # In place of a call id: what tools wrote in a user or system message, outside any result.
 OUTPUT = "(output)"
+# Beside OUTPUT in a cut: all of the message is output. The cut says so itself, and so outlasts a change of settings.
+WHOLE = "(whole)"
 # What a dialect may raise on a message or a field that is not in its format.
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 # Providers bill images and PDFs by picture and by page, not by the length of their base64.
@@ -79,6 +84,10 @@ class Facts(Struct, frozen=True, gc=False):
     typed: bool = False
     # What tools wrote in it outside any result. It is cleared as a result is, under the id OUTPUT.
     output: Result | None = None
+    # Only the messages around it, or the user's settings, tell that it is output. See `dialects/text_agents.py`.
+    plain_output: PlainOutput = ""
+    # The client takes it off the end again once it is answered, so the reply is known by what came before it.
+    fleeting: bool = False
     # It holds no result and nothing typed, but output or passing reminders, which go with the calls before it.
     trails: bool = False
     # It is a system message that applies only until a user message follows.

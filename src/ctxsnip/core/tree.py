@@ -26,7 +26,7 @@ from ctxsnip.core.entries import (
     Response,
     Summary,
 )
-from ctxsnip.core.facts import Head, Side
+from ctxsnip.core.facts import Head, PlainOutput, Side
 from ctxsnip.core.view import View
 
 # A line's start and end in the log, or the line itself while the store cannot take it.
@@ -47,6 +47,7 @@ class Node(Struct, eq=False, kw_only=True):
     digest: str = ""
     tokens: int = 0
     typed: bool = False
+    plain_output: PlainOutput = ""
     # By digest, oldest first: each form in which the client has sent it.
     versions: dict[str, Place] = {}
     response: Response | None = None
@@ -78,6 +79,7 @@ class Tree:
         self.largest_passed: dict[str, int] = {}
         # Whether any branch has given up our tools.
         self.withdraws_tools = False
+        self.has_plain_output = False
         self.summaries: list[Summary] = []
         # None for a signature that came twice: some gateways sign nothing, or always alike.
         self.signed: dict[str, Response | None] = {}
@@ -163,6 +165,8 @@ class Tree:
         elif node.response and entry.digest != node.digest:
             self.echoes.setdefault((entry.parent_uuid, entry.digest), entry.uuid)
         node.parent, node.digest, node.tokens, node.typed = entry.parent_uuid, entry.digest, entry.tokens, entry.typed
+        node.plain_output = entry.plain_output
+        self.has_plain_output |= bool(entry.plain_output)
         if entry.continues:
             node.continues = tuple(dict.fromkeys((*node.continues, *entry.continues)))
         if entry.message:

@@ -102,7 +102,7 @@ CLIENTS = {
         answer_tags=("feedback", "user_message", "answer"),
         asking_tools=("ask_followup_question",),
     ),
-    "Frameworks": Client(asking_tools=("ask_user", "ask_human", "human", "human_assistance")),
+    "Frameworks": Client(asking_tools=("user_input", "ask_user", "ask_human", "human", "human_assistance")),
 }
 
 

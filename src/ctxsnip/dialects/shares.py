@@ -1,12 +1,12 @@
 """Describing and patching content by its authors, in any dialect."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ctxsnip.core.codec import Json
-from ctxsnip.core.facts import OUTPUT, Part, Result, estimate_tokens
+from ctxsnip.core.facts import OUTPUT, WHOLE, Part, Result, estimate_tokens
 from ctxsnip.dialects import authors
 from ctxsnip.dialects.authors import Author
 
@@ -77,9 +77,10 @@ class Shares(NamedTuple):
             if part.get("type") != "tool_result" and _outlives(part.get("text", ""), author, keep_typed)
         }
 
-    def cleared(self, placeholder: str | None, text_type: str = "text") -> dict[int, Json]:
-        """Return the parts by position, with this text for all output. An empty one leaves nothing in its place."""
-        outputs = [] if placeholder is None else self._outputs()
+    def cleared(self, texts: Mapping[str, str], text_type: str = "text") -> dict[int, Json]:
+        """Return the parts by position, with the text for OUTPUT in place of all output. An empty one leaves none."""
+        placeholder = texts.get(OUTPUT)
+        outputs = [] if placeholder is None else list(range(len(self.parts))) if WHOLE in texts else self._outputs()
         kept = dict(enumerate(self.parts))
         for at in outputs[:-1] if placeholder else outputs:
             del kept[at]

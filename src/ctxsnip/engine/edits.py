@@ -18,10 +18,11 @@ from ctxsnip.core.entries import (
     Voice,
     timestamp,
 )
-from ctxsnip.core.facts import OUTPUT
+from ctxsnip.core.facts import OUTPUT, WHOLE
 from ctxsnip.core.ids import derive_uuid, digest, short_id
 from ctxsnip.core.view import View
 from ctxsnip.dialects.authors import typed_in
+from ctxsnip.dialects.text_agents import lead_in
 from ctxsnip.engine import lines
 from ctxsnip.engine.notes import gaps, is_summary, place, quotes
 from ctxsnip.engine.situation import Situation
@@ -246,12 +247,17 @@ def _by_author(situation: Situation, change: Change) -> Change:
         spent = (each for gap in gaps(situation, going) for each in gap.messages if each.index < gap.last_reply)
         expired = [each.uuid for each in spent if each.facts.expires and situation.is_visible(each)]
     removed = tuple(dict.fromkeys([*change.removed_uuids, *expired]))
-    return replace(change, removed_uuids=removed, cleared=_overlaid(cleared, outputs))
+    plain = (uuid for uuid in (*cleared, *outputs) if uuid in messages and messages[uuid].facts.plain_output)
+    whole = {uuid: {WHOLE: ""} for uuid in plain}
+    return replace(change, removed_uuids=removed, cleared=_overlaid(cleared, outputs, whole))
 
 
 def _with_answers(situation: Situation, message: Message | None, texts: dict[str, str]) -> dict[str, str]:
-    """Put a person's words after the placeholder of the result that they were in."""
+    """Put a person's words after the placeholder of the result that they were in, and an agent's lead-in before."""
     texts = dict(texts)
+    if message and message.facts.plain_output and texts.get(OUTPUT):
+        opening = lead_in(next((part.text for part in situation.parts(message) if part.kind == "result"), ""))
+        texts[OUTPUT] = opening + texts[OUTPUT].removeprefix(opening)
     for part in situation.parts(message) if message and message.holds_answer else ():
         if part.kind == "result" and part.call_id in texts and part.call_id != OUTPUT:
             words = typed_in(part.text)

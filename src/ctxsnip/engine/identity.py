@@ -20,8 +20,8 @@ from ctxsnip.core.tree import Node, Tree
 # Whose messages they are. A model's are new, and no rewrites. A log that is known only by its opening may hold a
 # stranger's conversation too, so there a likeness proves nothing: see `proves`.
 Whose = Literal["own", "aside", "stranger", "model"]
-# Whether a message says what this logged one does, but for the ids of its calls.
-Echoes = Callable[[Node, Payload], bool]
+# Whether a message says what this logged one does, but for the ids or the form of its calls.
+Echoes = Callable[[Node, Payload, Facts], bool]
 
 
 _MOST_SYSTEM = 8
@@ -102,12 +102,12 @@ def _rewritten(tree: Tree, branch: Branch, facts: Facts, *, among_strangers: boo
 
 
 def _echoed(tree: Tree, branch: Branch, source: Payload, facts: Facts, echoes: Echoes) -> Node | None:
-    """Some clients give calls ids of their own."""
+    """Some clients give calls ids of their own, or write them out in words."""
     known = tree.echoes.get((branch.tip, facts.digest))
-    node = tree.nodes.get(known or tree.replies.get(branch.tip, "")) if facts.calls else None
+    node = tree.nodes.get(known or tree.replies.get(branch.tip, "")) if facts.side == "assistant" else None
     if node is None or node.uuid in branch.by_uuid:
         return None
-    return node if known or echoes(node, source) else None
+    return node if known or echoes(node, source, facts) else None
 
 
 def extend(
@@ -120,7 +120,8 @@ def extend(
     """Append messages to a branch, under the uuids that the tree knows them by."""
     replied = max((at for at, (_, facts) in enumerate(described) if facts.side == "assistant"), default=-1)
     for at, (source, facts) in enumerate(described):
-        uuid = derive_uuid(branch.tip, facts.digest)
+        fleeting = len(branch.messages) > 1 and branch.messages[-1].facts.fleeting
+        uuid = derive_uuid(branch.messages[-2].uuid if fleeting else branch.tip, facts.digest)
         while uuid in branch.by_uuid:  # a moved message took this uuid along
             uuid = derive_uuid(uuid, facts.digest)
         if (node := tree.nodes.get(uuid)) is None and whose != "model":
@@ -159,7 +160,8 @@ def entries_for(
         parent = branch.messages[message.index - 1].uuid if message.index else None
         # The log ends where the conversation stands, so after a rewind it names that message again.
         is_new_tip = message.uuid == branch.tip and (bool(entries) or tree.tip != message.uuid)
-        if node and node.parent == parent and node.digest == facts.digest and not is_new_tip:
+        as_logged = node and (node.parent, node.digest, node.plain_output) == (parent, facts.digest, facts.plain_output)
+        if as_logged and not is_new_tip:
             continue
         if links is None:
             continues = () if node else _replaced_history(tree, branch, message)
@@ -182,6 +184,7 @@ def entry_for(branch: Branch, message: Message, stamp: str, continues: tuple[str
         alias=alias_of(branch, facts, message.index),
         round_uuid=message.rounds[0].messages[0].uuid if message.rounds else "",
         typed=facts.typed,
+        plain_output=facts.plain_output,
         tagged=message.tagged,
         continues=continues,
         message=HELD if held else Raw(as_bytes(message.source)),

@@ -37,7 +37,8 @@ def followers(situation: Situation, each: Round) -> list[Message]:
     """Return the messages after a round whose tool output may be cleared. What comes with a new prompt may not."""
     if not each.followers or (each is situation.branch.rounds[-1] and each is not situation.in_progress):
         return []
-    return [one for one in each.followers if situation.is_visible(one) and not situation.why_held([one], "auto")]
+    read = (one for one in each.followers if not one.facts.plain_output or one.index < situation.branch.read_until())
+    return [one for one in read if situation.is_visible(one) and not situation.why_held([one], "auto")]
 
 
 def is_worth(situation: Situation, freed: float) -> bool:
@@ -75,7 +76,7 @@ def thin_out(situation: Situation, rounds: Iterable[Round]) -> Change | None:
                 notes[message.uuid] = ""
                 freed += estimate_tokens(view.notes[message.uuid])
         # A reply in words is among the rounds for the output that follows it, until nothing else will do.
-        if each in allowed and not each.stays and (each.calls or (situation.overflows() and not alternates)):
+        if each in allowed and not each.stays and (each.acts or (situation.overflows() and not alternates)):
             taken.append(each)
             freed += sum(as_sent.get(message, 0) for message in each.messages)
         gone += each in taken[-1:] or each.is_hidden(view)
@@ -93,7 +94,7 @@ def expendable(situation: Situation, *, replies: bool = False) -> list[Round]:
     """Return, oldest first, every round that may go when the only other choice is a refusal."""
     replies = replies and not situation.dialect.alternates
     rounds = situation.visible_rounds()
-    rounds = [each for each in rounds if each.calls or replies or clearable(situation, each)]
+    rounds = [each for each in rounds if each.acts or replies or clearable(situation, each)]
     return [each for each in rounds if not situation.why_kept(each, "auto")]
 
 

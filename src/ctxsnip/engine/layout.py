@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from ctxsnip.core.branch import Branch, Message, Round, is_hidden
 from ctxsnip.core.codec import Json, Payload, as_value, like
 from ctxsnip.core.entries import Response
-from ctxsnip.core.facts import OUTPUT, Lifetime, Part, Side, estimate_tokens
+from ctxsnip.core.facts import OUTPUT, WHOLE, Lifetime, Part, Side, estimate_tokens
 from ctxsnip.core.ids import chain, tag
 from ctxsnip.core.view import View
 from ctxsnip.dialects.base import Dialect
@@ -146,9 +146,13 @@ def _first_change(earlier: Layout, view: View, rules: Rules) -> int:
 
 def left_of(dialect: Dialect, message: Json, view: View, uuid: str, *, in_round: bool) -> Json | None:
     """Return what outlives a hidden user-side message."""
-    if (placeholder := view.cleared.get(uuid, {}).get(OUTPUT)) is not None:
-        message = dialect.clear(message, {OUTPUT: placeholder})
+    if texts := _of_output(view.cleared.get(uuid)):
+        message = dialect.clear(message, texts)
     return dialect.residue(message, keep_typed=view.keeps_typed(uuid, in_round=in_round))
+
+
+def _of_output(cleared: dict[str, str] | None) -> dict[str, str] | None:
+    return {key: cleared[key] for key in (OUTPUT, WHOLE) if key in cleared} if cleared and OUTPUT in cleared else None
 
 
 class _Builder:
@@ -224,7 +228,7 @@ class _Builder:
             return Piece(message.source, facts.side, facts.tokens, facts.digest, message, facts.breakpoints)
         in_round, keep_typed = bool(message.rounds), False
         if hidden:
-            cleared = {OUTPUT: cleared[OUTPUT]} if cleared and OUTPUT in cleared else None
+            cleared = _of_output(cleared)
             said = facts.typed or (not cleared and self._passed_for_typed(message))
             keep_typed = said and view.keeps_typed(uuid, in_round=in_round)
             tagged = tagged and keep_typed

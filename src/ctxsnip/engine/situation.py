@@ -18,6 +18,7 @@ from ctxsnip.core.tools import own_tool, own_tools
 from ctxsnip.core.tree import Tree
 from ctxsnip.core.view import View
 from ctxsnip.dialects.base import Dialect
+from ctxsnip.dialects.text_agents import output_parts
 from ctxsnip.engine import thinking
 from ctxsnip.engine.layout import Layout, Rules, lay_out
 
@@ -209,7 +210,8 @@ class Situation(Struct, frozen=True, kw_only=True):
 
     def parts(self, message: Message) -> list[Part]:
         """Decodes the message: keep what you learn from it."""
-        return self.dialect.parts(as_value(message.source)) if message.source and message.facts.fixed != UNREAD else []
+        parts = self.dialect.parts(as_value(message.source)) if message.source and message.facts.fixed != UNREAD else []
+        return output_parts(parts) if message.facts.plain_output else parts
 
     def is_visible(self, message: Message) -> bool:
         return not is_hidden(message, self.view)

@@ -63,6 +63,7 @@ class Ids:
 @dataclass
 class Selection:
     by: Chooser
+    can_recall: bool
     rounds: list[Round] = field(default_factory=list)
     typed: list[Message] = field(default_factory=list)
     # Messages outside the rounds, of which only a tool's output goes.
@@ -72,7 +73,7 @@ class Selection:
     problems: list[str] = field(default_factory=list)
 
     def change(self, trigger: Trigger, reason: str) -> Change:
-        change = proposal(trigger, reason, self.rounds, cleared=placeholders(self.outputs))
+        change = proposal(trigger, reason, self.rounds, cleared=placeholders(self.outputs, can_recall=self.can_recall))
         messages = [*self.typed, *(message for each in self.rounds for message in each.messages)]
         going = {*change.removed_uuids, *(message.uuid for message in self.typed)}
         in_order = sorted((message for message in messages if message.uuid in going), key=lambda message: message.index)
@@ -86,7 +87,7 @@ def lacks_an_end(branch: Branch, wanted: Wanted) -> bool:
 
 
 def select(situation: Situation, wanted: Wanted, by: Chooser) -> Selection:
-    selection, ids = Selection(by), Ids(situation)
+    selection, ids = Selection(by, situation.can_recall), Ids(situation)
     rounds: dict[Round, None] = {}
     named = [ids.find(name) for name in wanted.ids]
     ends = [ids.find_end(name) for name in (wanted.start, wanted.end) if name]
@@ -102,6 +103,8 @@ def select(situation: Situation, wanted: Wanted, by: Chooser) -> Selection:
             selection.kept["its result is already removed, and the user typed the rest"].append(short_id(message.uuid))
         elif message.facts.output and not (message.facts.typed or _in_visible_round(situation, message)):
             _take_output(situation, message, selection)
+        elif message.rounds and message.rounds[0].is_in_words:
+            _take_output(situation, message.rounds[0].named_by, selection)
         elif message.rounds:
             rounds[message.rounds[0]] = None
         elif why := _why_prompt_stays(situation, message, by):
@@ -123,12 +126,14 @@ def select(situation: Situation, wanted: Wanted, by: Chooser) -> Selection:
 
 
 def _in_visible_round(situation: Situation, message: Message) -> bool:
-    return bool(message.rounds) and not message.rounds[0].is_hidden(situation.view)
+    """Of a round in words only the output goes: it has no result in which a notice could say what was done."""
+    return bool(message.rounds) and not (message.facts.plain_output or message.rounds[0].is_hidden(situation.view))
 
 
 def _take_output(situation: Situation, message: Message, selection: Selection) -> None:
     name = short_id(message.uuid)
-    if why := situation.why_held([message], selection.by):
+    each = message.rounds[0] if message.rounds and message.facts.plain_output else None
+    if why := situation.why_kept(each, selection.by) if each else situation.why_held([message], selection.by):
         selection.kept[why].append(name)
     elif OUTPUT in situation.view.cleared.get(message.uuid, ()):
         selection.kept["its output is already removed"].append(name)
@@ -140,13 +145,15 @@ def _take_output(situation: Situation, message: Message, selection: Selection) -
 
 def _range(situation: Situation, one: Message, other: Message, selection: Selection, wanted: Wanted) -> list[Round]:
     low, high = sorted(message.rounds[0].start if message.rounds else message.index for message in (one, other))
+    if (last := situation.branch.messages[high].rounds) and last[0].is_in_words:
+        high = last[0].named_by.index
     for message in situation.branch.messages[low : high + 1]:
         name = short_id(message.uuid)
         if message.facts.typed and situation.is_visible(message) and name not in wanted.ids:
             selection.kept["the user typed it"].append(name)
         if message.facts.output and situation.is_visible(message) and not _in_visible_round(situation, message):
             _take_output(situation, message, selection)
-    between = [each for each in situation.visible_rounds() if low <= each.start <= high]
+    between = [each for each in situation.visible_rounds() if low <= each.start <= high and not each.is_in_words]
     if not (between or selection.outputs or selection.kept):
         selection.problems.append("all of that range is already removed")
     return between
@@ -170,7 +177,7 @@ def _reply_in_words(situation: Situation, prompt: Message) -> list[Round]:
         if message.facts.typed:
             break
         if message.rounds:
-            return [message.rounds[0]] if not message.rounds[0].calls and situation.is_visible(message) else []
+            return [message.rounds[0]] if not message.rounds[0].acts and situation.is_visible(message) else []
     return []
 
 
@@ -194,7 +201,7 @@ def explain(situation: Situation, selection: Selection, change: Change, tokens: 
     lines += [f"Kept {_listed(names)}: {why}." for why, names in selection.kept.items()]
     lines += [f"Note: {problem}." for problem in selection.problems[:_MOST_LISTED]]
     if not (selection.rounds or selection.typed or selection.outputs or selection.kept):
-        free = [each for each in situation.visible_rounds() if each.calls and not situation.why_kept(each, "model")]
+        free = [each for each in situation.visible_rounds() if each.acts and not situation.why_kept(each, "model")]
         largest = sorted(free, key=lambda each: -each.tokens)[:5]
         sizes = ", ".join(f"{short_id(each.named_by.uuid)} ({each.tokens:,} tokens)" for each in largest)
         # What a model reads calls a round a step.

@@ -137,7 +137,8 @@ def _read_round(situation: Situation, each: Round, terms_of: Callable[[str], Ter
             hash(tuple(p.text for p in parts)),
         )
         output = Text(unseen(terms_of(shown)), message.clearable()[OUTPUT])
-        source, placeholder = _source_of(parts, steps), notices.for_output(message.uuid, shown)
+        source = Action("", "other") if message.facts.plain_output else _source_of(parts, steps)
+        placeholder = notices.for_output(message.uuid, shown)
         uses.append(
             ToolUse(OUTPUT, source, message.uuid, Text(Terms()), output, placeholder, same, same, topic=topic_of(shown))
         )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ctxsnip.core.codec import Json, dumps
-from ctxsnip.core.facts import BYTES_PER_TOKEN, OUTPUT, Call, Head, Lifetime, Part
+from ctxsnip.core.facts import BYTES_PER_TOKEN, Call, Head, Lifetime, Part
 from ctxsnip.core.ids import digest
 from ctxsnip.core.tools import own_tool
 from ctxsnip.dialects import authors, breakpoints
@@ -97,7 +97,7 @@ class Anthropic(Dialect):
                 return block
             return block | {"content": authors.in_place_of(content.result_text(block), texts[block["tool_use_id"]])}
 
-        kept = Shares.of(blocks(message["content"])).cleared(texts.get(OUTPUT))
+        kept = Shares.of(blocks(message["content"])).cleared(texts)
         return message | {"content": [cleared(block) for block in kept.values()]}
 
     def note(self, text: str) -> Json:

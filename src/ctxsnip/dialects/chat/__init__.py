@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from ctxsnip.core.codec import Json
-from ctxsnip.core.facts import OUTPUT, Call, Head, Lifetime, Part
+from ctxsnip.core.facts import OUTPUT, WHOLE, Call, Head, Lifetime, Part
 from ctxsnip.dialects import authors, breakpoints, openai
 from ctxsnip.dialects.chat import messages, replies
 from ctxsnip.dialects.shares import Shares
@@ -35,8 +35,10 @@ class Chat(openai.OpenAIFormat):
 
     def clear(self, message: Json, texts: Mapping[str, str]) -> Json:
         if message["role"] == "user":
-            kept = Shares.of(breakpoints.blocks(message.get("content"))).cleared(texts.get(OUTPUT))
-            return message | {"content": list(kept.values())}
+            kept = Shares.of(breakpoints.blocks(message.get("content"))).cleared(texts)
+            # Some servers take no parts.
+            as_string = WHOLE in texts and kept and isinstance(message["content"], str)
+            return message | {"content": texts[OUTPUT] if as_string else list(kept.values())}
         if (placeholder := texts.get(message.get("tool_call_id", ""))) is None:
             return message
         return message | {"content": authors.in_place_of(openai.text_of(message.get("content")), placeholder)}

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ctxsnip.core.codec import Json
-from ctxsnip.core.facts import OUTPUT, Call, Head, Part
+from ctxsnip.core.facts import Call, Head, Part
 from ctxsnip.dialects import authors, openai
 from ctxsnip.dialects.breakpoints import blocks
 from ctxsnip.dialects.responses import items, replies
@@ -61,7 +61,7 @@ class Responses(openai.OpenAIFormat):
 
     def clear(self, message: Json, texts: Mapping[str, str]) -> Json:
         if items.kind_of(message) == "message":
-            kept = items.shares_of(message).cleared(texts.get(OUTPUT), "input_text")
+            kept = items.shares_of(message).cleared(texts, "input_text")
             return _with_parts(message, list(kept.values()), list(kept))
         placeholder = texts.get(message.get("call_id") or message.get("id") or "")
         if placeholder is None:

@@ -1,0 +1,189 @@
+"""Agents that act in words, and get a tool's output back as a user message: *plain output*.
+
+A person can type anything that such a message says. So its words alone prove nothing, unless the user has declared
+them: the messages around it must be that agent's too. A message that also holds a person's words counts as typed.
+"""
+
+import re
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from ctxsnip.core.codec import Json, Payload, as_value, strings
+from ctxsnip.core.facts import OUTPUT, Facts, Part, PlainOutput, Result, estimate_tokens
+from ctxsnip.dialects import authors
+from ctxsnip.dialects.base import Dialect
+from ctxsnip.dialects.breakpoints import blocks
+
+Described = Sequence[tuple[Payload, Facts]]
+
+# smolagents writes the calls of a reply after its words, and joins all that follows into one user message.
+_CALLING = "Calling tools:\n[{'id': "
+_CALL_ID = re.compile(r"\{'id': '([^']*)', 'type': 'function'")
+_CALLED = re.compile(r"'function': \{'name': '([^']+)'|(?:\\[nt]|\b)([A-Za-z_]\w*)\(")
+_OBSERVATION = re.compile(r"Observation:\n|(?:Call id: .*\n)?Error:\n")
+_RETRY = "If you have retried several times, try a completely different approach.\n"
+_JOINED = ("\nNew task:\n", "\nBased on the above, please provide an answer", "\nNow write your updated facts below")
+
+# mini-swe-agent. A reply with no command is dropped, so its complaint may be joined to the output before.
+_COMMAND = ("```", "<mswea_bash_command>")
+_RETURNED = re.compile(r"(?:<exception>(?s:.*?)</exception>\n)?<returncode>-?\d+</returncode>\n")
+_RETURNED_ENDS = ("</output>", "</output_tail>")
+_COMPLAINTS = ("Format error:\n", "Please always provide EXACTLY ONE action")
+
+# aider has one of these in every request. It answers what it adds to the chat itself, in the model's place.
+_FILES = (
+    "I have *added these files to the chat* so you ",
+    "I am not sharing any files that you can edit yet.",
+    "I am not sharing the full contents of any files with you yet.",
+    "Don't try and edit any existing code without asking me to add the files to the chat!",
+    "I am working with you on code in a git repository.\nHere are summaries",
+)
+_ADDED = re.compile(
+    r"I ran this command:\n\n(?s:.*?)\n\nAnd got this output:\n\n|Output from .*\n|Here is the content of \S+:\n\n"
+)
+_OK = ("Ok.", "Ok")
+_ERRORS = re.compile(r"\n# Fix any errors below, if possible\.\n\n|# \d+ SEARCH/REPLACE blocks? failed to match!\n\n##")
+# It ends each request with its rules, as a system message or inside the prompt, and takes them off again in the next.
+_REMINDER = re.compile(
+    r"\n\n(?:# \*SEARCH/REPLACE block\* Rules:|# File editing rules:|# V4A Diff Format Rules:"
+    r"|To suggest changes to a file you MUST return|You are diligent and tireless!"
+    r"|Pay careful attention to the scope of the user's request\.|Reply in [^\n]{1,40}\.\n\Z|\Z)"
+)
+
+# What the first request says, before there is any output to go by.
+_PROMPTS = (
+    "You are an expert assistant who can solve any task using code blobs",
+    "mswea_bash_command",
+    "Your response must contain exactly ONE bash code block",
+    "Act as an expert software developer.\nAlways use best practices when coding.",
+    "Act as an expert software developer.\nTake requests for changes to the supplied code.",
+    "Act as an expert code analyst.\n",
+    "Act as an expert architect engineer and provide direction to your editor engineer.",
+    "Act as an expert software developer who edits source code.",
+    "Act as an expert software developer and make changes to source code.",
+)
+
+
+def is_announced(system: Sequence[Json | str]) -> bool:
+    """Whether this system prompt is that of an agent which reads its commands out of the model's words."""
+    return any(prompt in text for text in strings(list(system)) for prompt in _PROMPTS)
+
+
+def as_output(facts: Facts, kind: PlainOutput, kept: str = "") -> Facts:
+    output = Result(OUTPUT, facts.tokens, instruction_tokens=estimate_tokens(kept))
+    return replace(facts, typed=False, output=output, plain_output=kind)
+
+
+def output_parts(parts: Sequence[Part]) -> list[Part]:
+    """Return the parts of a message that is plain output, as those of any other output in a user message are."""
+    return [replace(part, kind="result" if part.kind == "text" else part.kind, call_id=OUTPUT) for part in parts]
+
+
+def lead_in(text: str) -> str:
+    """Return the agent's words before the output. They stay: they say how it ended, or what a person had it run."""
+    found = _OBSERVATION.match(text) or _RETURNED.match(text) or _ADDED.match(text)
+    return found[0] if found else ""
+
+
+def written_calls(reply: Sequence[Part]) -> tuple[str, list[str]] | None:
+    """Where a client has written a reply's calls out in words, return what the model said, and the calls' ids."""
+    said, calling, calls = _text(reply).rpartition(_CALLING)
+    return (said, _CALL_ID.findall(calling + calls)) if calling else None
+
+
+def written_tools(reply: Sequence[Part]) -> list[str]:
+    """Return the tools that such calls name, and the functions that their code calls."""
+    _, calling, calls = _text(reply).rpartition(_CALLING)
+    return [tool or function for tool, function in _CALLED.findall(calls)] if calling else []
+
+
+def rewrites(reply: Sequence[Part], echo: Sequence[Part]) -> bool:
+    """Whether `echo` is this reply with its calls written out. Code that a stop sequence ended is closed there too."""
+    if (written := written_calls(echo)) is None:
+        return False
+    said, ids = "".join(_text(reply).split()), {part.call_id for part in reply if part.kind == "call"}
+    return bool(said or ids) and "".join(written[0].split()).startswith(said) and ids <= set(written[1])
+
+
+def _text(parts: Sequence[Part]) -> str:
+    return "\n".join(part.text for part in parts if part.kind == "text")
+
+
+def recognise(
+    dialect: Dialect, patterns: Collection[str], before: Sequence[Payload], last: Facts | None, fresh: Described
+) -> Described:
+    """Describe the plain output among these messages as such. `last` describes the last of those `before` them."""
+    if not any(facts.typed for _, facts in fresh):
+        return fresh
+    reader, found = _Reader(dialect, patterns, before, fresh), list(fresh)
+    for at, (message, facts) in enumerate(fresh):
+        if facts.typed and not (facts.results or facts.output or facts.fixed or facts.summary):
+            found[at] = message, reader.read(len(before) + at, facts, last)
+        elif facts.side == "system" and last and at == len(fresh) - 1 and last.side == "user" and reader.is_aider:
+            found[at] = message, replace(facts, fleeting=True)
+        last = found[at][1]
+    return found
+
+
+class _Reader:
+    def __init__(self, dialect: Dialect, patterns: Collection[str], before: Sequence[Payload], fresh: Described):
+        self._dialect, self._patterns, self._before, self._fresh = dialect, patterns, before, fresh
+        self._count = len(before) + len(fresh)
+
+    def _value(self, at: int) -> Json:
+        return as_value(self._before[at] if at < len(self._before) else self._fresh[at - len(self._before)][0])
+
+    def _parts(self, at: int) -> list[Part]:
+        return self._dialect.any_parts(self._value(at)) if 0 <= at < self._count else []
+
+    @cached_property
+    def is_aider(self) -> bool:
+        for at in range(self._count):
+            parts = self._parts(at)
+            if any(part.kind == "call" for part in parts):
+                break
+            if any(part.kind == "text" and part.text.startswith(_FILES) for part in parts):
+                return True
+        return False
+
+    def read(self, at: int, facts: Facts, last: Facts | None) -> Facts:
+        parts = self._parts(at)
+        texts = [part.text for part in parts if part.kind == "text"]
+        # What opens a conversation is its task, whatever it looks like.
+        if not (texts and last and last.side != "system") or any(part.kind == "instructions" for part in parts):
+            return facts
+        if at == self._count - 1 and (reminder := _REMINDER.search(texts[-1])) and self.is_aider:
+            texts[-1] = texts[-1][: reminder.start()]
+            facts = replace(facts, digest=self._digest_with(at, texts[-1]))
+        kind = self._kind(at, texts, last)
+        return as_output(facts, kind, lead_in(texts[0])) if kind else facts
+
+    def _digest_with(self, at: int, last_text: str) -> str:
+        message = self._value(at)
+        *others, end = blocks(message["content"])
+        return self._dialect.describe(message | {"content": [*others, end | {"text": last_text}]}).digest
+
+    def _kind(self, at: int, texts: list[str], last: Facts) -> PlainOutput:
+        first, follows_reply = texts[0], last.side == "assistant" and not last.calls
+        declared = all(any(re.match(pattern, text) for pattern in self._patterns) for text in texts)
+        if follows_reply and (declared or _OBSERVATION.match(first)):
+            reply = self._parts(at - 1)
+            if written_calls(reply) or (first.startswith("Error:\n") and first.endswith(_RETRY)):
+                asks = any(tool == "input" or authors.asks_a_person(tool) for tool in written_tools(reply))
+                joined = any(mark in f"\n{text}" for text in texts for mark in _JOINED)
+                return "" if asks or joined else "answer"
+        if declared:
+            return "answer" if follows_reply or last.plain_output == "answer" else "report"
+        if follows_reply and _RETURNED.match(first) and first.rstrip().endswith(_RETURNED_ENDS):
+            said = _text(self._parts(at - 1))
+            ran = any(mark in said for mark in _COMMAND) and all(text.startswith(_COMPLAINTS) for text in texts[1:])
+            return "answer" if ran else ""
+        if len(texts) == 1 and _ADDED.match(first):
+            # A failing test's output is added, and then sent once more as the prompt.
+            added = _text(self._parts(at + 1)) in _OK or (
+                _text(self._parts(at - 1)) in _OK and _text(self._parts(at - 2)) == first
+            )
+            return "report" if added and self.is_aider else ""
+        return "report" if len(texts) == 1 and follows_reply and _ERRORS.match(first) and self.is_aider else ""
