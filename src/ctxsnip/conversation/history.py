@@ -1,7 +1,7 @@
 """A conversation's log, and the one branch of it that is held in memory."""
 
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby, zip_longest
 
@@ -16,8 +16,9 @@ from ctxsnip.core.entries import Entry, Event, Header, MessageEntry, timestamp
 from ctxsnip.core.errors import NotUnderstood, StoreUnavailable
 from ctxsnip.core.facts import BYTES_PER_TOKEN, MALFORMED, UNREAD, Facts, Part
 from ctxsnip.core.ids import digest
+from ctxsnip.core.options import Options
 from ctxsnip.core.tree import Node, Tree
-from ctxsnip.dialects import text_agents
+from ctxsnip.dialects import authors, text_agents
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.breakpoints import taken_off
 from ctxsnip.engine import identity
@@ -35,11 +36,11 @@ class History:
         journal: Journal,
         dialect: Dialect,
         header: Callable[[], Header],
-        tool_output: Collection[str],
+        options: Options,
         *,
         shared: bool,
     ) -> None:
-        self._tool_output = tool_output
+        self._options = options
         self.journal, self.tree, self.dialect, self._header = journal, journal.tree, dialect, header
         # Strangers may be in it too.
         self.is_shared = shared
@@ -83,7 +84,7 @@ class History:
 
     def _facts(self, message: Json) -> Facts:
         try:
-            return self.dialect.describe(message)
+            return authors.as_declared(self.dialect.describe(message), self._options)
         except MALFORMED as error:
             # With cuts or signed thinking at stake, sending the request untouched would do more harm.
             if isinstance(message, dict) and (self.tree.edits or self.tree.signed or not self.tree.whole):
@@ -112,7 +113,7 @@ class History:
         identity.extend(
             self.tree,
             self.branch,
-            text_agents.recognise(self.dialect, self._tool_output, self.branch.sources, last, described),
+            text_agents.recognise(self.dialect, self._options, self.branch.sources, last, described),
             "stranger" if self.is_shared and whose != "model" else whose,
             self._echoes,
         )
@@ -209,7 +210,7 @@ class History:
         return self if self.tree.whole else self.reread()
 
     def reread(self) -> "History":
-        return History(self.journal.reread(), self.dialect, self._header, self._tool_output, shared=self.is_shared)
+        return History(self.journal.reread(), self.dialect, self._header, self._options, shared=self.is_shared)
 
     def free(self) -> None:
         """Let go of what the last response no longer saw. Edits since then may yet be refused, so they free nothing.

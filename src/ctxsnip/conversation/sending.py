@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ctxsnip.conversation import accounts
+from ctxsnip.conversation import accounts, globs
 from ctxsnip.conversation.history import Described
 from ctxsnip.conversation.journal import Sync
 from ctxsnip.conversation.state import Declared, State
@@ -70,6 +70,8 @@ def start(state: State, asked: Asked, *, log_later: bool = False) -> Outgoing | 
         history.attach(0, fresh, "aside")
     else:
         take(state, known, fresh, head, aside=aside, log_later=log_later)
+    if not aside:
+        globs.warn_of_unmatched(state, head)
     return send(state, asked, fitted(state, head) if aside else _decided(state, head))
 
 
@@ -100,7 +102,7 @@ def _acts_in_words(state: State, bare: Asked) -> bool:
     system = [each for each in first if isinstance(each, dict) and each.get("role") in ("system", "developer")]
     if text_agents.is_announced([fields.get("system") or fields.get("instructions") or "", *system]):
         return True
-    newest = text_agents.recognise(state.dialect, (), (), None, history.describe(messages[-2:]))
+    newest = text_agents.recognise(state.dialect, state.setup.options, (), None, history.describe(messages[-2:]))
     return any(facts.plain_output for _, facts in newest)
 
 

@@ -94,7 +94,7 @@ class State:
 
     def start(self, journal: Journal) -> None:
         journal.warn, is_shared = self.warn, UNNAMED in self.key or self.setup.is_handed_down(self.key)
-        self.history = History(journal, self.dialect, self._header, self.setup.options.tool_output, shared=is_shared)
+        self.history = History(journal, self.dialect, self._header, self.setup.options, shared=is_shared)
         self.planning = Planning(self.setup.policy, None if self.setup.headless else Lost())
         self.splicer = Splicer(named=not self.history.is_shared)
         # The last request that was no aside.

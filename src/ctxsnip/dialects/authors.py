@@ -10,7 +10,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
+from msgspec.structs import replace
+
 from ctxsnip.core.codec import Json
+from ctxsnip.core.facts import Facts
+from ctxsnip.core.options import Options, by_glob
 
 Author = Literal["person", "tool", "client", "model", "ctxsnip"]
 
@@ -102,7 +106,6 @@ CLIENTS = {
         answer_tags=("feedback", "user_message", "answer"),
         asking_tools=("ask_followup_question",),
     ),
-    "Frameworks": Client(asking_tools=("user_input", "ask_user", "ask_human", "human", "human_assistance")),
 }
 
 
@@ -121,6 +124,8 @@ _ANSWER_TAG = re.compile(rf"<({'|'.join(_all(lambda row: row.answer_tags))})>")
 _ANSWER_ENDS = tuple(f"</{tag}>" for tag in _all(lambda row: row.answer_tags))
 # Formats with no flag for a failure say it in words, ahead of the answer.
 _ANSWER = re.compile(rf"\s*(?:Error: |<tool_use_error>)*(?:{'|'.join(_all(lambda row: row.answers))})", re.IGNORECASE)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_ASKING, _PEOPLE = {"ask", "confirm", "consult", "clarify"}, {"user", "human", "person", "customer", "operator"}
 # The line before a tag says whether the user approved or refused.
 _LEAD_IN = re.compile(r"\bThe user [^\n<]{0,150}\n?\Z")
 _LEAD_IN_REACH = 170
@@ -195,7 +200,24 @@ def is_aside(parts: Sequence[Json]) -> bool:
 
 @lru_cache(maxsize=1024)
 def asks_a_person(tool: str) -> bool:
-    return tool.rpartition("__")[2].rpartition(".")[2] in _ASKING_TOOLS
+    """Whether it is a known client's tool for that, or plainly says so by the words of its name."""
+    name = tool.rpartition("__")[2].rpartition(".")[2]
+    words = {word.lower() for word in _WORD.findall(name)}
+    plainly = "human" in words or words >= {"user", "input"} or bool(words & _ASKING and words & _PEOPLE)
+    return plainly or name in _ASKING_TOOLS
+
+
+def still_asks(tool: str, options: Options) -> bool:
+    """As `asks_a_person`, unless the user has declared otherwise."""
+    return asks_a_person(tool) and by_glob(options.tool_kinds, tool) not in ("read", "write")
+
+
+def as_declared(facts: Facts, options: Options) -> Facts:
+    if not (options.tool_kinds and any(call.asks_person for call in facts.calls)):
+        return facts
+    return replace(
+        facts, calls=tuple(replace(each, asks_person=still_asks(each.name, options)) for each in facts.calls)
+    )
 
 
 def typed_in(result: str) -> str:

@@ -5,13 +5,14 @@ them: the messages around it must be that agent's too. A message that also holds
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from ctxsnip.core.codec import Json, Payload, as_value, strings
 from ctxsnip.core.facts import OUTPUT, Facts, Part, PlainOutput, Result, estimate_tokens
+from ctxsnip.core.options import Options
 from ctxsnip.dialects import authors
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.breakpoints import blocks
@@ -112,12 +113,12 @@ def _text(parts: Sequence[Part]) -> str:
 
 
 def recognise(
-    dialect: Dialect, patterns: Collection[str], before: Sequence[Payload], last: Facts | None, fresh: Described
+    dialect: Dialect, options: Options, before: Sequence[Payload], last: Facts | None, fresh: Described
 ) -> Described:
     """Describe the plain output among these messages as such. `last` describes the last of those `before` them."""
     if not any(facts.typed for _, facts in fresh):
         return fresh
-    reader, found = _Reader(dialect, patterns, before, fresh), list(fresh)
+    reader, found = _Reader(dialect, options, before, fresh), list(fresh)
     for at, (message, facts) in enumerate(fresh):
         if facts.typed and not (facts.results or facts.output or facts.fixed or facts.summary):
             found[at] = message, reader.read(len(before) + at, facts, last)
@@ -128,8 +129,8 @@ def recognise(
 
 
 class _Reader:
-    def __init__(self, dialect: Dialect, patterns: Collection[str], before: Sequence[Payload], fresh: Described):
-        self._dialect, self._patterns, self._before, self._fresh = dialect, patterns, before, fresh
+    def __init__(self, dialect: Dialect, options: Options, before: Sequence[Payload], fresh: Described):
+        self._dialect, self._options, self._before, self._fresh = dialect, options, before, fresh
         self._count = len(before) + len(fresh)
 
     def _value(self, at: int) -> Json:
@@ -167,11 +168,11 @@ class _Reader:
 
     def _kind(self, at: int, texts: list[str], last: Facts) -> PlainOutput:
         first, follows_reply = texts[0], last.side == "assistant" and not last.calls
-        declared = all(any(re.match(pattern, text) for pattern in self._patterns) for text in texts)
+        declared = all(any(re.match(pattern, text) for pattern in self._options.tool_output) for text in texts)
         if follows_reply and (declared or _OBSERVATION.match(first)):
             reply = self._parts(at - 1)
             if written_calls(reply) or (first.startswith("Error:\n") and first.endswith(_RETRY)):
-                asks = any(tool == "input" or authors.asks_a_person(tool) for tool in written_tools(reply))
+                asks = any(tool == "input" or authors.still_asks(tool, self._options) for tool in written_tools(reply))
                 joined = any(mark in f"\n{text}" for text in texts for mark in _JOINED)
                 return "" if asks or joined else "answer"
         if declared:
