@@ -8,19 +8,31 @@ from dataclasses import asdict
 
 import click
 
-from ctxsnip.cli.options import json_option, own_log, store_option
-from ctxsnip.cli.terminal import bear_any_text, one_line, print_json, say, styled
+from ctxsnip.cli.options import json_option, own_log, policy_options, settings, store_option
+from ctxsnip.cli.terminal import bear_any_text, examples, one_line, print_json, say, styled
 from ctxsnip.clients.doctor.findings import Finding, note, problem
 from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.options import Options
 
 _AGENTS = ("claude", "codex", "opencode")
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
 
 
-@click.command()
+@click.command(
+    epilog=examples(
+        ("ctxsnip doctor", "check every coding agent that is installed"),
+        ("ctxsnip doctor --why", "why has nothing been cut?"),
+        ("ctxsnip doctor claude --live", "try cuts on your own provider, for some cents"),
+        ("ctxsnip doctor openai --model gpt-5.5 --live --json", "the same for a program, to paste into a bug report"),
+    )
+)
 @click.argument("client", type=click.Choice([*_AGENTS, "anthropic", "openai"]), required=False)
 @click.option("--upstream", metavar="URL", help="Check this base URL, in place of the client's own.")
 @click.option("--model", help="Check this model, in place of the client's own.")
+@click.option("--responses", is_flag=True, help="With `openai`: check Responses, in place of Chat Completions.")
+@click.option(
+    "--live", is_flag=True, help="Try tags, cuts and the cache on your provider. It names the cost, and asks."
+)
 @click.option("--port", type=click.IntRange(1, 65535), help="Check that `ctxsnip serve` could use this port.")
 @click.option(
     "--why",
@@ -31,41 +43,57 @@ _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
     default=None,
     help="Say why nothing has been cut in a conversation, by default the latest.",
 )
-@click.option("-y", "--yes", is_flag=True, help="Also send one real request, which costs money, without asking.")
+@click.option("-y", "--yes", is_flag=True, help="Agree to the cost of --live, or else of one real request.")
 @json_option
 @store_option
+@policy_options
 def doctor(
     client: str | None,
     upstream: str | None,
     model: str | None,
+    responses: bool,
+    live: bool,
     port: int | None,
     why: str | None,
     yes: bool,
     as_json: bool,
     store: str | None,
+    options: Options,
 ) -> None:
     """Check the base URL, the key and the model, and that a client's traffic passes through ctxsnip.
 
     The default is every coding agent that is installed. `anthropic` and `openai` check those SDKs' variables.
+    --live tries ctxsnip as your settings have it, and the flags for settings try it with others.
     """
+    from ctxsnip.clients.doctor.checkup import Target, checkup
+
+    clients = [client] if client else [each for each in _AGENTS if shutil.which(each) and why is None]
+    if upstream and not client:
+        # Every installed client would show its key to that one server.
+        raise CtxsnipError("Name the client that --upstream is meant for, as in `ctxsnip doctor claude`.")
+    if responses and client != "openai":
+        raise click.UsageError("--responses goes with `openai` only. A coding agent chooses for itself.")
+    targets = [Target(each, upstream or settings().values().get("upstream"), model, responses) for each in clients]
+    bear_any_text()
+    if live:
+        from ctxsnip.cli import doctor_live
+
+        if port or why is not None:
+            raise click.UsageError("--live does not go with --port or --why.")
+        if len(targets) != 1:
+            raise click.UsageError("Name the client whose key is to be used, as in `ctxsnip doctor claude --live`.")
+        sys.exit(doctor_live.run(targets[0], options, yes=yes, as_json=as_json))
 
     def may_spend(question: str) -> bool:
         return yes or (sys.stdin.isatty() and click.confirm(f"{question} It costs money.", err=True))
 
     def sections() -> Iterator[tuple[str, Iterable[Finding]]]:
-        from ctxsnip.clients.doctor.checkup import checkup
-
-        clients = [client] if client else [each for each in _AGENTS if shutil.which(each) and why is None]
-        if upstream and not client:
-            # Every installed client would show its key to that one server.
-            raise CtxsnipError("Name the client that --upstream is meant for, as in `ctxsnip doctor claude`.")
         yield "machine", _machine(store, port, idle=not clients and why is None)
-        for each in clients:
-            yield each, checkup(each, upstream, model, may_spend, insist=yes)
+        for each in targets:
+            yield each.client, checkup(each, may_spend, insist=yes)
         if why is not None:
             yield "conversation", _conversation(why, store)
 
-    bear_any_text()
     found = []
     for title, findings in sections():
         if not as_json:

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ctxsnip.clients import claude, network
@@ -18,10 +18,37 @@ from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy.config import ProxyConfig
 
 
-def checkup(
-    client: str, upstream: str | None, model: str | None, may_spend: Callable[[str], bool], *, insist: bool
-) -> Iterator[Finding]:
-    """`client` is a coding agent, or "anthropic" or "openai" for a program that uses that SDK's variables."""
+@dataclass(frozen=True)
+class Target:
+    # A coding agent, or "anthropic" or "openai" for a program that uses that SDK's variables.
+    client: str
+    upstream: str | None = None
+    model: str | None = None
+    # For "openai": the program calls Responses, and not Chat Completions.
+    responses: bool = False
+
+
+@dataclass(frozen=True)
+class Found:
+    """A request as the client sends it, the proxy that it would meet, and in words where its base URL is set."""
+
+    sent: Sent
+    config: ProxyConfig
+    source: str
+
+
+def checkup(target: Target, may_spend: Callable[[str], bool], *, insist: bool) -> Iterator[Finding]:
+    for each in discover(target):
+        if isinstance(each, Found):
+            config = replace(each.config, only_declared=True)
+            yield from Provider(target.client, each.sent, config, each.source).check(may_spend, insist=insist)
+        else:
+            yield each
+
+
+def discover(target: Target) -> Iterator[Finding | Found]:
+    """Nothing goes to the provider. The last thing yielded is what was found, or the problem that prevents that."""
+    client, upstream, model = target.client, target.upstream, target.model
     program = shutil.which(client) if client in CLIENTS else client
     if program is None:
         yield problem(f"{client} is not on the PATH.", "Install it, or add its folder to the PATH.")
@@ -41,7 +68,7 @@ def checkup(
     os.environ.update(plan.network)
     config = configured(ProxyConfig(store=":memory:"), plan)
     try:
-        sent = tap.first_request(start, plan, config) if client in CLIENTS else _as_the_sdk(start, plan, model)
+        sent = tap.first_request(start, plan, config) if client in CLIENTS else _as_the_sdk(start, plan, target)
     except NothingSent as words:
         said = f" It said: {words}" if str(words) else ""
         yield problem(f"{client} sent no request through ctxsnip.{said}", f"Check that plain `{client}` is logged in.")
@@ -53,7 +80,7 @@ def checkup(
         yield problem(text, "Remove whatever denies them, or the MCP server ctxsnip, in its settings.")
     if client in ("claude", "anthropic") and not upstream:
         yield from _doubled(plan)
-    yield from Provider(client, sent, replace(config, only_declared=True), plan.source).check(may_spend, insist=insist)
+    yield Found(sent, config, plan.source)
 
 
 def _claude(start: Start) -> Iterator[Finding]:
@@ -71,12 +98,13 @@ def _doubled(plan: Plan) -> Iterator[Finding]:
         yield problem(text, f"Take /v1 off the end of {plan.source}.")
 
 
-def _as_the_sdk(start: Start, plan: Plan, model: str | None) -> Sent:
+def _as_the_sdk(start: Start, plan: Plan, target: Target) -> Sent:
     env, headers = start.env, {"content-type": "application/json", "user-agent": "ctxsnip-doctor"}
     paths: Env = plan.command("", Path()).env
-    body = {"model": model, "messages": [{"role": "user", "content": PROMPT}]}
+    body = {"model": target.model, "input" if target.responses else "messages": [{"role": "user", "content": PROMPT}]}
     if start.program == "openai":
-        path, token = paths["OPENAI_BASE_URL"] + "/chat/completions", env.get("OPENAI_API_KEY")
+        endpoint = "/responses" if target.responses else "/chat/completions"
+        path, token = paths["OPENAI_BASE_URL"] + endpoint, env.get("OPENAI_API_KEY")
     else:
         path, token = paths["ANTHROPIC_BASE_URL"] + "/v1/messages", env.get("ANTHROPIC_AUTH_TOKEN")
         headers["anthropic-version"] = "2023-06-01"

@@ -147,7 +147,7 @@ class Provider:
 
     def _refused_key(self, status: int) -> Finding:
         headers = self._sent.headers
-        if "oauth" in headers.get("anthropic-beta", "") or "chatgpt-account-id" in headers:
+        if self._sent.is_login:
             fix = "Run `codex login`." if self._client == "codex" else "Run `claude auth login`, or renew the token."
             return problem(f"The login has expired, or is not one that {self._url} takes ({status}).", fix)
         given = any(name in headers for name in ("authorization", "x-api-key", "api-key"))

@@ -39,6 +39,17 @@ class Sent:
     # It came through the proxy as a conversation with our tools.
     handled: bool = False
 
+    @property
+    def is_login(self) -> bool:
+        """Whether the credential is that of a subscription, and no key."""
+        headers = self.headers
+        credential = headers.get("authorization", "") + headers.get("x-api-key", "")
+        return (
+            "oauth" in headers.get("anthropic-beta", "")
+            or "chatgpt-account-id" in headers
+            or "sk-ant-oat" in credential
+        )
+
 
 class NothingSent(CtxsnipError):
     """The text is the client's last words."""
