@@ -24,6 +24,9 @@ _UNFINISHED = re.compile(r"\x1b(\[[^a-zA-Z]*|[P_][^\x1b]*\x1b?)?\Z")
 
 
 class Terminal:
+    # Codex takes an Enter that comes soon after quick typing for part of a paste, but not one after a real paste.
+    pastes = False
+
     def __init__(self, machine, *command, rows=50, columns=160, **env):
         env = {"TERM": "xterm-256color", "LANG": "C.UTF-8", **machine.env, **env}
         env = {name: value for name, value in env.items() if value is not None}
@@ -55,7 +58,7 @@ class Terminal:
     def enter(self, line):
         """Type a line, and press Enter once it shows: together, they would be taken for a paste."""
         before = self.text.count(line)
-        self.press(line)
+        self.press(f"\x1b[200~{line}\x1b[201~" if self.pastes else line)
         self.until(lambda: self.text.count(line) > before, f"the typed {line!r}")
         self.press("\r")
 
@@ -99,3 +102,10 @@ def settle_claude(machine):
         "projects": {str(machine.project): {"hasTrustDialogAccepted": True}},
     }
     machine.write(file, (json.loads(file.read_text()) if file.exists() else {}) | answers)
+
+
+def settle_codex(machine):
+    """Answer the questions of Codex's first start: the login, and trust in the project."""
+    login = {"auth_mode": "apikey", "OPENAI_API_KEY": machine.env["CODEX_API_KEY"]}
+    machine.write(machine.home / ".codex/auth.json", login)
+    machine.configure(f'check_for_update_on_startup = false\n[projects."{machine.project}"]\ntrust_level = "trusted"\n')

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import secrets
 import shutil
 import signal
 import sys
@@ -55,6 +56,8 @@ def serve(
 
     tokens = _read_tokens(tokens_file)
     config = replace(config, host=host, port=port, only_declared=only_declared, client=client, project="")
+    if config.settings:  # the folder that a proxy is started in is no conversation's project
+        config = replace(config, options=config.settings.options(""))
     if tokens is None:  # with tokens, the clients are other people's, and this machine's settings are not theirs
         config = replace(config, client_windows=OwnWindows(os.environ))
     asyncio.run(serve_until_stopped(config, tokens, as_json=log_format == "json" if log_format else bool(tokens)))
@@ -109,8 +112,14 @@ async def serve_until_stopped(config: ProxyConfig, tokens: Tokens | None, *, as_
     ),
 )
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- PROGRAM [ARGS]...")
+@click.option(
+    "--plugin/--no-plugin",
+    default=True,
+    envvar="CTXSNIP_PLUGIN",
+    help="Show cuts and offer /ctxsnip inside the client, as by default.",
+)
 @proxy_options
-def run(config: ProxyConfig, command: tuple[str, ...]) -> None:
+def run(config: ProxyConfig, command: tuple[str, ...], plugin: bool) -> None:
     """Start claude, codex, opencode or any other program behind a private proxy.
 
     The base URL that the program has now becomes the upstream. None of its settings files is written.
@@ -124,7 +133,10 @@ def run(config: ProxyConfig, command: tuple[str, ...]) -> None:
         _say(f"{command[0]} is not a program on the PATH.")
         sys.exit(127)
     start = Start(program, command[1:], dict(os.environ), Path.cwd(), config.upstream)
-    process.leave(launch(start, config, _say))
+    if plugin:
+        config = replace(config, plugin_secret=secrets.token_urlsafe(24))
+    again = ["ctxsnip", *sys.argv[1 : -len(command)], command[0]]
+    process.leave(launch(start, config, _say, again))
 
 
 def _say(text: str) -> None:

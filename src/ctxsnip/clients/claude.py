@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from ctxsnip.clients import claude_settings, claude_window, flags, network
 from ctxsnip.clients.always_on.record import Installed
 from ctxsnip.clients.claude_settings import Layer, Settings, is_on
-from ctxsnip.clients.plan import Command, Env, Plan, Start, Untouched
+from ctxsnip.clients.plan import Command, Env, Interactive, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
 
 BASE_URL = "ANTHROPIC_BASE_URL"
@@ -41,7 +41,7 @@ def plan(start: Start) -> Plan:
     _check_command_line(start)
     settings = Settings(start)
     check_reachable(settings)
-    if sys.stdout.isatty() and not flags.given(start.args, "-p", "--print"):
+    if interactive := sys.stdout.isatty() and not flags.given(start.args, "-p", "--print"):
         _check_trust(settings)
     upstream, source = (start.upstream, "--upstream") if start.upstream else base_url(settings, start.env)
 
@@ -61,7 +61,12 @@ def plan(start: Start) -> Plan:
         source=source,
         network=network_variables(settings),
         windows=claude_window.windows(settings, flags.last(start.args, claude_window.FLAG)),
+        interactive=Interactive(_with_plugin, ["--resume"]) if interactive else None,
     )
+
+
+def _with_plugin(command: Command, folder: Path) -> Command:
+    return Command([f"--plugin-dir={folder}", *command.args], command.env)
 
 
 def mcp_server(url: str) -> Json:

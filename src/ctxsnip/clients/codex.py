@@ -3,14 +3,17 @@
 import contextlib
 import json
 import re
+import sys
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ctxsnip.clients import flags, network
-from ctxsnip.clients.plan import Command, Env, Plan, Start, Untouched
+import tomlkit
+
+from ctxsnip.clients import flags, network, plugins
+from ctxsnip.clients.plan import Command, Env, Interactive, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.windows import ByModel, Chosen
@@ -24,6 +27,7 @@ _HOUSEKEEPING = (
     "archive", "completion", "debug", "delete", "doctor", "exec-server", "features", "help", "login", "logout", "mcp",
     "migrate-nfs-db", "migrate-rollouts", "plugin", "sandbox", "unarchive", "update", "-h", "--help", "-V", "--version",
 )  # fmt: skip
+_UNATTENDED = ("exec", "e", "review", "app-server", "mcp-server")
 _DETACHED = ("agents", "queue", "remote-control")
 # Without both of `omit_tools_from`, the default model reaches the tools only from inside its `exec` tool.
 _SERVER = 'required=true,default_tools_approval_mode="approve",omit_tools_from=["deferred","code_mode"]'
@@ -65,11 +69,33 @@ def plan(start: Start) -> Plan:
                 overrides.append(f'model_providers={{{json.dumps(provider)}={{base_url="{url}{path}"}}}}')
             else:
                 overrides.append(f'{".".join(_key(provider))}="{url}{path}"')
-        options, rest = flags.split(start.args)
-        # The last override of a key wins.
-        return Command([*options, *(word for each in overrides for word in ("-c", each)), *rest], env)
+        return Command(_overridden(start.args, overrides), env)
 
-    return Plan("codex", command, start.upstream, routes, source, windows=windows(layers))
+    def with_plugin(command: Command, folder: Path) -> Command:
+        # The hooks of its files add up, but those of its flags replace each other.
+        given = [layer for layer in layers if layer[0] == "-c"]
+        overrides = [
+            f"hooks.{event}={_inline([*(_look_up(given, 'hooks', event)[0] or ()), *ours])}"
+            for event, ours in plugins.codex_hooks().items()
+        ]
+        env = {**command.env, plugins.CODEX_ADDRESS: str(folder / plugins.ADDRESS)}
+        return Command(_overridden(command.args, overrides), env)
+
+    attended = sys.stdout.isatty() and not flags.given(start.args, *_UNATTENDED)
+    interactive = Interactive(with_plugin, ["resume"]) if attended else None
+    return Plan("codex", command, start.upstream, routes, source, windows=windows(layers), interactive=interactive)
+
+
+def _overridden(args: Sequence[str], overrides: Sequence[str]) -> list[str]:
+    options, rest = flags.split(args)
+    # The last override of a key wins.
+    return [*options, *(word for each in overrides for word in ("-c", each)), *rest]
+
+
+def _inline(values: Sequence[object]) -> str:
+    array = tomlkit.array()
+    array.extend(values)
+    return array.as_string()
 
 
 def windows(layers: Layers) -> ByModel:

@@ -2,22 +2,28 @@
 
 import logging
 import os
+import re
 import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from ctxsnip.clients import network, process
+from ctxsnip.clients import network, plugins, process
 from ctxsnip.clients.plan import Start, Untouched
 from ctxsnip.clients.registry import configured, plan_for
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy.config import ProxyConfig
 from ctxsnip.reports.status import Outcome, outcome
-from ctxsnip.reports.wording import count, saving
+from ctxsnip.reports.wording import count, gain, saving
+
+_WITH_CREDENTIAL = re.compile(r"[\w+]+://.*[@?].*")
 
 
-def launch(start: Start, config: ProxyConfig, say: Callable[[str], None]) -> int:
-    """Return the client's status, as `process.run` does. Nothing is said while the client runs."""
+def launch(start: Start, config: ProxyConfig, say: Callable[[str], None], again: Sequence[str]) -> int:
+    """Return the client's status, as `process.run` does. Nothing is said while the client runs.
+
+    `again` is the command line that led here, up to the client's own arguments.
+    """
     try:
         plan = plan_for(start)
     except Untouched as reason:
@@ -35,11 +41,17 @@ def launch(start: Start, config: ProxyConfig, say: Callable[[str], None]) -> int
     logging.captureWarnings(True)
     with running(configured(config, plan)) as proxy, tempfile.TemporaryDirectory(prefix="ctxsnip-") as private:
         command = plan.command(proxy.url, Path(private))
+        if plan.interactive and config.plugin_secret:
+            plugins.write(plan.client, folder := Path(private, "plugin"), proxy.url, config.plugin_secret)
+            command = plan.interactive.with_plugin(command, folder)
         env = {**start.env, **command.env, **network.for_nested_runs(plan, proxy.url, start.env)}
         status = process.run([start.program, *command.args], env)
     try:
         found = (outcome(proxy.store, key, config.options, since=proxy.started_at) for key in proxy.served)
-        lines = list(summary([each for each in found if each], config))
+        outcomes = [each for each in found if each]
+        lines = list(summary(outcomes, config))
+        if plan.interactive and outcomes:
+            lines.append(_resuming([*again, *plan.interactive.resume], _foremost(outcomes)))
     except CtxsnipError as error:  # the exit status stays the client's
         lines = [str(error)]
     for line in (*(f"warning: {warning}" for warning in proxy.warnings), *lines):
@@ -52,10 +64,9 @@ def summary(outcomes: Sequence[Outcome], config: ProxyConfig) -> Iterator[str]:
         yield "no conversation was logged. If there was one, `ctxsnip doctor` checks the set-up."
         return
     # Subagents that were left alone would bury the rest.
-    listed = [each for each in outcomes if each.cuts] or outcomes[:1]
+    listed = [each for each in outcomes if each.cuts or each.earlier_cuts] or [_foremost(outcomes)]
     for each in listed:
-        shadow = f" (shadow mode: {saving(each.totals)})" if config.options.shadow else ""
-        yield f"{_cuts(each)}{shadow}. Log: {each.location}"
+        yield f"{_cuts(each)}{_saving(each, shadow=config.options.shadow)}. Log: {each.location}"
     if others := len(outcomes) - len(listed):
         yield f"nothing was cut in {count(others, 'other conversation')}."
     if not (config.own_tools or config.options.shadow or any(each.can_recall for each in outcomes)):
@@ -74,11 +85,32 @@ def rescues(outcomes: Iterable[Outcome], store: object) -> Iterator[str]:
             )
 
 
+def _foremost(outcomes: Sequence[Outcome]) -> Outcome:
+    """The conversation that the user had before them last."""
+    return next((each for each in reversed(outcomes) if not each.parent), outcomes[-1])
+
+
+def _resuming(command: Sequence[str], outcome: Outcome) -> str:
+    # A second log of one session has its dialect after a dot.
+    words = [_WITH_CREDENTIAL.sub("URL", word) for word in (*command, outcome.key.partition(".")[0])]
+    return f"the client's own command would resume without ctxsnip. Use this one:\n  {shlex.join(words)}"
+
+
+def _saving(outcome: Outcome, *, shadow: bool) -> str:
+    if shadow:
+        return f" (shadow mode: {saving(outcome.totals)})"
+    if gain(outcome.totals):
+        return f". In all, this conversation has {saving(outcome.totals)}"
+    return f". There is {saving(outcome.totals)}" if outcome.cuts or outcome.earlier_cuts else ""
+
+
 def _cuts(outcome: Outcome) -> str:
+    earlier = f"{count(outcome.earlier_cuts, 'earlier cut')} still in force"
     if not outcome.cuts:
-        return "nothing was cut"
+        return f"nothing new was cut, with {earlier}" if outcome.earlier_cuts else "nothing was cut"
     done = [f"removed {count(outcome.messages_removed, 'message')}"] if outcome.messages_removed else []
     if outcome.results_cleared:
         done.append(f"cleared {count(outcome.results_cleared, 'result')}")
     freed = f"freed {count(outcome.tokens_freed, 'token')}"
-    return f"{count(outcome.cuts, 'cut')} {', '.join(done)}{' and ' if done else ''}{freed}"
+    said = f"{count(outcome.cuts, 'cut')} {', '.join(done)}{' and ' if done else ''}{freed}"
+    return f"{said}, with {earlier}" if outcome.earlier_cuts else said

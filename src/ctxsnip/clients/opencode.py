@@ -3,18 +3,22 @@
 import json
 import re
 import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from ctxsnip.clients import flags, network
-from ctxsnip.clients.plan import Command, Plan, Start, Untouched
+from ctxsnip.clients import flags, network, plugins
+from ctxsnip.clients.plan import Command, Interactive, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.windows import ENDLESS, Chosen
 
 _INLINE = "OPENCODE_CONFIG_CONTENT"
+_TUI_CONFIG = "OPENCODE_TUI_CONFIG"
+_UNATTENDED = ("run", "serve", "web", "acp")
 _QUESTIONS = (("debug", "config"), ("models", "--verbose"))
 _HOUSEKEEPING = (
     "agent", "auth", "completion", "db", "debug", "export", "github", "import", "mcp", "models", "plug", "plugin",
@@ -81,7 +85,18 @@ def plan(start: Start) -> Plan:
     ]
     limits.sort(key=lambda each: (each[0], -(each[2].limit or each[2].window)))
     windows = {model: limit for _, model, limit in limits}
-    return Plan("opencode", command, start.upstream, routes, source, windows=windows)
+    attended = sys.stdout.isatty() and not flags.given(start.args, *_UNATTENDED)
+    interactive = Interactive(partial(_with_plugin, start), ["--session"]) if attended else None
+    return Plan("opencode", command, start.upstream, routes, source, windows=windows, interactive=interactive)
+
+
+def _with_plugin(start: Start, command: Command, folder: Path) -> Command:
+    env = {**command.env, plugins.OPENCODE_ADDRESS: str(folder / plugins.ADDRESS)}
+    # It adds to the user's other tui.json files, but there is only one such variable, and theirs comes first.
+    if not start.env.get(_TUI_CONFIG):
+        (config := folder / "tui.json").write_text(json.dumps({"plugin": [plugins.opencode_entry(folder)]}))
+        env[_TUI_CONFIG] = str(config)
+    return Command(command.args, env)
 
 
 def _api(model: Json) -> Json:

@@ -28,6 +28,16 @@ class Command:
 
 
 @dataclass(frozen=True)
+class Interactive:
+    """For a start at which a person sits in front of the client."""
+
+    # Has a command load the plugin that lies in this folder.
+    with_plugin: Callable[[Command, Path], Command]
+    # The client's arguments that resume a conversation, less its id.
+    resume: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Plan:
     client: str
     # From the proxy's URL and a private folder that lasts as long as the client does.
@@ -38,6 +48,7 @@ class Plan:
     has_tools: bool = True
     network: Env = field(default_factory=dict)  # how the client's settings say to reach the outside
     windows: ByModel = field(default_factory=dict)
+    interactive: Interactive | None = None
 
 
 class Untouched(CtxsnipError):

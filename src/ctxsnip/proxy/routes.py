@@ -18,6 +18,7 @@ from ctxsnip.proxy import mcp
 from ctxsnip.proxy.auth import Tokens
 from ctxsnip.proxy.config import ProxyConfig, dialect_for, is_loopback
 from ctxsnip.proxy.outage import CatchingUp
+from ctxsnip.proxy.plugin import Plugin
 from ctxsnip.proxy.relay import error_response, json_response, relay
 from ctxsnip.proxy.telemetry import CONTENT_TYPE, HUNG_UP, Access, Logger, Metrics
 from ctxsnip.proxy.upstream import Upstream
@@ -25,7 +26,10 @@ from ctxsnip.proxy.windows import Windows
 from ctxsnip.store.base import Store
 from ctxsnip.wire.intake import Wire
 
-_OURS = {"/mcp": "mcp", "/mcp/": "mcp", "/ctxsnip/health": "health", "/ctxsnip/metrics": "metrics"}
+_OURS = {
+    "/mcp": "mcp", "/mcp/": "mcp", "/ctxsnip/health": "health", "/ctxsnip/metrics": "metrics",
+    "/ctxsnip/plugin": "plugin",
+}  # fmt: skip
 _MOST_SERVED = 1000
 # For clients that can set nothing but a base URL.
 _IN_PATH = re.compile(r"/t/([^/?]*)/?")
@@ -42,7 +46,8 @@ class Routes:
         self.catching_up = CatchingUp(store, self.memory, log)
         # All that each tenant can reach. A proxy without tokens has a single tenant, who has the whole store.
         self.tenants = {name: self._tenant(name, store) for name in (tokens.names if tokens else [""])}
-        # The conversations that have had a request, in order.
+        self._plugin = Plugin(self.tenants[""].pool, config) if config.plugin_secret and not tokens else None
+        # The conversations that have had a request or been in a client's window, the latest last.
         self.served: dict[str, None] = {}
         self._open, self._draining, self._handing_over = 0, False, False
         # It is told whether the proxy is idle now.
@@ -108,8 +113,10 @@ class Routes:
             access.seconds = round(time.perf_counter() - started, 4)
             self._metrics.count(access)
             self._log.access(access)
-            if access.conversation and len(self.served) < _MOST_SERVED:
-                self.served[access.conversation] = None
+            if access.conversation:
+                self.served.pop(access.conversation, None)
+                if len(self.served) < _MOST_SERVED:
+                    self.served[access.conversation] = None
             self.after_request(not self._open)
 
     async def _answer(self, request: web.Request, access: Access, tenant: Wire | None) -> web.StreamResponse:
@@ -123,6 +130,8 @@ class Routes:
             return error_response(request, 401, _NO_TOKEN)
         if access.route == "mcp":
             return await mcp.handle(request, tenant.pool)
+        if access.route == "plugin" and self._plugin:
+            return await self._plugin.handle(request, access)
         if access.route == "metrics":
             return web.Response(body=self._metrics_text(), headers={"content-type": CONTENT_TYPE})
         # Joined to the upstream's address, a target that is no path could name another host.

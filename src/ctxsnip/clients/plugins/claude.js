@@ -11,6 +11,7 @@ const BYPASSED = "this session does not pass through ctxsnip: it has another bas
 let address;
 let status = "";
 let session = "";
+let interactive = false;
 let working = false;
 let glancing = false;
 let ticks = 0;
@@ -75,13 +76,20 @@ export function register(on) {
       name: "ctxsnip",
       description: "See and steer what ctxsnip cuts from this conversation",
       argumentHint: "[status | cuts | undo | pin | unpin | snip | pause | resume | help]",
+      immediate: true,
     });
-    if (e.isInteractive) $.clock.every(TICK_MS, () => tick($));
+    interactive = e.isInteractive;
+    if (interactive) $.clock.every(TICK_MS, () => tick($));
     return next(e);
   });
 
-  // Without isTextDisplayOnly, the command and its answer would go to the model with the next prompt.
-  on("command.run", { command: "ctxsnip" }, async ($, e) => ({ text: await run($, e.args), isTextDisplayOnly: true }));
+  on("command.run", { command: "ctxsnip" }, async ($, e) => {
+    const text = await run($, e.args);
+    if (!interactive) return { text, isTextDisplayOnly: true };
+    // An answer given as text, even for display only, would send the typed command to the model with the next prompt.
+    for (const line of text.split("\n")) $.ui.log(line);
+    return {};
+  });
 
   on("turn.start", ($, e, next) => {
     if (e.agentId === undefined) working = true;
@@ -89,7 +97,7 @@ export function register(on) {
   });
 
   on("turn.complete", ($, e, next) => {
-    if (e.agentId === undefined && session) {
+    if (e.agentId === undefined && interactive) {
       working = false;
       void glance($);
     }

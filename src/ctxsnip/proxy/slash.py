@@ -1,0 +1,150 @@
+"""`/ctxsnip` inside a client, with the status line and the line for each new cut. The words are `steering`'s."""
+
+import re
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+from cachetools import LRUCache
+
+from ctxsnip import steering
+from ctxsnip.conversation.conversation import Conversation
+from ctxsnip.conversation.pool import Pool
+from ctxsnip.conversation.reader import Standing
+from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.options import Options
+from ctxsnip.dialects.registry import DIALECTS
+from ctxsnip.reports.escape import printable
+from ctxsnip.reports.lookup import short_names
+from ctxsnip.reports.status import Status
+from ctxsnip.store.base import key_for
+
+_MOST_SESSIONS = 1000
+_NOT_BEGUN = "This conversation has not passed through ctxsnip yet."
+# Quotes hold a path with spaces together. Nothing else is special, so that a backslash or an apostrophe stays.
+_WORD = re.compile(r"""@?"([^"]+)"(?!\S)|'([^']+)'(?!\S)|(\S+)""")
+
+
+class Asked(msgspec.Struct, frozen=True):
+    client: str
+    # The client's name for the conversation in the window that asks.
+    session: str
+    folder: str = ""
+    # What was typed after `/ctxsnip`. None for a glance.
+    command: str | None = None
+
+
+class Answer(msgspec.Struct, frozen=True):
+    conversation: str
+    status: str
+    # A line for each cut that this window has not been told of.
+    news: list[str]
+    text: str = ""
+
+
+class _Command(NamedTuple):
+    usage: str
+    purpose: str
+    # From the conversation, the words that follow and the user's folder.
+    run: Callable[[Conversation, list[str], str], str]
+    words: range = range(1)
+
+
+def _snip(conversation: Conversation, words: list[str], _folder: str) -> str:
+    start, dots, end = words[0].partition("..") if len(words) == 1 else ("", "", "")
+    if dots:
+        return steering.cut_by_hand(conversation, [], start, end)[1]
+    return steering.cut_by_hand(conversation, words, auto=not words)[1]
+
+
+def _undo(conversation: Conversation, words: list[str], _folder: str) -> str:
+    return steering.undo(conversation, next(iter(words), None))[1]
+
+
+def _pin(pinned: bool) -> Callable[[Conversation, list[str], str], str]:
+    return lambda conversation, words, folder: steering.pin(conversation, words, pinned=pinned, folder=folder)[1]
+
+
+_ANY, _SOME = range(1000), range(1, 1000)
+_COMMANDS = {
+    "status": _Command("", "the context's size, the saving, and what is stale", lambda c, *_: steering.status(c)),
+    "cuts": _Command("", "list the cuts", lambda c, *_: steering.cuts(c)),
+    "undo": _Command("[CUT]", "take back a cut, by default the last", _undo, range(2)),
+    "pin": _Command("PATH|ID...", "keep a file or a round in view", _pin(True), _SOME),
+    "unpin": _Command("PATH|ID...", "let it be cut again", _pin(False), _SOME),
+    "snip": _Command("[ID...]", "cut now: all that is stale, or these rounds", _snip, _ANY),
+    "pause": _Command("", "make no more cuts for now", lambda c, *_: steering.pause(c, paused=True)),
+    "resume": _Command("", "cut again", lambda c, *_: steering.pause(c, paused=False)),
+}
+
+
+class Slash:
+    def __init__(self, pool: Pool, options_for: Callable[[str], Options]) -> None:
+        self._pool, self._options_for, self._lock = pool, options_for, threading.Lock()
+        # By session: the cuts that its window knows of.
+        self._told = LRUCache[str, set[str]](_MOST_SESSIONS)
+
+    def answer(self, body: bytes) -> Answer:
+        try:
+            asked = msgspec.json.decode(body, type=Asked)
+        except (ValueError, RecursionError) as error:
+            raise CtxsnipError(f"The request is malformed: {error}.") from error
+        standing = self._standing(asked)
+        status, news = self._glance(asked, standing)
+        key = standing.key if standing else ""
+        if asked.command is None:
+            return Answer(key, status, news)
+        text = self._run(asked, standing)
+        # A cut that the command made is in its answer already.
+        return Answer(key, self._glance(asked, self._standing(asked))[0], news, printable(text))
+
+    def _standing(self, asked: Asked) -> Standing | None:
+        """A client that changes provider has a log for each dialect. The one that was answered last counts."""
+        if not asked.session:
+            return None
+        pool, name = self._pool, asked.session
+        found = [held for dialect in DIALECTS.values() if (held := pool.held(name, dialect))]
+        if not found:  # resumed, and no request has come yet
+            setup = replace(pool.setup, client=asked.client)
+            keys = map(key_for, [name, *(f"{name}.{dialect}" for dialect in DIALECTS)])
+            opened = (Conversation.open(pool.store, key, DIALECTS["anthropic"], setup) for key in keys)
+            found = [pool.touch(each) for each in opened if each.header]
+        standings = [standing for each in found if (standing := each.standing()).messages]
+        return max(standings, key=lambda each: each.responses[-1].timestamp if each.responses else "", default=None)
+
+    def _glance(self, asked: Asked, standing: Standing | None) -> tuple[str, list[str]]:
+        status = Status(standing) if standing else None
+        cuts = {cut.boundary.uuid: cut for cut in status.cuts} if status else {}
+        with self._lock:
+            # What was cut before the window opened is no news.
+            told = self._told.setdefault(asked.session, set(cuts))
+            news = [printable(cut.line()) for uuid, cut in cuts.items() if uuid not in told]
+            told.update(cuts)
+        return printable(" ".join(status.line(time.time()).split())) if status else "no requests yet", news
+
+    def _run(self, asked: Asked, standing: Standing | None) -> str:
+        name, *words = ["".join(found) for found in _WORD.findall(asked.command or "")] or ["status"]
+        prefix = "//ctxsnip" if asked.client == "codex" else "/ctxsnip"
+        if (command := _COMMANDS.get(name)) is None:
+            opening = "These act on this conversation only." if name == "help" else f"There is no command {name!r}."
+            return "\n".join([opening, *(_usage(prefix, each) for each in _COMMANDS)])
+        if len(words) not in command.words:
+            return f"Nothing was done. It goes like this:\n{_usage(prefix, name)}"
+        if standing is None:
+            return _NOT_BEGUN
+        try:
+            # From the log, as the page does: the pool's copy may stand at an aside.
+            options = self._options_for(standing.header.project if standing.header else "")
+            conversation = Conversation.existing(self._pool.store, standing.key, options)
+            said = command.run(conversation, words, asked.folder)
+        except CtxsnipError as error:
+            said = str(error)
+        return f"conversation {short_names([standing.key])[standing.key]}\n{said}"
+
+
+def _usage(prefix: str, name: str) -> str:
+    command = _COMMANDS[name]
+    return f"{f'{prefix} {name} {command.usage}':<28} {command.purpose}"
