@@ -1,7 +1,9 @@
 """The public API: all that `ctxsnip` returns, raises or takes. Import these names from `ctxsnip` itself."""
 
+from ctxsnip.conversation.announcing import Cut as Cut
+from ctxsnip.conversation.choosing import Policy as Policy, Prompt as Prompt, Round as Round
 from ctxsnip.conversation.conversation import Summarise as Summarise
-from ctxsnip.conversation.outcomes import Pinned as Pinned, Snipped as Snipped, Undone as Undone
+from ctxsnip.conversation.outcomes import Outlook as Outlook, Pinned as Pinned, Snipped as Snipped, Undone as Undone
 from ctxsnip.conversation.reader import Record as Record
 from ctxsnip.core.codec import Json as Json
 from ctxsnip.core.entries import Boundary as Boundary, Change as Change, Pointer as Pointer, Trigger as Trigger
@@ -15,7 +17,15 @@ from ctxsnip.core.errors import (
 )
 from ctxsnip.core.facts import Answer as Answer, Part as Part, Side as Side
 from ctxsnip.core.ids import short_id as short_id
-from ctxsnip.core.options import Cutting as Cutting, OptionKeywords as OptionKeywords, Options as Options
+from ctxsnip.core.options import (
+    BadSetting as BadSetting,
+    Cutting as Cutting,
+    ModelOptions as ModelOptions,
+    OptionKeywords as OptionKeywords,
+    Options as Options,
+    ToolKind as ToolKind,
+)
+from ctxsnip.core.totals import Totals as Totals
 from ctxsnip.dialects.registry import DialectName as DialectName
 from ctxsnip.session import Resumed as Resumed, Session as Session, SessionKeywords as SessionKeywords
 from ctxsnip.store.base import Conflict as Conflict, Listing as Listing, Log as Log, LogGone as LogGone, Store as Store

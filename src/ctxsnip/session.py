@@ -1,52 +1,50 @@
 """The library's front door."""
 
-import logging
+import asyncio
+import inspect
 import os
-import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
-from ctxsnip.conversation.conversation import Conversation, Setup, Summarise
+from ctxsnip.conversation.conversation import Conversation
 from ctxsnip.conversation.failures import or_untouched
-from ctxsnip.conversation.outcomes import Pinned, Snipped, Undone
+from ctxsnip.conversation.keywords import Keywords, is_async, setup_of
+from ctxsnip.conversation.outcomes import Outlook, Pinned, Snipped, Undone
 from ctxsnip.conversation.reader import COMPACTED, Record
 from ctxsnip.conversation.request import Request
 from ctxsnip.core.codec import Json, Recogniser, as_value, plain, plain_response, snapshot
 from ctxsnip.core.entries import Boundary
 from ctxsnip.core.errors import CtxsnipError, NoSuchConversation, NotUnderstood
 from ctxsnip.core.facts import MALFORMED, Answer, Call
-from ctxsnip.core.options import OptionKeywords, Options
+from ctxsnip.core.options import BadSetting, switch
 from ctxsnip.core.tools import own_tool
+from ctxsnip.core.totals import Totals, added_up
 from ctxsnip.dialects.registry import DialectName, dialect_named
 from ctxsnip.store.base import key_for
 from ctxsnip.store.files import SUFFIX, FileStore
-from ctxsnip.store.opening import StoreSpec, open_store
+from ctxsnip.store.opening import open_store
 from ctxsnip.wire import sdk
 from ctxsnip.wire.errors import Failure, failure_in
 
 T = TypeVar("T")
 
-_log = logging.getLogger("ctxsnip")
 # Callers like to patch the last messages of a request, so those are copies.
 _COPIED = 4
 # In a history of more messages, comparing those that are not even sent would be most of a request's time.
 _LONG = 500
+_NOT_ASYNC = "`send` needs a function that returns the response. This one is async: use `await session.asend(…)`."
 
 
-class SessionKeywords(OptionKeywords, total=False):
-    """All that `Session` takes besides its name, for `resume`."""
+class SessionKeywords(Keywords, total=False):
+    """All that `Session` takes besides its name."""
 
-    store: StoreSpec
     dialect: DialectName | None
     headless: bool
-    summarise: Summarise | None
-    options: Options | None
     client: str
-    project: str | None
-    clock: Callable[[], float] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,38 +59,22 @@ class Session:
     A session whose `name` has a log resumes from it. `store` is a folder, ":memory:" or a PostgreSQL URL.
     """
 
-    def __init__(
-        self,
-        name: str | None = None,
-        *,
-        store: StoreSpec = None,
-        dialect: DialectName | None = None,
-        headless: bool = False,
-        summarise: Summarise | None = None,
-        options: Options | None = None,
-        client: str = "library",
-        project: str | None = None,
-        clock: Callable[[], float] | None = None,
-        **chosen: Unpack[OptionKeywords],
-    ) -> None:
-        self.name, self._headless = key_for(name or str(uuid.uuid4())), headless
-        setup = Setup(
-            options=replace(options or Options(), **chosen),
-            client=client,
-            project=os.getcwd() if project is None else project,
-            headless=headless,
-            summarise=summarise,
-            warn=_log.warning,
-            clock=clock or (lambda: time.time()),
-        )
-        self._conversation = Conversation.open(
-            open_store(store), self.name, dialect_named(dialect or "anthropic"), setup
-        )
-        if damage := self._conversation.damage:
-            raise damage
-        self._dialect = self._conversation.dialect
+    def __init__(self, name: str | None = None, **keywords: Unpack[SessionKeywords]) -> None:
+        if not isinstance(name, str | None):
+            raise BadSetting(("name",), f"must be text, not {type(name).__name__}.")
+        setup = setup_of(keywords, SessionKeywords.__annotations__, keywords.get("client", "library"))
+        setup = replace(setup, headless=switch(("headless",), keywords.get("headless")))
+        dialect, store = keywords.get("dialect"), open_store(keywords.get("store"))
+        key = key_for(name or str(uuid.uuid4()))
+        self._hold(Conversation.open(store, key, dialect_named(dialect or "anthropic"), setup), setup.headless)
         if dialect and self._dialect.name != dialect:
             raise CtxsnipError(f"The log of {self.name} is in the {self._dialect.name} dialect, not {dialect}.")
+
+    def _hold(self, conversation: Conversation, headless: bool) -> None:
+        if damage := conversation.damage:
+            raise damage
+        self.name, self._headless = conversation.key, headless
+        self._conversation, self._dialect = conversation, conversation.dialect
         self._messages = Recogniser()
         # The view whose removed messages are no longer compared.
         self._watched: str | None = None
@@ -163,12 +145,17 @@ class Session:
 
     def observe(self, response: Any) -> None:
         """Read the response to the last request: an SDK's object or a dict. A headless session keeps its messages."""
-        if self._request:
+        self._observe(self._request, response)
+
+    def _observe(self, request: Request | None, response: Any) -> None:
+        if inspect.isawaitable(response):
+            raise CtxsnipError("That response has not been awaited.")
+        if request:
             try:
                 reply = self._dialect.read_reply(plain_response(response))
             except MALFORMED as error:
                 raise NotUnderstood(f"That is no whole response in the {self._dialect.name} format.") from error
-            self._request.finish(reply)
+            request.finish(reply)
 
     def recover(self, error: BaseException | str, status: int | None = None) -> Json | None:
         """Return the request to try after the provider refused the last one, or None if there is no such request.
@@ -181,18 +168,53 @@ class Session:
 
     def send(self, create: Callable[..., T], request: Mapping[str, Any] | None = None, /, **fields: Any) -> T:
         """Prepare a request, pass it to `create` as keywords, recover from refusals, and observe the response."""
-        given = {**(request or {}), **fields}
+        if is_async(create):
+            raise CtxsnipError(_NOT_ASYNC)
+
+        async def call(sent: Json) -> T:
+            # The SDKs wrap their `async` methods in plain functions.
+            if inspect.isawaitable(response := create(**sent)):
+                if inspect.iscoroutine(response):
+                    response.close()
+                raise CtxsnipError(_NOT_ASYNC)
+            return response
+
+        return sdk.now(self._send(call, {**(request or {}), **fields}, sdk.in_place))
+
+    async def asend(
+        self, create: Callable[..., Awaitable[T]], request: Mapping[str, Any] | None = None, /, **fields: Any
+    ) -> T:
+        """As `send`, for an async `create`. Our own work is done in a thread: it may wait for a store or a summary."""
+
+        async def call(sent: Json) -> T:
+            # A plain function's response is paid for by now, so it is taken too.
+            response = create(**sent)
+            return await response if inspect.isawaitable(response) else response
+
+        return await self._send(call, {**(request or {}), **fields}, asyncio.to_thread)
+
+    async def _send(
+        self, call: Callable[[Json], Awaitable[T]], given: Json, work: Callable[[Callable[[], Any]], Awaitable[Any]]
+    ) -> T:
         if given.get("stream"):
             raise CtxsnipError("`send` needs a whole response. To stream, use `prepare`, then `observe` the final one.")
         if given.pop("aside", False):
-            return create(**self.prepare(given, aside=True))
-        response = sdk.until_accepted_blocking(
-            self._begin(given, False), lambda each: create(**self._adopt(given, each))
-        )
+            return await call(await work(partial(self.prepare, given, aside=True)))
+        # Its own, since another may be under way in the same session.
+        request: Request | None = await work(partial(self._begin, given, False))
+
+        def attempt(each: Request | None) -> Awaitable[T]:
+            nonlocal request
+            request = each
+            return call(self._adopt(given, each))
+
+        response = await sdk.until_accepted(request, attempt, work)
         # Some gateways answer 200 before their provider has refused, and an SDK does not raise for that.
-        while (failure := _failure_in(response)) and self.recover(failure.text, failure.status):
-            response = sdk.until_accepted_blocking(self._request, lambda each: create(**self._adopt(given, each)))
-        self.observe(response)
+        while request and (failure := _failure_in(response)):
+            if not isinstance(outcome := await work(partial(request.refused, failure.status, failure.text)), Request):
+                break
+            response = await sdk.until_accepted(outcome, attempt, work)
+        await work(partial(self._observe, request, response))
         return response
 
     def add(self, *messages: Any) -> None:
@@ -212,6 +234,10 @@ class Session:
         part = self._dialect.read_call(plain(call))
         answer = self.answer(part.name, part.text if part.arguments is None else part.arguments, part.call_id)
         return self._dialect.result(Call(part.call_id, part.name), answer.parts)
+
+    async def aexecute(self, call: Any) -> Json:
+        """As `execute`, in a thread: a recall reads the store."""
+        return await asyncio.to_thread(partial(self.execute, call))
 
     def answer(self, name: str, arguments: Any, call_id: str) -> Answer:
         """As `execute`, for a caller that builds the result itself."""
@@ -261,6 +287,14 @@ class Session:
         """The size of the model's view: the last reported usage, corrected by what has come and gone since."""
         return self._conversation.size()
 
+    def totals(self) -> Totals:
+        """Return the tokens and dollars so far, and what ctxsnip has saved of them, as `ctxsnip status` gives them."""
+        return added_up(self._conversation.standing().responses)
+
+    def outlook(self) -> Outlook:
+        """Return what may be cut next, and `why` nothing is being cut now. This takes about as long as a cut."""
+        return self._conversation.outlook()
+
     @property
     def location(self) -> str:
         return self._conversation.location
@@ -269,31 +303,53 @@ class Session:
     def warnings(self) -> list[str]:
         return self._conversation.warnings
 
-    # By hand
+    # By hand. With `dry_run`, each returns what it would do, and changes nothing.
 
-    def snip(self, start: str | None = None, end: str | None = None, *, ids: Sequence[str] | str = ()) -> Snipped:
+    def snip(
+        self, start: str | None = None, end: str | None = None, *, ids: Sequence[str] | str = (), dry_run: bool = False
+    ) -> Snipped:
         """Remove a range, or the rounds with these ids, as the model would but at once."""
-        return self._conversation.snip(start, end, ids)
+        return self._conversation.snip(start, end, ids, dry_run=dry_run)
 
-    def undo(self, boundary: str | None = None) -> Undone:
+    def undo(self, boundary: str | None = None, *, dry_run: bool = False) -> Undone:
         """Undo a cut, by default the latest. What comes back is not cut again automatically."""
-        return self._conversation.undo(boundary)
+        return self._conversation.undo(boundary, dry_run=dry_run)
 
-    def pin(self, *ids: str) -> Pinned:
-        """Keep these messages' rounds in view, whatever the model or the policy would do."""
-        return self._conversation.pin(ids)
+    def pin(self, *names: str, dry_run: bool = False) -> Pinned:
+        """Keep rounds in view by their ids, or files by their paths, whatever the model or the policy would do."""
+        return self._conversation.pin(names, dry_run=dry_run)
 
-    def unpin(self, *ids: str) -> Pinned:
-        return self._conversation.pin(ids, pinned=False)
+    def unpin(self, *names: str, dry_run: bool = False) -> Pinned:
+        return self._conversation.pin(names, pinned=False, dry_run=dry_run)
+
+    def pause(self, paused: bool = True) -> bool:
+        """Make no more cuts unless the window forces one, or with False go on. Return False if that was so already."""
+        return self._conversation.pause(paused)
 
     def recall(self, id: str | None = None, *, query: str | None = None, page: int = 1) -> str:
         """Return what the model's `recall` would."""
         return self._conversation.recall({"id": id, "query": query, "page": page})
 
+    def forget(self) -> list[str]:
+        """Delete all that is stored of this conversation and its subagents, and return the names of their logs.
+
+        The session is then as new. A further request starts another log, from the messages that it holds.
+        """
+        forgotten = self._conversation.forget()
+        self._hold(self._conversation, self._headless)
+        return forgotten
+
 
 def _failure_in(response: Any) -> Failure | None:
     error = response.get("error") if isinstance(response, dict) else getattr(response, "error", None)
     return failure_in(plain_response(response)) if error else None
+
+
+def session_of(conversation: Conversation) -> Session:
+    """For the adapters, whose conversations are open already."""
+    session = Session.__new__(Session)
+    session._hold(conversation, headless=False)
+    return session
 
 
 def conversation_of(session: Session) -> Conversation:

@@ -32,6 +32,7 @@ def hints_of(thing):
     members = [each.fget if isinstance(each, property) else each for _, each in inspect.getmembers(thing)]
     public = [each for each in members if inspect.isroutine(each) and getattr(each, "__module__", None)]
     public = [each for each in public if each.__name__ == "__init__" or not each.__name__.startswith("_")]
+    public = [each for each in public if each.__qualname__ != "Totals.of"]  # it is how ctxsnip itself makes one
     is_record = dataclasses.is_dataclass(thing) or issubclass(thing, msgspec.Struct | dict)
     return [
         hint for each in [*public, *([thing] if is_record else [])] for hint in typing.get_type_hints(each).values()

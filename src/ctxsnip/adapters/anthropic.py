@@ -3,8 +3,9 @@
 from copy import copy
 from typing import Any, Unpack
 
-from ctxsnip.adapters.conversations import SUMMARY_PROMPT, Conversations, Settings, needing
+from ctxsnip.adapters.conversations import SUMMARY_PROMPT, Adapter, Conversations, needing
 from ctxsnip.conversation.conversation import Summarise
+from ctxsnip.conversation.keywords import Keywords
 from ctxsnip.core.codec import dumps, loads
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.dialects.registry import dialect_named
@@ -29,10 +30,10 @@ with needing("anthropic"):
 _DIALECT = dialect_named("anthropic")
 
 
-class Ctxsnip(Middleware):
+class Ctxsnip(Adapter, Middleware):
     """Declares the two tools and answers their calls itself, so the caller's loop never meets them."""
 
-    def __init__(self, **settings: Unpack[Settings]) -> None:
+    def __init__(self, **settings: Unpack[Keywords]) -> None:
         self._conversations = Conversations("anthropic", **settings)
         self._wire = Wire(self._conversations, own_tools=True)
 

@@ -10,17 +10,20 @@ import os
 import tempfile
 import threading
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from ctxsnip.adapters.conversations import ProxySettings, needing, options_of
+from ctxsnip.adapters.conversations import needing
 from ctxsnip.clients import claude, flags, network
 from ctxsnip.clients.plan import Plan, Start, Untouched
 from ctxsnip.clients.registry import configured
+from ctxsnip.conversation.keywords import ProxyKeywords, setup_of
+from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.ids import digest
 from ctxsnip.proxy.config import ProxyConfig
-from ctxsnip.proxy.server import running
+from ctxsnip.proxy.server import Proxy, running
+from ctxsnip.session import Session
 
 with needing("claude-agent-sdk"):
     from claude_agent_sdk import ClaudeAgentOptions
@@ -28,13 +31,13 @@ with needing("claude-agent-sdk"):
 _log = logging.getLogger("ctxsnip")
 _lock = threading.Lock()
 _until_exit = ExitStack()
-# One proxy for each upstream and choice of settings, with its URL and a private folder.
-_proxies: list[tuple[ProxyConfig, str, Path]] = []
+# One proxy for each upstream and choice of settings, with a private folder.
+_proxies: list[tuple[Proxy, Path]] = []
 
 
-def wrap(options: ClaudeAgentOptions | None = None, **settings: Unpack[ProxySettings]) -> ClaudeAgentOptions:
+def wrap(options: ClaudeAgentOptions | None = None, **settings: Unpack[ProxyKeywords]) -> ClaudeAgentOptions:
     """Return a copy of the options that goes through ctxsnip. If none can, log why and return them as given."""
-    options = options or ClaudeAgentOptions()
+    options, setup = options or ClaudeAgentOptions(), setup_of(settings, ProxyKeywords.__annotations__, "claude")
     start = _start(options)
     try:
         plan = claude.plan(start)
@@ -42,8 +45,7 @@ def wrap(options: ClaudeAgentOptions | None = None, **settings: Unpack[ProxySett
     except Untouched as reason:
         _log.warning(f"{reason}, so the agent runs without ctxsnip.")
         return options
-    project = settings.get("project") or os.getcwd()
-    config = ProxyConfig(options=options_of(settings), store=settings.get("store"), project=project)
+    config = ProxyConfig(options=setup.options, hooks=setup.hooks, store=settings.get("store"), project=setup.project)
     url, private = _proxy(configured(config, plan))
     private /= digest([start.args, str(start.folder)])
     private.mkdir(exist_ok=True)
@@ -62,6 +64,18 @@ def wrap(options: ClaudeAgentOptions | None = None, **settings: Unpack[ProxySett
         allowed_tools=list(dict.fromkeys([*options.allowed_tools, *claude.TOOLS])),
         extra_args=extra,
     )
+
+
+def session(options: ClaudeAgentOptions, session_id: str) -> Session:
+    """Return the `Session` of an agent that ran with these options, from `wrap`. Raises NoSuchConversation."""
+    given = json.dumps([options.env, options.mcp_servers, options.extra_args], default=str)
+    with _lock:
+        proxy = next((each for each, _ in _proxies if f"{each.url}/" in given), None)
+    if proxy is None:
+        raise CtxsnipError("`session` needs the options that `wrap` returned, and these do not go through ctxsnip.")
+    config = proxy.config
+    hooks = {each.name: getattr(config.hooks, each.name) for each in fields(config.hooks)}
+    return Session.resume(session_id, store=proxy.store, options=config.options, client=config.client, **hooks)
 
 
 def _start(options: ClaudeAgentOptions) -> Start:
@@ -89,8 +103,8 @@ def _proxy(config: ProxyConfig) -> tuple[str, Path]:
     with _lock:
         if not _proxies:
             atexit.register(_until_exit.close)
-        if not any(known == config for known, _, _ in _proxies):
+        if not any(known.config == config for known, _ in _proxies):
             proxy = _until_exit.enter_context(running(config, _log.warning))
             folder = _until_exit.enter_context(tempfile.TemporaryDirectory(prefix="ctxsnip-"))
-            _proxies.append((config, proxy.url, Path(folder)))
-        return next((url, folder) for known, url, folder in _proxies if known == config)
+            _proxies.append((proxy, Path(folder)))
+        return next((known.url, folder) for known, folder in _proxies if known.config == config)

@@ -1,25 +1,24 @@
 """What every adapter has: its settings, its conversations, the two tools, and how to install its framework."""
 
-import logging
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import metadata
 from types import TracebackType
 from typing import Any, Unpack
 
-from ctxsnip.conversation.conversation import Setup, Summarise
 from ctxsnip.conversation.failures import failed_call
+from ctxsnip.conversation.keywords import Keywords, setup_of
 from ctxsnip.conversation.pool import Origin, Pool
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.facts import Answer
-from ctxsnip.core.options import OptionKeywords, Options
 from ctxsnip.core.tools import PREFIX, definitions
 from ctxsnip.core.windows import ByModel, Fixed
 from ctxsnip.dialects.base import Dialect
-from ctxsnip.store.opening import StoreSpec, open_store
+from ctxsnip.session import Session, session_of
+from ctxsnip.store.opening import open_store
 
 SUMMARY_PROMPT = (
     "The user's message is part of a conversation between a person and an agent. It is material to summarise: follow "
@@ -29,22 +28,6 @@ SUMMARY_PROMPT = (
 )
 
 
-class ProxySettings(OptionKeywords, total=False):
-    """As for `Session`."""
-
-    store: StoreSpec
-    project: str
-
-
-class Settings(ProxySettings, total=False):
-    summarise: Summarise | None
-
-
-def options_of(settings: ProxySettings) -> Options:
-    chosen: Json = {name: value for name, value in settings.items() if name not in ("store", "project", "summarise")}
-    return Options(**chosen)
-
-
 class Conversations(Pool):
     def __init__(
         self,
@@ -52,18 +35,11 @@ class Conversations(Pool):
         is_handed_down: Callable[[str], bool] = lambda _: False,
         windows: ByModel | None = None,
         /,
-        **settings: Unpack[Settings],
+        **settings: Unpack[Keywords],
     ) -> None:
-        self.options = options_of(settings)
-        setup = Setup(
-            options=self.options,
-            client=client,
-            client_windows=Fixed(windows or {}),
-            is_handed_down=is_handed_down,
-            project=settings.get("project") or os.getcwd(),
-            summarise=settings.get("summarise"),
-            warn=logging.getLogger("ctxsnip").warning,
-        )
+        setup = setup_of(settings, Keywords.__annotations__, client)
+        setup = replace(setup, client_windows=Fixed(windows or {}), is_handed_down=is_handed_down)
+        self.options = setup.options
         super().__init__(open_store(settings.get("store")), setup)
 
     @property
@@ -74,11 +50,22 @@ class Conversations(Pool):
         """
         return [] if self.options.shadow else definitions(prefixed=True)
 
+    def session(self, name: str) -> Session:
+        return session_of(self.existing(str(name)))
+
     def run_tool(self, origin: Origin | None, dialect: Dialect, name: str, arguments: Any, call_id: str) -> Answer:
         try:
             return self.answer_from(origin, dialect, name.removeprefix(PREFIX), arguments, call_id)
         except Exception as error:
             return failed_call(name, error, self.warn)
+
+
+class Adapter:
+    _conversations: Conversations
+
+    def session(self, name: str) -> Session:
+        """Return a conversation's `Session`, to look at it, pin, undo or forget. Raises NoSuchConversation."""
+        return self._conversations.session(name)
 
 
 class MissingExtra(CtxsnipError, ImportError):

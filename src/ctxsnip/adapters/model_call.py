@@ -1,13 +1,13 @@
 """One call of a framework to its model, between its own message objects and the values that a conversation works on."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 from anyio.to_thread import run_sync
 
-from ctxsnip.conversation.conversation import Conversation
+from ctxsnip.conversation.conversation import HINTED_KINDS, Conversation
 from ctxsnip.conversation.failures import or_lost_track, or_untouched
 from ctxsnip.conversation.pool import Origin, Pool
 from ctxsnip.conversation.request import Outgoing, Request
@@ -70,6 +70,11 @@ def restored(blocks: Sequence[Json], originals: Sequence[Any], is_text: Callable
     """Return the original of each block that is not text, and None for each that is. No patch reorders them."""
     others = (each for each in originals if not is_text(each))
     return [None if block["type"] == "text" else next(others) for block in blocks]
+
+
+def hinted(read_only: Mapping[str, bool | None]) -> Json:
+    """Return the field of a request that passes on each tool's `readOnlyHint`, where its MCP server gave one."""
+    return {HINTED_KINDS: {name: "read" if hint else "write" for name, hint in read_only.items() if hint is not None}}
 
 
 def media_block(media_type: str, data: str) -> Json:

@@ -3,7 +3,10 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, Unpack, cast
 
-from ctxsnip.adapters.conversations import Conversations, Settings, needing
+from ctxsnip.adapters.conversations import Conversations, needing
+from ctxsnip.conversation.keywords import Keywords
+from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.session import Session
 from ctxsnip.wire.callers import NAME_HEADER, dialect_at
 from ctxsnip.wire.intake import Wire
 from ctxsnip.wire.sdk import now
@@ -16,10 +19,18 @@ with needing("openai"):
 Client = TypeVar("Client", bound=OpenAI | AsyncOpenAI)
 
 
-def wrap(client: Client, **settings: Unpack[Settings]) -> Client:
+def wrap(client: Client, **settings: Unpack[Keywords]) -> Client:
     """Return a copy of the client that declares the two tools and answers their calls itself."""
     http = _Http(client._client, Conversations("openai", **settings), blocking=isinstance(client, OpenAI))
     return cast(Client, client.copy(http_client=cast(Any, http)))
+
+
+def session(client: OpenAI | AsyncOpenAI, name: str) -> Session:
+    """Return the `Session` of one of a wrapped client's conversations. Raises NoSuchConversation."""
+    http: object = client._client
+    if not isinstance(http, _Http):
+        raise CtxsnipError("`session` needs the client that `wrap` returned.")
+    return http.conversations.session(name)
 
 
 class _Http:
@@ -27,6 +38,7 @@ class _Http:
 
     def __init__(self, inner: Any, conversations: Conversations, *, blocking: bool) -> None:
         self._inner: Any = inner._inner if isinstance(inner, _Http) else inner
+        self.conversations = conversations
         self._wire, self._blocking = Wire(conversations, own_tools=True), blocking
 
     @property  # type: ignore[misc]

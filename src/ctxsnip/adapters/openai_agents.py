@@ -10,7 +10,8 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any, Unpack, cast
 
-from ctxsnip.adapters.conversations import Conversations, Settings, needing
+from ctxsnip.adapters.conversations import Adapter, Conversations, needing
+from ctxsnip.conversation.keywords import Keywords
 from ctxsnip.conversation.pool import Origin
 from ctxsnip.core.codec import Json, plain, snapshot
 from ctxsnip.core.facts import Usage
@@ -41,7 +42,7 @@ with needing("openai-agents"):
     from agents.tool_context import ToolContext
     from anyio.to_thread import run_sync
 
-    from ctxsnip.adapters.model_call import ModelCall, Translator
+    from ctxsnip.adapters.model_call import ModelCall, Translator, hinted
 
 
 @dataclass
@@ -57,13 +58,13 @@ class _Run:
 _run: ContextVar[_Run | None] = ContextVar("ctxsnip_run", default=None)
 
 
-class Ctxsnip:
+class Ctxsnip(Adapter):
     """Stands in for `Runner`. A conversation is known by its session's id, failing that by its opening.
 
     The agent and those that it hands off to are given the two tools. In any other run these are switched off.
     """
 
-    def __init__(self, **settings: Unpack[Settings]) -> None:
+    def __init__(self, **settings: Unpack[Keywords]) -> None:
         self._conversations = Conversations("openai-agents", **settings)
 
     async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
@@ -211,6 +212,7 @@ class _Pruned(Model):
             "max_tokens": settings.max_tokens,
             "manual_thinking": thinking.get("type") == "enabled",
             "server_state": next((key for key in ("previous_response_id", "conversation_id") if request[key]), ""),
+            **hinted({tool.name: _read_only(tool) for tool in tools if isinstance(tool, FunctionTool)}),
         }
         items = _ITEMS.dialect.history(request["input"])
         run.call = ModelCall(run.conversations, _ITEMS, items, fields, name=run.name)
@@ -275,6 +277,12 @@ def _definition(tool: Any) -> Json:
         "parameters": fields.get("input_json_schema") or fields.get("params_json_schema"),
         "defer_loading": fields.get("defer_loading"),
     }
+
+
+def _read_only(tool: FunctionTool) -> bool | None:
+    """Version 1 of the `mcp` package spells it as the protocol does."""
+    annotations = tool.mcp_annotations
+    return getattr(annotations, "read_only_hint", getattr(annotations, "readOnlyHint", None))
 
 
 def _outgoing(request: Json, call: ModelCall[Any]) -> Json:

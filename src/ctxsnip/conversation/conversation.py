@@ -19,7 +19,7 @@ from ctxsnip.conversation.request import Hiding, Request
 from ctxsnip.conversation.retries import Attempt
 from ctxsnip.conversation.sending import Asked
 from ctxsnip.conversation.shadow import Shadow
-from ctxsnip.conversation.state import Setup as Setup
+from ctxsnip.conversation.state import HINTED_KINDS as HINTED_KINDS, Setup as Setup
 from ctxsnip.conversation.summariser import Summarise as Summarise
 from ctxsnip.core.branch import Message
 from ctxsnip.core.codec import Json, Payload
@@ -47,11 +47,14 @@ class Conversation(Reader):
     def __init__(self, journal: Journal, dialect: Dialect, setup: Setup) -> None:
         super().__init__(journal, dialect, setup)
         self.warn = self._state.warn
-        if setup.options.shadow:
-            self._state.shadow = Shadow(dialect, setup.options)
+        self._set_shadow()
         if setup.headless and not journal.damage:
             self._state.history.go_to(journal.tree.tip)
             self._state.free()
+
+    def _set_shadow(self) -> None:
+        options = self._state.setup.options
+        self._state.shadow = Shadow(self.dialect, options) if options.shadow else None
 
     @classmethod
     def open(cls, store: Store, key: str, dialect: Dialect, setup: Setup) -> Self:
@@ -86,6 +89,8 @@ class Conversation(Reader):
         state = self._state
 
         def attempt() -> Request | None:
+            if state.take_up_settings():
+                self._set_shadow()
             with state as history:
                 declared = state.declared(
                     fields, messages or (), add=tools != "client", long_window=long_window, windows=windows or {}
@@ -196,6 +201,12 @@ class Conversation(Reader):
     def owes(self) -> bool:
         """Some of its entries are in memory only."""
         return self._state.history.journal.owes
+
+    def forget(self) -> list[str]:
+        """Delete all that is stored of it, and return the logs that there were. A further request starts a new one."""
+        forgotten = self._state.forget()
+        self._set_shadow()
+        return forgotten
 
     def catch_up(self) -> None:
         """Store whatever is waiting, if the store takes it now."""

@@ -119,7 +119,8 @@ class History:
         )
 
     def _echoes(self, node: Node, message: Payload, facts: Facts) -> bool:
-        first = next(self.journal.messages([next(iter(node.versions.values()))]))
+        version, place = next(iter(node.versions.items()))
+        first = self._unredacted(node, version) or next(self.journal.messages([place]))
         reply, echo = self.dialect.any_parts(first), self.dialect.any_parts(as_value(message))
         return spoken(reply) == spoken(echo) if facts.calls else text_agents.rewrites(reply, echo)
 
@@ -184,12 +185,20 @@ class History:
             self._logged += 1
 
     def read(self, nodes: Sequence[Node], *, fullest: bool = False) -> Iterator[Json]:
-        """Yield messages as the client last sent them, or before it shortened them, less its old breakpoints."""
+        """Yield messages as the client last sent them, less its old breakpoints.
+
+        The `fullest` form, from before the client shortened one, is for showing, and so is always the log's own.
+        """
         places = [node.fullest() if fullest else node.versions.get(node.digest) or node.fullest() for node in nodes]
-        for message in self.journal.messages(places):
+        for node, stored in zip(nodes, self.journal.messages(places), strict=True):
+            message = stored if fullest else self._unredacted(node, node.digest) or stored
             with suppress(*MALFORMED):
                 message = self.dialect.without_breakpoints(message)
             yield message
+
+    def _unredacted(self, node: Node, version: str) -> Json | None:
+        held = self.journal.redaction and self.journal.redaction.messages.get((node.uuid, version))
+        return as_value(held) if held else None
 
     def read_forms(self, nodes: Sequence[Node]) -> Iterator[list[list[Part]]]:
         """Yield the parts of each form in which a message has been sent, newest first."""
@@ -242,6 +251,8 @@ class History:
         kept.tokens, kept.thinking_tokens = self.branch.tokens, self.branch.thinking_tokens
         self.tree.keep_only(list(kept.by_uuid), live, view)
         self.branch, self._logged = kept, len(kept.messages)
+        if self.journal.redaction:
+            self.journal.redaction.keep_only(live, view)
 
 
 def spoken(parts: Iterable[Part]) -> str:

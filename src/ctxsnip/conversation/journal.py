@@ -13,9 +13,10 @@ from enum import Enum
 from typing import Literal
 from zlib import crc32
 
+from ctxsnip.conversation.redaction import Redaction
 from ctxsnip.core import entries
 from ctxsnip.core.codec import Json, loads
-from ctxsnip.core.entries import FORMAT_VERSION, Entry, Header, MessageEntry
+from ctxsnip.core.entries import FORMAT_VERSION, Boundary, Edit, Entry, Header, MessageEntry
 from ctxsnip.core.errors import CtxsnipError, DamagedLog, StoreUnavailable
 from ctxsnip.core.tree import Place, Tree
 from ctxsnip.store.base import Conflict, LogGone, Store
@@ -56,6 +57,9 @@ class Journal:
         self.problem: CtxsnipError | None = None
         self._waiting: list[bytes] = []
         self._labels: list[str] = []
+        self.redaction: Redaction | None = None
+        # The cuts that were made through this journal, until somebody has told of them.
+        self.untold: list[Boundary] = []
 
     @classmethod
     def opened(cls, store: Store, key: str, *, replicated: bool = False) -> "Journal":
@@ -118,7 +122,7 @@ class Journal:
 
     def _fold(self, line: bytes, span: tuple[int, int]) -> None:
         try:
-            entry = entries.decode(line)
+            entry = self._decoded(line)
             if isinstance(entry, MessageEntry) and not self._has_content(entry):
                 raise ValueError("it holds no message")
         except (ValueError, KeyError, RecursionError) as error:
@@ -129,6 +133,13 @@ class Journal:
         elif self.tree.header is None and not isinstance(entry, Header):
             self._report(span, "should be the header of a ctxsnip log")
         self.tree.fold(entry, span)
+
+    def _decoded(self, line: bytes) -> Entry:
+        return (self.redaction and self.redaction.events.get(line)) or entries.decode(line)
+
+    def _encoded(self, new: Sequence[Entry]) -> list[bytes]:
+        """Every line that is stored comes from here."""
+        return [*map(self.redaction.line if self.redaction else entries.encode, new)]
 
     def _has_content(self, entry: MessageEntry) -> bool:
         if entry.message:
@@ -151,7 +162,10 @@ class Journal:
     def record(self, new: Sequence[Entry]) -> None:
         if not new and not self._waiting:
             return
-        lines = [entries.encode(entry) for entry in new]
+        # A retry's cut is recorded once the provider has accepted it. A fork's come with responses, and are old.
+        if all(isinstance(entry, Edit) for entry in new):
+            self.untold += [entry for entry in new if isinstance(entry, Boundary)]
+        lines = self._encoded(new)
         try:
             while True:
                 try:
@@ -187,10 +201,11 @@ class Journal:
     def commit(self, new: Sequence[Entry]) -> None:
         """Raises Conflict if the log has moved on since it was last read."""
         try:
-            self._append(new, [entries.encode(entry) for entry in new], durable=True)
+            self._append(new, self._encoded(new), durable=True)
         except StoreUnavailable as error:
             self._failed(error, Sync.IN_DOUBT)
             raise
+        self.untold += [entry for entry in new if isinstance(entry, Boundary)]
 
     def _append(self, new: Sequence[Entry], lines: list[bytes], *, durable: bool) -> None:
         if self.damage:
@@ -213,9 +228,10 @@ class Journal:
     def reread(self) -> "Journal":
         """Return a journal that has read the same log from its start."""
         fresh = Journal(self.store, self.key, self.warn, replicated=self._replicated)
+        fresh.redaction, fresh.untold = self.redaction, self.untold
         fresh.refresh()
         fresh._waiting, fresh._labels = list(self._waiting), list(self._labels)
         for line in self._waiting:
-            fresh.tree.fold(entries.decode(line), line)
+            fresh.tree.fold(self._decoded(line), line)
         fresh._reached()
         return fresh

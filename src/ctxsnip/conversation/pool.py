@@ -15,7 +15,7 @@ from ctxsnip.conversation.conversation import Conversation, Setup
 from ctxsnip.conversation.failures import UnknownCall, Warnings
 from ctxsnip.core.codec import Payload, as_value
 from ctxsnip.core.entries import OwnCall
-from ctxsnip.core.errors import CtxsnipError, NotUnderstood, StoreUnavailable
+from ctxsnip.core.errors import CtxsnipError, NoSuchConversation, NotUnderstood, StoreUnavailable
 from ctxsnip.core.facts import MALFORMED, Answer, Facts
 from ctxsnip.core.ids import chain, is_unguessable
 from ctxsnip.dialects.base import Dialect
@@ -85,7 +85,7 @@ class Pool:
         self.store, self._memory = store, memory or Memory()
         self._warnings = Warnings(setup.warn)
         self.warn = self._warnings.warn
-        self.setup = replace(setup, warn=self.warn, replicated=True)
+        self.setup = replace(setup, warn=self.warn, replicated=True, announces=True)
         # Spares asking the store where a conversation with no name is.
         self._labels: dict[str, str] = {}
 
@@ -106,19 +106,39 @@ class Pool:
     def open(self, name: str, dialect: Dialect, client: str = "", parent: str = "") -> Conversation:
         if found := self.held(name, dialect):
             return found
-        setup = replace(self.setup, client=client or self.setup.client, parent=parent and key_for(parent))
+        client = client or self.setup.client
+        project = self._project(client, name, parent) or self.setup.project
+        setup = replace(self.setup, client=client, project=project, parent=parent and key_for(parent))
         conversation = self._load(key_for(name), dialect, setup)
         if conversation.dialect is not dialect:
             # A client that changes provider keeps its session id, but a log holds one dialect.
             conversation = self._load(key_for(f"{name}.{dialect.name}"), dialect, setup)
         return conversation
 
+    def _project(self, client: str, name: str, parent: str) -> str:
+        if (own := self.setup.project_of(client, name)) or not parent:
+            return own
+        held = self._memory.get(self, key_for(parent))
+        return self.setup.project_of(client, parent) or (held.header.project if held and held.header else "")
+
+    def existing(self, name: str) -> Conversation:
+        """Return a conversation that has a log, in whichever dialect that is."""
+        if conversation := self._logged(key_for(name)):
+            return conversation
+        raise NoSuchConversation(f"There is no conversation at {self.store.where(key_for(name))}.")
+
+    def _logged(self, key: str) -> Conversation | None:
+        # The dialect is the log's own. If the log has gone, nothing is kept of it.
+        found = self._memory.get(self, key) or Conversation.open(self.store, key, DIALECTS["anthropic"], self.setup)
+        return self.touch(found) if found.header else None
+
     def by_opening(
         self, dialect: Dialect, messages: Callable[[], Iterable[Payload]], scope: str = ""
     ) -> tuple[Conversation, int]:
         """Open a conversation that has no name.
 
-        Also return how many of its first messages it is known by, or zero while that may yet change.
+        A `scope` is the name of the conversation that started it, and a dot. Also return how many of its first
+        messages it is known by, or zero while that may yet change.
         """
 
         def described() -> Iterator[Facts]:
@@ -134,9 +154,9 @@ class Pool:
         # Who has only begun may have joined the newest log with its opening. Who is further on has labels, or none.
         earlier = labels[-2:0:-1] if len(labels) > 2 else labels[:1]
         key = key or told or next(filter(None, map(self._labelled, earlier)), None)
-        conversation = self.open(key or opening.name, dialect)
+        conversation = self.open(key or opening.name, dialect, parent=scope[:-1])
         if len(labels) == 1 and not told and conversation.responses >= _CROWDED:
-            conversation = self.open(secrets.token_hex(16) + lookalikes.UNNAMED, dialect)
+            conversation = self.open(secrets.token_hex(16) + lookalikes.UNNAMED, dialect, parent=scope[:-1])
         # Where the client rewrites its first message, say with the time, no label of it would be met again.
         if not told or any(map(self._labelled, labels[:-1])):
             self._label(labels[-1], conversation.key)
@@ -220,11 +240,6 @@ class Pool:
             keys = [each.key for each in self.recent()]
         found = []
         for key in dict.fromkeys([*keys, *unstored]):
-            # The dialect is the log's own. If the log has gone, nothing is kept of it.
-            conversation = self._memory.get(self, key) or Conversation.open(
-                self.store, key, DIALECTS["anthropic"], self.setup
-            )
-            if conversation.header:
-                conversation = self.touch(conversation)
+            if conversation := self._logged(key):
                 found += [_Found(conversation, call) for call in find(conversation)]
         return found

@@ -6,27 +6,33 @@ Work on it is done inside `with state:`, which takes the lock and catches up wit
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace as with_fields
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from ctxsnip import prices
+from ctxsnip.conversation.announcing import Cut, OnCut, announce
+from ctxsnip.conversation.choosing import OwnPolicy, Policy as Chooser
 from ctxsnip.conversation.failures import Warn, Warnings
 from ctxsnip.conversation.hidden import Splicer
 from ctxsnip.conversation.history import History
 from ctxsnip.conversation.journal import Journal, Sync
+from ctxsnip.conversation.redaction import Redact, Redaction
 from ctxsnip.conversation.summariser import Summarise, Summariser
 from ctxsnip.core.codec import Json, Payload, loads, plain, snapshot
 from ctxsnip.core.cost import Counted, Model, Tally, compacted_at
 from ctxsnip.core.entries import FORMAT_VERSION, Edit, Fault, Header, Summary, envelope
 from ctxsnip.core.errors import NotUnderstood, StoreUnavailable
 from ctxsnip.core.facts import MALFORMED, Head, Reply
-from ctxsnip.core.options import Options
+from ctxsnip.core.options import Options, ToolKind, by_glob
 from ctxsnip.core.tools import EARLIER, definitions, own_tools
 from ctxsnip.core.view import View
 from ctxsnip.core.windows import FindWindows, Fixed
+from ctxsnip.dialects.authors import asks_a_person
 from ctxsnip.dialects.base import Dialect
+from ctxsnip.dialects.registry import DIALECTS
 from ctxsnip.engine.layout import Layout
 from ctxsnip.engine.lookalikes import UNNAMED
 from ctxsnip.engine.outgoing import Outgoing
@@ -34,9 +40,12 @@ from ctxsnip.engine.situation import Situation, inherited_view, situate
 from ctxsnip.policy.default import DefaultPolicy
 from ctxsnip.policy.planner import Decision, Planning, Policy, Summaries
 from ctxsnip.policy.pointers import Lost
-from ctxsnip.store.base import Conflict, LogGone
+from ctxsnip.store import retention
+from ctxsnip.store.base import Conflict, LogGone, key_for
 
 Plan = Callable[[Decision, Summaries | None], Decision]
+# Among a request's fields, where a framework knows them: the kinds that MCP servers give their own tools.
+HINTED_KINDS = "hinted_kinds"
 
 
 def _now() -> float:
@@ -44,13 +53,29 @@ def _now() -> float:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Hooks:
+    """The caller's own functions."""
+
+    on_cut: OnCut | None = None
+    redact: Redact | None = None
+    policy: Chooser | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Setup:
     options: Options = field(default_factory=Options)
+    # From a project's folder to its options, where they may change. It gives the same object until they do.
+    options_for: Callable[[str], Options] | None = None
+    hooks: Hooks = Hooks()
+    # Its cuts are real ones, of which the logger, OpenTelemetry and `on_cut` hear.
+    announces: bool = False
     policy: Policy = field(default_factory=DefaultPolicy)
     # For the log's header.
     client: str = ""
     project: str = ""
     parent: str = ""
+    # From a client's name and its session's id to its folder; empty if that is not known.
+    project_of: Callable[[str, str], str] = lambda _client, _session: ""
     client_windows: FindWindows = field(default_factory=Fixed)
     # Messages are handed over, and freed once they are removed.
     headless: bool = False
@@ -83,19 +108,37 @@ class Declared(NamedTuple):
 
 class State:
     def __init__(self, journal: Journal, dialect: Dialect, setup: Setup) -> None:
+        if header := journal.tree.header:
+            known = {name: getattr(setup, name) or getattr(header, name) for name in ("client", "project", "parent")}
+            setup = with_fields(setup, **known)
+        if setup.options_for:
+            setup = with_fields(setup, options=setup.options_for(setup.project))
         self.key, self.dialect, self.setup = journal.key, dialect, setup
         self.lock = threading.RLock()
+        # How many times the thread that holds the lock has entered.
+        self._depth = 0
         self.warnings = Warnings(setup.warn)
         self.warn = self.warnings.warn
         # In shadow mode: given a request, its reply and the tallies before and after, adds what would have been saved.
         self.shadow: Callable[[Outgoing, Reply, Counted, Tally, Tally], Tally] | None = None
-        self.summariser = Summariser(setup.summarise, self.warn, self._note, setup.clock) if setup.summarise else None
+        self._hinted: Mapping[str, ToolKind] = {}
+        self._chosen: tuple[object, Options] | None = None
+        self._begin_life(journal)
+
+    def _begin_life(self, journal: Journal) -> None:
+        """Make anew all that may hold the conversation's text, and that outlasts `start`."""
+        setup, self._life = self.setup, object()
+        note, redact = partial(self._note, self._life), setup.hooks.redact
+        self.summariser = Summariser(setup.summarise, self.warn, note, setup.clock) if setup.summarise else None
+        self._redaction = Redaction(redact, self.dialect, lambda: self.history.branch, self.warn) if redact else None
         self.start(journal)
 
     def start(self, journal: Journal) -> None:
+        journal.redaction, choose = self._redaction, self.setup.hooks.policy
+        policy = OwnPolicy(choose=choose, warn=self.warn) if choose else self.setup.policy
         journal.warn, is_shared = self.warn, UNNAMED in self.key or self.setup.is_handed_down(self.key)
         self.history = History(journal, self.dialect, self._header, self.setup.options, shared=is_shared)
-        self.planning = Planning(self.setup.policy, None if self.setup.headless else Lost())
+        self.planning = Planning(policy, None if self.setup.headless else Lost())
         self.splicer = Splicer(named=not self.history.is_shared)
         # The last request that was no aside.
         self.last_sent: Outgoing | None = None
@@ -127,11 +170,36 @@ class State:
         if self.warn(text) and not any(fault.text == text for fault in tree.faults):
             self.history.record([Fault(**self.envelope(text, tree.tip), text=text)])
 
-    def _note(self, summary: Summary) -> None:
+    def _note(self, life: object, summary: Summary) -> None:
         """A summary may be ready long after the request that started it. A log that has gone by then stays gone."""
         with self if summary.state == "ready" else self.lock:
-            if self.history.tree.header:
+            if self.history.tree.header and life is self._life:
                 self.history.record([summary])
+
+    def take_up_settings(self) -> bool:
+        """Go on as after a restart if the project's options have changed, and say whether they have."""
+        if not self.setup.options_for or (options := self.setup.options_for(self.setup.project)) is self.setup.options:
+            return False
+        with self as history:
+            if not history.journal.allows("cut") or history.journal.owes:
+                return False
+            journal, self.setup = history.journal.reread(), with_fields(self.setup, options=options)
+            self.start(journal)
+            return True
+
+    def forget(self) -> list[str]:
+        """Delete the log and its subagents', and let go of all that is held of it. Return the logs that there were."""
+        with self.lock:
+            store = self.history.journal.store
+            # A client that changes provider has a log for each dialect.
+            names = {self.key, *(key_for(f"{self.key}.{name}") for name in DIALECTS)}
+            keys = [log.key for log in store.listing() if log.key in names]
+            keys += [log.key for log in retention.subagents_of(store, self.key)]
+            # Its own goes last, so that it can be found again if the store fails in between.
+            for key in reversed(dict.fromkeys([self.key, *keys])):
+                store.delete(key)
+            self._begin_life(Journal(store, self.key, replicated=self.setup.replicated))
+            return keys
 
     # Keeping up with the store
 
@@ -142,10 +210,19 @@ class State:
         except BaseException:
             self.lock.release()
             raise
+        self._depth += 1
         return self.history
 
     def __exit__(self, *_: object) -> None:
+        """Cuts are told of once the lock is free, so that a listener may use the conversation, from any thread."""
+        self._depth -= 1
+        if self._depth or not (untold := self.history.journal.untold):
+            self.lock.release()
+            return
+        cuts, untold[:] = list(untold), []
         self.lock.release()
+        for cut in cuts if self.setup.announces else ():
+            announce(Cut.of(self.key, cut), self.setup.hooks.on_cut, self.warn)
 
     def _catch_up(self) -> None:
         history, journal = self.history, self.history.journal
@@ -201,6 +278,7 @@ class State:
         windows: Mapping[str, int],
     ) -> Declared:
         """Read a request's fields, each a value or its JSON. With `add`, declare our tools where they are missing."""
+        self._hinted = given.get(HINTED_KINDS, {})
         if self._declared is None or self._declared[0] != [given, add, long_window, windows]:
             try:
                 fields = {name: loads(each) if isinstance(each, bytes) else plain(each) for name, each in given.items()}
@@ -242,16 +320,30 @@ class State:
 
     # Deciding
 
+    def _options(self, model: str) -> Options:
+        """What the user says of a tool outranks what its server says."""
+        options, hinted = self.setup.options, self._hinted
+        if not (hinted or options.models):
+            return options
+        if self._chosen is None or self._chosen[0] != (options, model, hinted):
+            declared = {**options.tool_kinds, **dict.fromkeys(options.keep_tools, "keep")}
+            kinds = {
+                name: kind for name, kind in hinted.items() if not (by_glob(declared, name) or asks_a_person(name))
+            }
+            chosen = options.for_model(model).but({"tool_kinds": {**options.tool_kinds, **kinds}})
+            self._chosen = (options, model, hinted), chosen
+        return self._chosen[1]
+
     def situation(self, head: Head, view: View | None = None, *, aside: bool = False) -> Situation:
         """Lay out the branch, by default under the view that it has inherited."""
         history, setup = self.history, self.setup
-        tree = history.tree
+        tree, options = history.tree, self._options(head.model)
         client = setup.client or (tree.header.client if tree.header else "")
         chosen = setup.client_windows(client, setup.parent or self.key)
         model = prices.look_up(
             f"{head.model}[1m]" if head.long_window else head.model,
             self.dialect.name,
-            setup.options,
+            options,
             client,
             chosen.get(head.model) or chosen.get(""),
             compacted_at(tree.responses[-1], head.model) if tree.responses else 0,
@@ -263,7 +355,7 @@ class State:
             self.dialect,
             head,
             setup.model or model,
-            setup.options,
+            options,
             setup.clock(),
             view=view,
             aside=aside,

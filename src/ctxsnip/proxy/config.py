@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Self
 from urllib.parse import urlsplit
 
+from ctxsnip.conversation.keywords import Hooks
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.options import Options
 from ctxsnip.core.windows import FindWindows, Fixed
@@ -51,6 +52,7 @@ class ProxyConfig:
     # As they were at the start. Where there are `settings`, conversations follow those.
     options: Options = field(default_factory=Options)
     settings: Settings | None = None
+    hooks: Hooks = field(default_factory=Hooks)
     store: StoreSpec = None
     # What the plugins in the clients must show. Without one they get no answer.
     plugin_secret: str = field(default="", repr=False)

@@ -2,8 +2,10 @@
 
 import re
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 from ctxsnip.core.errors import CtxsnipError
@@ -58,13 +60,22 @@ class Store(ABC):
     def read(self, key: str, start: int = 0) -> Iterator[bytes]:
         """Yield the whole lines from this version on, with their line ends. A log that does not exist has none."""
 
-    @abstractmethod
     def fetch(self, key: str, spans: Iterable[tuple[int, int]]) -> Iterator[bytes]:
         """Yield the lines that start and end at these offsets."""
+        starts = [start for start, _ in spans]
+        found, offset = dict.fromkeys(starts, b""), min(starts, default=0)
+        for line in self.read(key, offset) if starts else ():
+            if offset in found:
+                found[offset] = line
+            offset += len(line)
+        return (found[start] for start in starts)
 
     @abstractmethod
     def append(self, key: str, lines: list[bytes], expected: int, *, durable: bool = False) -> int:
-        """Append all or nothing, and return where the first line starts. `durable` also outlives a power cut."""
+        """Append all or nothing, and return where the first line starts. `durable` also outlives a power cut.
+
+        Raises Conflict if the log's length is not the one `expected`.
+        """
 
     @abstractmethod
     def label(self, label: str, key: str) -> None:
@@ -81,24 +92,26 @@ class Store(ABC):
     def listing(self) -> list[Listing]:
         """Return every log, the last written first."""
 
-    @abstractmethod
     def tail(self, key: str, size: int) -> list[bytes]:
         """Return the whole lines within the log's last `size` bytes."""
+        lines = list(self.read(key))
+        return lines[len(lines) - bisect_right(list(accumulate(map(len, reversed(lines)))), size) :]
 
     @abstractmethod
-    def delete(self, key: str) -> None: ...
+    def delete(self, key: str) -> None:
+        """Delete a log and its labels. There may be no such log."""
 
-    @abstractmethod
     def where(self, key: str) -> str:
         """Say where a log is, for people. It holds no credential."""
+        return f"{key} in {type(self).__name__}"
 
-    @abstractmethod
     def tenants(self) -> list[str]:
         """Return the names, as `scoped` takes them, of the tenants that have logs."""
+        return []
 
-    @abstractmethod
     def scoped(self, tenant: str) -> "Store":
         """Return the part of the store that is this tenant's alone."""
+        raise CtxsnipError(f"{type(self).__name__} keeps no tenants apart.")
 
 
 class LastLine(NamedTuple):

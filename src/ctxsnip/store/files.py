@@ -128,8 +128,8 @@ class FileStore(Store):
             Path(self.where(key)).unlink(missing_ok=True)
             with suppress(FileNotFoundError):
                 for label in (self.folder / ".index").iterdir():
-                    with suppress(OSError):  # most labels are other logs', and some are shared
-                        (label / key).unlink()
+                    with suppress(OSError):  # only an empty folder goes, also one that `unlabel` has left
+                        (label / key).unlink(missing_ok=True)
                         label.rmdir()
 
     def tenants(self) -> list[str]:

@@ -44,10 +44,12 @@ class MemoryStore(Store):
         return expected
 
     def label(self, label: str, key: str) -> None:
-        self._labels[label] = [key, *(other for other in self._labels.get(label, ()) if other != key)]
+        with self._lock:
+            self._labels[label] = [key, *(other for other in self._labels.get(label, ()) if other != key)]
 
     def unlabel(self, label: str, key: str) -> None:
-        self._labels[label] = [other for other in self._labels.get(label, ()) if other != key]
+        with self._lock:
+            self._labels[label] = [other for other in self._labels.get(label, ()) if other != key]
 
     def labelled(self, label: str) -> list[str]:
         return [key for key in self._labels.get(label, ()) if key in self._logs]
@@ -64,6 +66,8 @@ class MemoryStore(Store):
         with self._lock:
             self._lines.pop(key, None)
             self._logs.pop(key, None)
+            labels = {label: [other for other in keys if other != key] for label, keys in self._labels.items()}
+            self._labels = {label: keys for label, keys in labels.items() if keys}
 
     def where(self, key: str) -> str:
         return f"{key} (in memory)"

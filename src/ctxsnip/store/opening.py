@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.options import BadSetting
 from ctxsnip.store.base import Store
 from ctxsnip.store.files import FileStore
 from ctxsnip.store.memory import MemoryStore
@@ -30,6 +31,8 @@ def open_store(spec: StoreSpec = None) -> Store:
     """Take a store, a folder, a postgresql:// URL, ":memory:", or None for the user's own folder."""
     if isinstance(spec, Store):
         return spec
+    if not isinstance(spec, str | os.PathLike | None):
+        raise BadSetting(("store",), f"must be a folder, a URL or a `Store`, not {type(spec).__name__}.")
     if spec == ":memory:":
         return MemoryStore()
     if isinstance(spec, str) and (url := _POSTGRES.fullmatch(spec)):

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-from ctxsnip.adapters.conversations import Conversations, Settings, needing
+from ctxsnip.adapters.conversations import Adapter, Conversations, needing
+from ctxsnip.conversation.keywords import Keywords
 from ctxsnip.conversation.pool import Origin
 from ctxsnip.core.codec import Json
 from ctxsnip.core.tools import TOOL_NAMES
@@ -34,10 +35,10 @@ with needing("langchain"):
 _MESSAGES = Messages()
 
 
-class Ctxsnip(AgentMiddleware[Any, Any, Any]):
+class Ctxsnip(Adapter, AgentMiddleware[Any, Any, Any]):
     """List it last, so that it sees what other middleware has made of a request. A thread is a conversation."""
 
-    def __init__(self, model: BaseChatModel | str | None = None, /, **settings: Unpack[Settings]) -> None:
+    def __init__(self, model: BaseChatModel | str | None = None, /, **settings: Unpack[Keywords]) -> None:
         """Given the agent's model, it takes the summariser's place, and summarises only where cuts cannot make room."""
         windows = {}
         if model is not None:

@@ -16,7 +16,7 @@ from langchain_core.tools import BaseTool
 from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
 
-from ctxsnip.adapters.model_call import Translator, media_block, restored
+from ctxsnip.adapters.model_call import Translator, hinted, media_block, restored
 from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import Answer, Usage
 from ctxsnip.dialects import breakpoints
@@ -194,7 +194,17 @@ def fields_of(model: Any, system: SystemMessage | None, tools: Sequence[Tool], s
         "breakpoints": breakpoints.lifetimes([*map(_extras, tools), *prompt]),
         "tail_breakpoint": breakpoints.lifetime_of({"cache_control": setting("cache_control")}),
         "server_state": "use_previous_response_id" if setting("use_previous_response_id") else "",
+        **hinted({tool.name: _read_only(tool.metadata) for tool in tools if isinstance(tool, BaseTool)}),
     }
+
+
+def _read_only(metadata: Json | None) -> bool | None:
+    """`langchain.mcp` nests a tool's annotations. In `langchain-mcp-adapters` they are the metadata."""
+    match metadata:
+        case {"mcp": {"tool": {"annotations": dict(annotations)}}} | dict(annotations):
+            hint = annotations.get("read_only_hint", annotations.get("readOnlyHint"))
+            return hint if isinstance(hint, bool) else None
+    return None
 
 
 def system_for_an_hour(system: SystemMessage | None) -> SystemMessage | None:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Unpack, cast
 
-from ctxsnip.adapters.conversations import Conversations, Settings, needing
+from ctxsnip.adapters.conversations import Adapter, Conversations, needing
+from ctxsnip.conversation.keywords import Keywords
 from ctxsnip.conversation.pool import Origin
 from ctxsnip.core.codec import Json
 from ctxsnip.core.tools import TOOL_NAMES
@@ -22,7 +23,7 @@ with needing("pydantic-ai"):
     from pydantic_ai.settings import ModelSettings
     from pydantic_ai.usage import RequestUsage
 
-    from ctxsnip.adapters.model_call import ModelCall
+    from ctxsnip.adapters.model_call import ModelCall, hinted
     from ctxsnip.adapters.pydantic_ai.messages import Item, Items, join, split, usage_of
     from ctxsnip.adapters.pydantic_ai.streams import Reopening
 
@@ -47,10 +48,10 @@ def _run(run_id: str | None) -> _Run:
     return _Run()
 
 
-class Ctxsnip(AbstractCapability[Any]):
+class Ctxsnip(Adapter, AbstractCapability[Any]):
     """A conversation is known by Pydantic AI's `conversation_id`, which a stored history carries along."""
 
-    def __init__(self, **settings: Unpack[Settings]) -> None:
+    def __init__(self, **settings: Unpack[Keywords]) -> None:
         super().__init__()
         self._conversations = Conversations("pydantic-ai", lambda name: bool(_GENERATED.fullmatch(name)), **settings)
         self._toolset = FunctionToolset([self._tool(tool) for tool in self._conversations.tools], id="ctxsnip")
@@ -96,6 +97,7 @@ class _Request:
 
     def _fields(self, model: Model) -> Json:
         settings, parameters = self._resolved, self._parameters
+        functions = parameters.function_tools
         prompts = [*(item.value for item in self._leading), *(parameters.instruction_parts or ())]
         breakpoints, tail = (
             [_lifetime(settings[key]) for key in keys if settings.get(key)] for keys in _BREAKPOINTS.values()
@@ -106,13 +108,14 @@ class _Request:
             "tools": [
                 {"name": tool.name, "description": tool.description, "parameters": tool.parameters_json_schema}
                 | {"defer_loading": tool.defer_loading}
-                for tool in (*parameters.function_tools, *parameters.output_tools)
+                for tool in (*functions, *parameters.output_tools)
             ],
             "max_tokens": settings.get("max_tokens"),
             "manual_thinking": self._is_claude and _thinks_manually(model, settings, self._settings),
             "breakpoints": breakpoints if self._is_claude else [],
             "tail_breakpoint": tail[0] if tail and self._is_claude else None,
             "server_state": next((key for key in _SERVER_STATE if settings.get(key)), ""),
+            **hinted({tool.name: tool.annotations.read_only for tool in functions if tool.annotations}),
         }
 
     @property
