@@ -6,6 +6,7 @@ from importlib import import_module
 
 import click
 
+from ctxsnip.cli.terminal import examples
 from ctxsnip.core.errors import CtxsnipError
 
 # By module: each command is the function of its name there.
@@ -17,7 +18,7 @@ _MODULES = {
     "doctor": "doctor",
     "sessions": "sessions forget",
     "show": "show recall ui",
-    "snip": "snip undo pin",
+    "snip": "snip cuts undo pin pause resume",
     "stats": "status stats",
 }
 COMMANDS = {name: module for module, names in _MODULES.items() for name in names.split()}
@@ -46,7 +47,15 @@ class Commands(click.Group):
             ) from error
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=Commands,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog=examples(
+        ("ctxsnip run claude", "start Claude Code through ctxsnip"),
+        ("ctxsnip cuts", "see what has been cut"),
+        ('eval "$(_CTXSNIP_COMPLETE=bash_source ctxsnip)"', "complete commands and ids in bash (or zsh_source in zsh)"),
+    ),
+)
 @click.version_option(package_name="ctxsnip")
 def main() -> None:
     """Cut the noise out of the middle of a long agent conversation, with no summary."""

@@ -1,4 +1,4 @@
-"""What several commands share: flags, the store, and the naming of a conversation."""
+"""What several commands share: flags, settings and the store."""
 
 import functools
 import os
@@ -239,53 +239,3 @@ def own_log(found: "Log | Path", command: str) -> "Log":
             f"{found} is not one of ctxsnip's logs, so `{command}` does not apply. It was left as it is."
         )
     return found
-
-
-def transcript_session(path: Path) -> "Session":
-    from ctxsnip.transcripts.opening import open_transcript
-
-    opened = open_transcript(path)
-    for problem in opened.transcript.problems:
-        say(f"{path}: {problem}", err=True)
-    return opened.session
-
-
-def writable(log: "Log") -> "Conversation":
-    from ctxsnip.conversation.conversation import Conversation
-
-    conversation = Conversation.existing(log.store, log.key)
-    if conversation.damage:
-        raise conversation.damage
-    return conversation
-
-
-def conversation_and_ids(store: Store, words: Sequence[str]) -> tuple["Log | Path", list[str]]:
-    """Read `[CONVERSATION] [ID]...`. A mistyped conversation must not send the ids to the latest one."""
-    from ctxsnip.core.ids import short_id
-    from ctxsnip.core.tools import read_ids
-    from ctxsnip.reports.lookup import find
-
-    if not words:
-        return find(store, None), []
-    try:
-        return find(store, words[0]), list(words[1:])
-    except NoSuchConversation as error:
-        latest = find(store, None) if store.listing() else None
-        if latest is None or isinstance(latest, Path):
-            raise
-        reader, first = latest.read(), next(iter(read_ids(words[0])), "")
-        known = (*(record.uuid for record in reader.records(branches=True)), *reader.standing().edits)
-        if any(first in (short_id(uuid), uuid, uuid[: max(8, len(first))]) for uuid in known):
-            return latest, list(words)
-        text = f"{words[0]!r} is no file, no conversation's id, and no id in the latest conversation ({latest.key})."
-        raise CtxsnipError(text) from error
-
-
-def command_line(command: str, log: "Log", *more: str) -> str:
-    """Return a command for the same log. A database's address may hold a password, so it is left to fill in."""
-    context = click.get_current_context()
-    words = ["ctxsnip", command, log.file or log.key, *more]
-    for flag in () if log.file else ("store", "tenant"):
-        if context.get_parameter_source(flag) is click.core.ParameterSource.COMMANDLINE:
-            words += [f"--{flag}", "URL" if "://" in context.params[flag] else context.params[flag]]
-    return shlex.join(words)

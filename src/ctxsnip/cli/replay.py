@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from ctxsnip.cli.options import policy_options
-from ctxsnip.cli.terminal import bear_any_text, one_line, print_json, say
+from ctxsnip.cli.terminal import bear_any_text, examples, one_line, print_json, say
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.facts import Lifetime
 from ctxsnip.core.options import Options
@@ -14,7 +14,12 @@ from ctxsnip.core.options import Options
 _ROWS = 10
 
 
-@click.command()
+@click.command(
+    epilog=examples(
+        ("ctxsnip replay --days 30", "your own Claude Code and Codex history of the last month"),
+        ("ctxsnip replay session.jsonl --cutting lean", "one transcript, with another setting"),
+    )
+)
 @click.argument("paths", nargs=-1, type=click.Path(path_type=Path, readable=False), metavar="[PATH]...")
 @click.option(
     "--days", type=click.FloatRange(0, min_open=True), metavar="N", help="Only files written in the last N days."
@@ -79,7 +84,7 @@ def replay(
         )
 
 
-@click.command()
+@click.command(epilog=examples(("ctxsnip demo", "play the story in the terminal")))
 def demo() -> None:
     """Watch a scripted model snip and recall. Needs no key and no network."""
     from rich.console import Console

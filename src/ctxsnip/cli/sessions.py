@@ -6,12 +6,15 @@ import time
 
 import click
 
-from ctxsnip.cli.options import command_line, json_option, own_log, seconds_in, with_store
+from ctxsnip.cli.completion import conversation_argument
+from ctxsnip.cli.naming import command_line, title
+from ctxsnip.cli.options import json_option, own_log, seconds_in, with_store
 from ctxsnip.cli.terminal import (
     aligned,
     by_sign,
     clipped,
     columns,
+    examples,
     narrowed,
     one_line,
     page,
@@ -32,7 +35,9 @@ _HEADINGS = ("ID", "UPDATED", "PROJECT", "CLIENT", "CONTEXT", "DISK", "SAVING")
 _PROJECT, _CLIENT, _PROMPT = 18, 16, 20
 
 
-@click.command()
+@click.command(
+    epilog=examples(("ctxsnip sessions -n 5", "the five latest"), ("ctxsnip sessions --json", "all, for a script"))
+)
 @click.option("-n", "--limit", type=click.IntRange(1), metavar="N", help="Only the latest N.")
 @json_option
 @with_store
@@ -89,8 +94,13 @@ def _age(_: click.Context, __: click.Parameter, given: str | None) -> float | No
     return seconds
 
 
-@click.command()
-@click.argument("conversation", required=False)
+@click.command(
+    epilog=examples(
+        ("ctxsnip forget f6fd", "delete one conversation's log"),
+        ("ctxsnip forget --older-than 30d --dry-run", "list those that are over a month old"),
+    )
+)
+@conversation_argument
 @click.option(
     "--older-than",
     "--keep-days",
@@ -117,8 +127,8 @@ def forget(store: Store, conversation: str | None, age: float | None, yes: bool,
         store, keys, file = log.store, [log.key], log.file
         if not yes and opening(store, log.key)[0] is None:
             raise CtxsnipError(f"{store.where(log.key)} does not begin as a log of ctxsnip's. --yes deletes it anyway.")
-        if conversation is None and not (yes or dry_run or _agrees(f"Delete the latest conversation, {log.key}?")):
-            raise CtxsnipError(f"Nothing was deleted. To delete the latest conversation, name it: {log.key}")
+        if conversation is None and not (yes or dry_run or _agrees(f"{title(log)}\nDelete it?")):
+            raise CtxsnipError(f"Nothing was deleted. To delete that conversation, name it: {log.key}")
     else:
         keys, file = [each.key for each in retention.older_than(store, age)], ""
 

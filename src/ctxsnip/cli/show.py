@@ -11,8 +11,10 @@ from pathlib import Path
 
 import click
 
-from ctxsnip.cli.options import conversation_and_ids, json_option, own_log, transcript_session, with_store
-from ctxsnip.cli.terminal import one_line, page, print_json, say, styled
+from ctxsnip.cli.completion import any_round, conversation_argument, offering
+from ctxsnip.cli.naming import conversation_and_ids, transcript_session
+from ctxsnip.cli.options import json_option, own_log, with_store
+from ctxsnip.cli.terminal import examples, one_line, page, print_json, say, styled
 from ctxsnip.conversation.reader import COMPACTED, REWOUND, Reader, Record
 from ctxsnip.core.facts import OUTPUT, Part
 from ctxsnip.core.ids import short_id
@@ -28,8 +30,13 @@ _COLOURS = {"user": "green", "assistant": "blue", "result": "magenta", "tool": "
 _WIDEST = 200
 
 
-@click.command()
-@click.argument("conversation", required=False)
+@click.command(
+    epilog=examples(
+        ("ctxsnip show -n 3", "three lines of each text, to find ids"),
+        ("ctxsnip show f6fd --model-view", "what the model gets, in the conversation whose id starts so"),
+    )
+)
+@conversation_argument
 @click.option("--model-view", is_flag=True, help="Show what the model gets.")
 @click.option("-n", "--lines", type=click.IntRange(0), metavar="N", help="Only the first N lines of each text.")
 @click.option("--branches", is_flag=True, help="Also show what was rewound or retried.")
@@ -40,7 +47,8 @@ def show(
 ) -> None:
     """Show a whole conversation, with what was removed dimmed and a line for each cut.
 
-    CONVERSATION is the start of an id, a log, a Claude Code transcript or a Codex rollout. By default it is the latest.
+    CONVERSATION is the start of an id, a log, a Claude Code transcript or a Codex rollout. By default it is the
+    session that this shell belongs to, or else the latest. That holds for every command.
     """
 
     found = find(store, conversation)
@@ -56,9 +64,14 @@ def show(
         raise reader.damage
 
 
-@click.command()
-@click.argument("words", nargs=-1, metavar="[CONVERSATION] [ID | WORD]...")
-@click.option("--id", "named", metavar="ID", help="The id of a round.")
+@click.command(
+    epilog=examples(
+        ("ctxsnip recall 4amz0f", "one round, word for word"),
+        ("ctxsnip recall --query 'connection refused'", "search what was removed"),
+    )
+)
+@click.argument("words", nargs=-1, metavar="[CONVERSATION] [ID | WORD]...", shell_complete=offering(any_round))
+@click.option("--id", "named", metavar="ID", shell_complete=offering(any_round), help="The id of a round.")
 @click.option("-q", "--query", metavar="WORDS", help="Words to look for in what was removed.")
 @click.option("--page", type=click.IntRange(1), default=1, metavar="N", help="Which page of a long answer.")
 @json_option
@@ -97,8 +110,10 @@ def _names_a_conversation(store: Store, word: str) -> bool:
     return word in (*names, *names.values()) or (os.path.isfile(word) and word.endswith((".jsonl", ".xz")))
 
 
-@click.command()
-@click.argument("conversation", required=False)
+@click.command(
+    epilog=examples(("ctxsnip ui --open", "open the page in your browser"), ("ctxsnip ui f6fd", "start at one conversation"))
+)
+@conversation_argument
 @click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="By default, any free port.")
 @click.option("--open", "launch", is_flag=True, help="Also open it in your browser.")
 @with_store

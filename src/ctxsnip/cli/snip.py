@@ -1,47 +1,49 @@
-"""ctxsnip snip, undo and pin"""
+"""ctxsnip snip, cuts, undo, pin, pause and resume"""
 
+import os
 import re
+import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
 from ctxsnip import steering
-from ctxsnip.cli.options import command_line, conversation_and_ids, json_option, own_log, with_store, writable
-from ctxsnip.cli.terminal import print_json, say
+from ctxsnip.cli.completion import any_round, conversation_argument, cuts_in_force, in_view, offering
+from ctxsnip.cli.naming import command_line, conversation_and_ids, opened, title, writable
+from ctxsnip.cli.options import json_option, own_log, read_tokens, tokens_in, with_store
+from ctxsnip.cli.terminal import aligned, clipped, columns, examples, narrowed, one_line, page, print_json, say, styled
+from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
-from ctxsnip.reports.lookup import Log
-from ctxsnip.session import Session
-from ctxsnip.steering import cut_by_hand
+from ctxsnip.reports.cuts import cells
+from ctxsnip.reports.lookup import Log, find
 from ctxsnip.store.base import Store
 
 if TYPE_CHECKING:
+    from ctxsnip.conversation.conversation import Conversation
     from ctxsnip.transcripts.snipping import Written
 
-_SIZE = re.compile(r"([1-9][\d,_]{0,11}(?:\.\d+(?=[km]))?)([km]?)", re.IGNORECASE)
 _RANGE = re.compile(r"(\w+)\.\.+(\w+)")
+_HEADINGS = ("CUT", "MADE", "STATE", "FREED", "BY", "WHAT", "WHY")
 
 
-def _tokens_in(size: str) -> int | None:
-    found = _SIZE.fullmatch(size)
-    return round(float(re.sub("[,_]", "", found[1])) * {"": 1, "k": 1e3, "m": 1e6}[found[2].lower()]) if found else None
-
-
-def _budget(_: click.Context, __: click.Parameter, given: str | None) -> int | None:
-    tokens = None if given is None else _tokens_in(given)
-    if given is not None and tokens is None:
-        raise click.BadParameter("write a number of tokens, such as 80000 or 80k")
-    return tokens
-
-
-@click.command()
-@click.argument("words", nargs=-1, metavar="[CONVERSATION] [ID]...")
-@click.option("--from", "start", metavar="ID", help="The first id of a range. What you typed in it stays.")
-@click.option("--to", "end", metavar="ID", help="The last id of the range.")
+@click.command(
+    epilog=examples(
+        ("ctxsnip snip --auto --dry-run", "see what is stale, and change nothing"),
+        ("ctxsnip snip --from 4amz0f --to 3785uy", "remove a range"),
+        ("ctxsnip snip session.jsonl --budget 80k", "write a smaller copy of a transcript"),
+    )
+)
+@click.argument("words", nargs=-1, metavar="[CONVERSATION] [ID]...", shell_complete=offering(in_view))
+@click.option("--from", "start", metavar="ID", shell_complete=offering(in_view), help="The first id of a range. What you typed in it stays.")
+@click.option("--to", "end", metavar="ID", shell_complete=offering(in_view), help="The last id of the range.")
 @click.option("--auto", is_flag=True, help="Let ctxsnip choose what is stale.")
-@click.option("--budget", callback=_budget, metavar="TOKENS", help="As --auto, and go on down to this size.")
+@click.option("--budget", callback=read_tokens, metavar="TOKENS", help="As --auto, and go on down to this size.")
 @click.option("--export", is_flag=True, help="Write a logged conversation, less its cuts, to go on without ctxsnip.")
 @click.option("-o", "--output", type=click.Path(), help="The new file, or its folder.")
+@click.option("-n", "--dry-run", is_flag=True, help="List what would go, and change nothing.")
 @json_option
 @with_store
 def snip(
@@ -53,6 +55,7 @@ def snip(
     budget: int | None,
     export: bool,
     output: str | None,
+    dry_run: bool,
     as_json: bool,
 ) -> None:
     """Remove rounds from the model's view, by the ids that `show` prints.
@@ -65,7 +68,7 @@ def snip(
     if output == "-":
         raise click.UsageError("-o takes a file or a folder, since the client resumes from a file.")
     # `FILE --auto 80000`. A number on its own may be the start of a conversation's id.
-    if auto and not budget and len(words) > 1 and (budget := _tokens_in(words[-1])):
+    if auto and not budget and len(words) > 1 and (budget := tokens_in(words[-1])):
         words = words[:-1]
     found, ids = conversation_and_ids(store, words)
     if span := next(filter(None, map(_RANGE.fullmatch, ids)), None):
@@ -77,39 +80,85 @@ def snip(
     if isinstance(found, Path):
         from ctxsnip.transcripts.snipping import snip_transcript
 
-        _report(snip_transcript(found, start=start, end=end, ids=ids, auto=auto, budget=budget, output=output), as_json)
+        written = snip_transcript(
+            found, start=start, end=end, ids=ids, auto=auto, budget=budget, output=output, dry_run=dry_run
+        )
+        _report(written, as_json)
         return
     if output and not export:
         raise click.UsageError("A log is cut in place. To write a new file, add --export.")
+    conversation = writable(found) if cutting else opened(found)
     if cutting:
-        cut, text = cut_by_hand(writable(found), ids, start or "", end or "", auto=auto, budget=budget)
-        if cut is None:
-            raise CtxsnipError(text)
-        if as_json and not export:
-            print_json({"conversation": found.key, "cut": cut.as_json(), "text": text})
+        if dry_run:
+            conversation, made, rounds, text = steering.preview(
+                conversation, ids, start or "", end or "", auto=auto, budget=budget
+            )
+            cut, more = made[-1] if made else None, {"dry_run": True, "rounds": msgspec.to_builtins(rounds)}
         else:
-            say(f"{text}\nTo undo it: {command_line('undo', found, cut.id)}", err=as_json)
+            cut, text = steering.cut_by_hand(conversation, ids, start or "", end or "", auto=auto, budget=budget)
+            more = {}
+        if cut is None:
+            raise CtxsnipError(f"{title(found)}\n{text}")
+        if as_json and not export:
+            print_json({"conversation": found.key, "cut": cut.as_json(), "text": text, **more})
+        else:
+            way_back = "" if dry_run else f"\nTo undo it: {command_line('undo', found, cut.id)}"
+            say(f"{title(found)}\n{text}{way_back}", err=as_json)
     if export:
-        _export(found, output, as_json)
+        _export(conversation, found, output, dry_run, as_json)
 
 
-def _export(log: Log, output: str | None, as_json: bool) -> None:
-    from ctxsnip.transcripts.snipping import export_conversation
+def _export(conversation: "Conversation", log: Log, output: str | None, dry_run: bool, as_json: bool) -> None:
+    from ctxsnip.transcripts.snipping import export_log
 
-    _report(export_conversation(Session(log.key, store=log.store), output=output), as_json)
+    _report(export_log(conversation, log.store.where(log.key), output=output, dry_run=dry_run), as_json)
 
 
 def _report(snipped: "Written", as_json: bool) -> None:
-    import msgspec
-
     if as_json:
         print_json(msgspec.to_builtins(snipped))
     else:
         say(snipped.summary())
 
 
-@click.command()
-@click.argument("words", nargs=-1, metavar="[CONVERSATION] [CUT]")
+def _tell(log: Log, text: str, as_json: bool, facts: Json) -> None:
+    if as_json:
+        print_json({"conversation": log.key, **facts, "text": text})
+    else:
+        say(f"{title(log)}\n{text}")
+
+
+@click.command(epilog=examples(("ctxsnip cuts", "those of the conversation at hand"), ("ctxsnip cuts f6fd", "another's")))
+@conversation_argument
+@json_option
+@with_store
+def cuts(store: Store, conversation: str | None, as_json: bool) -> None:
+    """List the cuts, one line each, the oldest first.
+
+    `undo` takes the id of one that is in force. The others were undone, or the client has since compacted or rewound
+    what they took.
+    """
+    log = own_log(find(store, conversation), "cuts")
+    found, now = steering.cuts_of(read := opened(log)), time.time()
+    if as_json:
+        print_json({"conversation": log.key, "cuts": [made.as_json() for made in found]})
+    elif not found:
+        say(f"{title(log)}\nNothing has been cut. `ctxsnip status -v` says why.")
+    else:
+        table = aligned([_HEADINGS, *(tuple(map(one_line, cells(made, now))) for made in found)], right=[3])
+        # The reason comes last, and is shortened to fit.
+        rows = narrowed([row[:-1] for row in table], spare=(4, 1))
+        heading, *lines = (
+            clipped("  ".join([*row, whole[-1]]).rstrip(), columns()) for row, whole in zip(rows, table, strict=True)
+        )
+        dimmed = (styled(line, dim=made.state != "in force") for line, made in zip(lines, found, strict=True))
+        page([title(log), styled(heading, bold=True), *dimmed])
+    if read.damage:
+        raise read.damage
+
+
+@click.command(epilog=examples(("ctxsnip undo", "the latest cut"), ("ctxsnip undo 2kq81x", "an earlier one, from `cuts`")))
+@click.argument("words", nargs=-1, metavar="[CONVERSATION] [CUT]", shell_complete=offering(cuts_in_force))
 @json_option
 @with_store
 def undo(store: Store, words: tuple[str, ...], as_json: bool) -> None:
@@ -123,27 +172,66 @@ def undo(store: Store, words: tuple[str, ...], as_json: bool) -> None:
         raise click.UsageError("Name one cut at a time.")
     log = own_log(found, "undo")
     cut, text = steering.undo(writable(log), names[0] if names else None)
-    if as_json:
-        print_json({"conversation": log.key, "cut": cut.as_json(), "text": text})
-    else:
-        say(text)
+    _tell(log, text, as_json, {"cut": cut.as_json()})
 
 
-@click.command()
-@click.argument("words", nargs=-1, required=True, metavar="[CONVERSATION] ID...")
+@click.command(
+    epilog=examples(
+        ("ctxsnip pin docs/plan.md", "the model keeps seeing this file"),
+        ("ctxsnip pin 1l88dj", "keep one round, by its id from `show`"),
+        ("ctxsnip pin --remove docs/plan.md", "let it be cut again"),
+    )
+)
+@click.argument(
+    "words", nargs=-1, required=True, metavar="[CONVERSATION] (ID | PATH)...", shell_complete=offering(any_round)
+)
 @click.option("--remove", "--unpin", is_flag=True, help="Take the pins out again.")
 @json_option
 @with_store
 def pin(store: Store, words: tuple[str, ...], remove: bool, as_json: bool) -> None:
-    """Keep rounds in the model's view, whatever it or ctxsnip would cut.
+    """Keep rounds or files in the model's view, whatever it or ctxsnip would cut.
 
-    Pinning a round that was removed brings it back.
+    Of a file, that is the last whole copy that the model read or wrote, and its reads and edits since. The pin moves
+    on with each new copy. What was removed comes back.
     """
 
-    found, ids = conversation_and_ids(store, words)
+    found, names = (find(store, None), list(words)) if _starts_with_a_file(store, words) else conversation_and_ids(store, words)
     log = own_log(found, "pin")
-    uuids, text = steering.pin(writable(log), ids, pinned=not remove)
-    if as_json:
-        print_json({"conversation": log.key, "pinned": not remove, "uuids": uuids, "text": text})
-    else:
-        say(text)
+    done, text = steering.pin(writable(log), names, pinned=not remove, folder=os.getcwd())
+    _tell(log, text, as_json, {"pinned": not remove, "uuids": done, "files": list(done.files)})
+
+
+def _starts_with_a_file(store: Store, words: Sequence[str]) -> bool:
+    """Whether the first word is a file to pin, and not the conversation."""
+    first = words[0]
+    if len(words) > 1 and first.endswith((".jsonl", ".xz")):
+        return False
+    if any(log.key == first or (len(words) > 1 and log.key.startswith(first)) for log in store.listing()):
+        return False
+    return os.path.exists(first) or any(mark in first for mark in "./\\")
+
+
+@click.command(epilog=examples(("ctxsnip pause", "before work that needs everything in view")))
+@conversation_argument
+@json_option
+@with_store
+def pause(store: Store, conversation: str | None, as_json: bool) -> None:
+    """Stop cutting in one conversation, until `resume`.
+
+    Earlier cuts stay, and you can still snip. ctxsnip cuts only if the window fills up.
+    """
+    log = own_log(find(store, conversation), "pause")
+    _tell(log, steering.pause(writable(log), paused=True), as_json, {"paused": True})
+
+
+@click.command(epilog=examples(("ctxsnip resume", "after `ctxsnip pause`")))
+@conversation_argument
+@json_option
+@with_store
+def resume(store: Store, conversation: str | None, as_json: bool) -> None:
+    """Go on cutting, after `pause`.
+
+    To go on with a conversation itself, use `run` with the client's own flag, as in `ctxsnip run -- claude --resume`.
+    """
+    log = own_log(find(store, conversation), "resume")
+    _tell(log, steering.pause(writable(log), paused=False), as_json, {"paused": False})

@@ -9,12 +9,14 @@ from datetime import datetime
 
 import click
 
+from ctxsnip.cli.completion import conversation_argument
+from ctxsnip.cli.naming import opened, title
 from ctxsnip.cli.options import json_option, own_log, seconds_in, with_store
-from ctxsnip.cli.terminal import aligned, by_sign, narrowed, one_line, page, print_json, styled
+from ctxsnip.cli.terminal import aligned, by_sign, examples, narrowed, one_line, page, print_json, styled
 from ctxsnip.core.errors import NoSuchConversation
 from ctxsnip.core.totals import Totals
 from ctxsnip.reports import wording
-from ctxsnip.reports.lookup import find
+from ctxsnip.reports.lookup import NotLogged, find
 from ctxsnip.reports.totals import Stats, gather
 from ctxsnip.reports.wording import count, dollars
 from ctxsnip.store.base import Store
@@ -36,8 +38,13 @@ def _moment(_: click.Context, flag: click.Parameter, given: str | None) -> float
         raise click.BadParameter("write an age such as 12h, 7d or 4w, or a date such as 2027-01-31") from None
 
 
-@click.command()
-@click.argument("conversation", required=False)
+@click.command(
+    epilog=examples(
+        ("ctxsnip stats --since 7d", "the last week, over all conversations"),
+        ("ctxsnip stats f6fd --json", "one conversation, with every tool that was never called"),
+    )
+)
+@conversation_argument
 @click.option("--since", "--days", callback=_moment, metavar="WHEN", help="An age (12h, 7d, 4w) or a date.")
 @click.option("--until", callback=_moment, metavar="WHEN", help="The same, for the period's end.")
 @json_option
@@ -104,27 +111,52 @@ def _remarks(found: Stats) -> Iterator[str]:
         yield f"{count(total.unpriced_requests, 'request')} had no known price, and no cost is counted there."
 
 
-@click.command()
-@click.argument("conversation", required=False)
+@click.command(
+    epilog=examples(
+        ("ctxsnip status -v", "also why no cut is being made, and what is pinned"),
+        ("ctxsnip status --stdin", "as the command of Claude Code's status line"),
+    )
+)
+@conversation_argument
+@click.option("-v", "--verbose", is_flag=True, help="Add the conversation's name, why no cut is made, and pinned files.")
 @click.option("--stdin", is_flag=True, help="Take the conversation from the JSON that Claude Code gives a status line.")
 @json_option
 @with_store
-def status(store: Store, conversation: str | None, stdin: bool, as_json: bool) -> None:
-    """Print one line for a status bar: context size, saving, compactions avoided, last cut, any fault."""
-    from ctxsnip.reports.status import Status
+def status(store: Store, conversation: str | None, verbose: bool, stdin: bool, as_json: bool) -> None:
+    """Print one line: context size, saving, last cut, what is stale, any fault.
 
+    It also says when the client is bypassing ctxsnip. With --stdin, what is stale is left out, to be quick.
+    """
+    from ctxsnip import steering
+
+    session = _session_id() if stdin else None
     try:
-        found = Status(own_log(find(store, _session_id() if stdin else conversation), "status").read().standing())
-    except NoSuchConversation:
+        log = own_log(find(store, session or conversation), "status")
+        found = steering.status_of(opened(log), weighed=verbose or not stdin)
+    except NoSuchConversation as error:
         if conversation:
             raise
-        # A status bar asks before the first request too.
-        click.echo("null" if as_json else "ctxsnip: no conversation yet")
+        _without_a_log(*((error.client, error.session) if isinstance(error, NotLogged) else ("claude", session)), as_json)
         return
     if as_json:
         print_json(found.as_json())
+    elif verbose:
+        click.echo("\n".join(map(one_line, [title(log), *found.lines(time.time())])))
     else:
         click.echo(one_line(f"ctxsnip: {found.line(time.time())}"))
+
+
+def _without_a_log(client: str, session: str | None, as_json: bool) -> None:
+    """A status bar asks before the first request too."""
+    from ctxsnip.reports.status import BYPASSED, way_back
+    from ctxsnip.transcripts.since import news
+
+    if not (session and news(client, session, 0) == "bypassed"):
+        click.echo("null" if as_json else "ctxsnip: no conversation yet")
+    elif as_json:
+        print_json({"id": session, "bypassed": True})
+    else:
+        click.echo(one_line(f"ctxsnip: {BYPASSED}, or its log is in another store. {way_back(client, session)}"))
 
 
 def _session_id() -> str:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from ctxsnip.conversation import calls, overruling, sending
 from ctxsnip.conversation.failures import or_untouched
 from ctxsnip.conversation.journal import Journal
-from ctxsnip.conversation.outcomes import Outlook, Pinned, Snipped, Undone
+from ctxsnip.conversation.outcomes import Outlook, Pinned, Snipped, Taken, Undone
 from ctxsnip.conversation.reader import Reader
 from ctxsnip.conversation.request import Hiding, Request
 from ctxsnip.conversation.retries import Attempt
@@ -23,7 +23,7 @@ from ctxsnip.conversation.state import HINTED_KINDS as HINTED_KINDS, Setup as Se
 from ctxsnip.conversation.summariser import Summarise as Summarise
 from ctxsnip.core.branch import Message
 from ctxsnip.core.codec import Json, Payload
-from ctxsnip.core.entries import Boundary, Event, Header, OwnCall
+from ctxsnip.core.entries import Boundary, Event, Header, OwnCall, seconds
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.facts import Answer, Facts, Head
 from ctxsnip.core.tools import by_hand, own_tools
@@ -38,6 +38,7 @@ from ctxsnip.store.memory import MemoryStore
 # both, and it never knows. "hide, last only": and of a reply with hidden calls it gets only the last words.
 Tools = Literal["client", "add", "hide", "hide, last only"]
 _Told = TypeVar("_Told")
+_SAVED_WITHIN = 10
 
 # Bytes held for each estimated token (the body, its messages, and their outgoing forms) and for each message.
 _BYTES_A_TOKEN, _BYTES_A_MESSAGE, _BYTES_EACH = 11, 2500, 250_000
@@ -241,6 +242,18 @@ class Conversation(Reader):
     def outlook(self) -> Outlook:
         """Weigh the history, which takes about as long as a cut."""
         return self._by_hand(lambda made: (made, overruling.outlook(made)), unfree=False, dry_run=True)
+
+    def taken_by(self, cuts: Sequence[Boundary]) -> list[Taken]:
+        return self._by_hand(lambda made: (made, overruling.taken(made.situation, cuts)), unfree=True, dry_run=True)
+
+    def last_heard(self) -> float:
+        """Return a time after which no prompt of the client's can have come through us."""
+        with self._state as history:
+            tree = history.tree
+            tip = tree.nodes.get(tree.tip or "")
+            times = [seconds(each.timestamp) for each in (tip, *tree.responses[-1:]) if each]
+            # While a request is under way, a client may save its prompt a little after we have logged it.
+            return max(times, default=0.0) + (0 if tip and tip.response else _SAVED_WITHIN)
 
     def rehearsal(self) -> Self:
         """Return a copy in memory, on which several changes can be tried one after another."""

@@ -25,6 +25,19 @@ class Snipped:
         return self.boundary.snip_metadata.thinking_dropped if self.boundary else 0
 
 
+@dataclass(frozen=True, slots=True)
+class Taken:
+    """A round that a cut takes: its id, whether it goes or only has results cleared, its tokens and its calls."""
+
+    id: str
+    removed: bool
+    tokens: int
+    what: str
+
+    def line(self) -> str:
+        return f"{self.id:6}  {'remove' if self.removed else 'clear':6}  {self.tokens:>7,}  {self.what}"
+
+
 class Undone(Boundary, frozen=True, kw_only=True):
     """The cut that was undone. Its `snip_metadata` is of the cut, and these fields are of the undo."""
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict, replace
 
-from ctxsnip.conversation.outcomes import Outlook, Pinned, Snipped, Undone, warning
+from ctxsnip.conversation.outcomes import Outlook, Pinned, Snipped, Taken, Undone, warning
+from ctxsnip.core.branch import Message
 from ctxsnip.core.entries import Boundary, Change
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.ids import short_id
@@ -13,7 +14,7 @@ from ctxsnip.core.tools import Wanted, read_ids
 from ctxsnip.engine import ladder, snip as snipping
 from ctxsnip.engine.edits import NOTHING
 from ctxsnip.engine.situation import Situation
-from ctxsnip.policy import orders, planner
+from ctxsnip.policy import notices, orders, planner
 from ctxsnip.policy.actions import is_same_file
 from ctxsnip.policy.planner import Decision
 
@@ -37,6 +38,30 @@ def snip(made: Decision, wanted: Wanted) -> tuple[Decision, Snipped]:
 def tidy(made: Decision, budget: int | None) -> tuple[Decision, Boundary | None]:
     made = planner.to_budget(made, budget)
     return made, _boundary(made)
+
+
+def taken(now: Situation, cuts: Sequence[Boundary]) -> list[Taken]:
+    removed = {uuid for cut in cuts for uuid in cut.snip_metadata.removed_uuids}
+    cleared = {uuid: texts for cut in cuts for uuid, texts in cut.snip_metadata.cleared.items()}
+    rounds: dict[Message, list[Message]] = {}
+    for message in (each for each in now.branch.messages if each.uuid in removed or each.uuid in cleared):
+        rounds.setdefault(message.rounds[0].named_by if message.rounds else message, []).append(message)
+
+    def tokens(message: Message) -> int:
+        if message.uuid in removed:
+            return message.facts.tokens
+        return sum(size for call_id, size in message.clearable().items() if call_id in cleared[message.uuid])
+
+    def what(message: Message) -> str:
+        if not message.rounds:
+            return "your prompt" if message.facts.typed and message.uuid in removed else "tool output"
+        steps = notices.steps_of(now, message.rounds[0], notices.said_in(now, message.rounds[0]))
+        return "; ".join(f"{step.action.tool} {step.action.target}".strip() for step in steps) or "a reply"
+
+    return [
+        Taken(short_id(name.uuid), messages[0].uuid in removed, round(now.scale * sum(map(tokens, messages))), what(name))
+        for name, messages in rounds.items()
+    ]
 
 
 def undo(made: Decision, name: str | None) -> tuple[Decision, Undone]:

@@ -1,4 +1,4 @@
-"""From what a person writes to a conversation: an id, the start of one, a file, or nothing for the latest."""
+"""From what a person writes to a conversation: an id, the start of one, a file, or nothing for the one at hand."""
 
 import os
 from collections.abc import Iterable
@@ -16,6 +16,24 @@ if TYPE_CHECKING:
     from ctxsnip.conversation.reader import Reader
 
 _SHORTEST, _WHOLE, _MOST_LISTED = 8, 20, 5
+# What each client tells the shells that it starts. OpenCode names no session itself, so our plugin does.
+SESSION_VARIABLES = {
+    "claude": "CLAUDE_CODE_SESSION_ID",
+    "codex": "CODEX_THREAD_ID",
+    "opencode": "CTXSNIP_OPENCODE_SESSION",
+}
+_IN_OPENCODE = "OPENCODE_PID"
+
+
+class NotLogged(NoSuchConversation):
+    """The command runs in a client's session, and there is no log of that."""
+
+    def __init__(self, client: str, session: str) -> None:
+        super().__init__(
+            f"This shell belongs to {client}'s session {session}, and there is no log of that here. "
+            "`ctxsnip status` says why, and `ctxsnip sessions` lists the others, to name one."
+        )
+        self.client, self.session = client, session
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +56,7 @@ def find(store: Store, name: str | None) -> Log | Path:
         return _file(Path(name))
     keys = [log.key for log in store.listing()]
     if name is None:
-        if not keys:
-            raise NoSuchConversation("There are no conversations yet. Start one, as in `ctxsnip run claude`.")
-        return Log(store, keys[0])
+        return Log(store, _at_hand(keys))
     found = [key for key in keys if key == key_for(name)] or [key for key in keys if name and key.startswith(name)]
     if len(found) > 1:
         some = ", ".join(found[:_MOST_LISTED]) + (", …" if len(found) > _MOST_LISTED else "")
@@ -50,6 +66,25 @@ def find(store: Store, name: str | None) -> Log | Path:
     if not found:
         raise NoSuchConversation(f"{name!r} is no file, and starts no conversation's id. See `ctxsnip sessions`.")
     return Log(store, found[0])
+
+
+def _at_hand(keys: list[str]) -> str:
+    """Inside a client that is its own session, and never another. Elsewhere it is the one last written to."""
+    sessions = {client: os.environ[name] for client, name in SESSION_VARIABLES.items() if os.environ.get(name)}
+    if os.environ.get(_IN_OPENCODE):
+        sessions.setdefault("opencode", "")
+    if len(sessions) > 1 or "" in sessions.values():
+        raise CtxsnipError(
+            f"This shell was started by {' and '.join(sessions)}, and nothing says which conversation is meant. "
+            "Name one from `ctxsnip sessions`."
+        )
+    for client, session in sessions.items():
+        if key_for(session) not in keys:
+            raise NotLogged(client, session)
+        return key_for(session)
+    if not keys:
+        raise NoSuchConversation("There are no conversations yet. Start one, as in `ctxsnip run claude`.")
+    return keys[0]
 
 
 def _file(path: Path) -> Log | Path:

@@ -1,5 +1,8 @@
 """Where one conversation stands now, and what ctxsnip has done to it, in a few figures."""
 
+import shlex
+from typing import TYPE_CHECKING
+
 from ctxsnip.conversation.outcomes import Outlook
 from ctxsnip.conversation.reader import Reader, Standing
 from ctxsnip.core.codec import Json
@@ -12,10 +15,21 @@ from ctxsnip.reports import wording
 from ctxsnip.reports.scrollback import Cut, results_cleared
 from ctxsnip.store.base import Store
 
+if TYPE_CHECKING:
+    from ctxsnip.transcripts.since import News
+
+BYPASSED = "the client is bypassing ctxsnip"
+_RESUME = {"claude": "claude --resume", "codex": "codex resume"}
+
+
+def way_back(client: str, session: str) -> str:
+    return f"To bring it back: ctxsnip run -- {_RESUME[client]} {shlex.quote(session)}"
+
 
 class Status:
-    def __init__(self, standing: Standing, outlook: Outlook | None = None) -> None:
-        self.outlook = outlook
+    def __init__(self, standing: Standing, outlook: Outlook | None = None, news: "News" = "") -> None:
+        self.outlook, self.news = outlook, news
+        self._client = standing.header.client if standing.header else ""
         pauses = (edit.snip_metadata for edit in reversed(standing.edits.values()))
         self.paused = next((each.paused for each in pauses if each.paused is not None), False)
         self.key, self.context_tokens = standing.key, standing.context_tokens
@@ -26,6 +40,11 @@ class Status:
         self.faults = [*standing.faults, str(standing.damage)] if standing.damage else standing.faults
 
     def line(self, now: float) -> str:
+        if self.news == "bypassed":
+            return f"{BYPASSED}. {way_back(self._client, self.key)}"
+        if self.news == "compacted":
+            said = ["the client has just compacted", wording.saving(self.totals)]
+            return " · ".join(said + ["paused"] * self.paused)
         said = [f"context {wording.tokens(self.context_tokens)}", wording.saving(self.totals)]
         said += [*wording.besides(self.totals), "no cuts"]
         if self.cuts:
@@ -41,9 +60,14 @@ class Status:
 
     def lines(self, now: float) -> list[str]:
         said = [self.line(now)]
-        if self.outlook:
-            said += [f"No cut for now: {self.outlook.why}.", *(f"Pinned: {path}" for path in self.outlook.pinned_files)]
-        return said
+        if self.news == "bypassed":
+            said.append("Its own transcript has gone on, and our log has not. It sends its whole history, uncut.")
+        elif self.outlook and not self.news:
+            said.append(f"No cut for now: {self.outlook.why}.")
+            if self.outlook.stale_tokens:
+                said.append(f"About {self.outlook.stale_tokens:,} tokens are stale. `snip --auto` cuts them at once.")
+        said += (f"Pinned: {path}" for path in (self.outlook.pinned_files if self.outlook else ()))
+        return [*said, *self.stopped.values()]
 
     def as_json(self) -> Json:
         return {
@@ -51,6 +75,12 @@ class Status:
             "context_tokens": self.context_tokens,
             "cuts": len(self.cuts),
             "last_cut": self.cuts[-1].as_json() if self.cuts else None,
+            "stale_tokens": self.outlook.stale_tokens if self.outlook else None,
+            "pending_tokens": self.outlook.pending_tokens if self.outlook else None,
+            "why_no_cut": self.outlook.why if self.outlook else None,
+            "pinned_files": self.outlook.pinned_files if self.outlook else None,
+            "paused": self.paused,
+            "bypassed": self.news == "bypassed",
             "faults": self.faults,
             "stopped_bets": list(self.stopped.values()),
             **self.totals.as_json(),

@@ -14,6 +14,7 @@ from uuid import uuid4
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.transcripts.model import Format
 
+_EXISTS = "{} exists already, and is left as it is. Choose another place."
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 
 
@@ -77,6 +78,11 @@ def _claude_code_project(source: Path | None, folder: Path) -> Path:
     return claude_code_folder() / name
 
 
+def must_be_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise CtxsnipError(_EXISTS.format(path))
+
+
 def write_new(path: Path, lines: Iterable[bytes]) -> None:
     """Write a private file whole or not at all, and never over another."""
     try:
@@ -89,6 +95,6 @@ def write_new(path: Path, lines: Iterable[bytes]) -> None:
                 path.unlink()
                 raise
     except FileExistsError as error:
-        raise CtxsnipError(f"{error.filename} exists already, and is left as it is. Choose another place.") from error
+        raise CtxsnipError(_EXISTS.format(error.filename)) from error
     except OSError as error:
         raise CtxsnipError(f"Cannot write {path}: {error.strerror}. Choose another place with -o.") from error

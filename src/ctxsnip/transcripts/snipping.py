@@ -9,6 +9,8 @@ from typing import cast
 
 from msgspec import Struct
 
+from ctxsnip.conversation.conversation import Conversation
+from ctxsnip.conversation.outcomes import Taken
 from ctxsnip.conversation.reader import Seen
 from ctxsnip.core.codec import Json, as_value, dumps
 from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
@@ -19,7 +21,7 @@ from ctxsnip.transcripts.codex import CodexRows, is_resent
 from ctxsnip.transcripts.detect import in_bulk, read_transcript
 from ctxsnip.transcripts.model import Exported, Format, Stretch, Transcript
 from ctxsnip.transcripts.opening import load
-from ctxsnip.transcripts.places import Place, place_for, write_new
+from ctxsnip.transcripts.places import Place, must_be_new, place_for, write_new
 
 _WAY_BACK = (
     "[ctxsnip removed earlier steps from this conversation. To recall one word for word, run in a shell: "
@@ -47,17 +49,23 @@ class Written(Struct, frozen=True, kw_only=True):
     tokens_after: int
     thinking_dropped: int
     remarks: list[str]
+    # In a dry run nothing is written, and this is what would go.
+    dry_run: bool = False
+    rounds: list[Taken] = []
 
     def summary(self) -> str:
         thinking = f", {self.thinking_dropped:,} of them thinking that the cut voided" if self.thinking_dropped else ""
         lines = [
+            *(each.line() for each in self.rounds),
             f"Messages: {self.messages_before:,} -> {self.messages_after:,}",
             f"Tokens:   {self.tokens_before:,} -> {self.tokens_after:,} "
             f"(about {max(0, self.tokens_before - self.tokens_after):,} fewer{thinking})",
             *self.remarks,
-            f"Wrote {self.path}",
+            f"Dry run: nothing was written. The file would go in {Path(self.path).parent}"
+            if self.dry_run
+            else f"Wrote {self.path}",
         ]
-        return "\n".join([*lines, "Resume it with:", f"  {self.resume}"] if self.resume else lines)
+        return "\n".join([*lines, "Resume it with:", f"  {self.resume}"] if self.resume and not self.dry_run else lines)
 
 
 @in_bulk()
@@ -70,6 +78,7 @@ def snip_transcript(
     auto: bool = False,
     budget: int | None = None,
     output: Path | str | None = None,
+    dry_run: bool = False,
 ) -> Written:
     """Cut a range or the rounds with these ids; with `auto` what is stale; and with `budget` down to that size."""
     if not (start or end or ids or auto or budget):
@@ -82,12 +91,13 @@ def snip_transcript(
     (stretch,) = transcript.stretches
     conversation = conversation_of(load(transcript, [stretch], readable=False))
     whole = conversation.model_view(include_snipped=True)
+    earlier = conversation.standing().edits if dry_run else {}
     remarks = [f"In the original, {problem}." for problem in transcript.problems[:_MOST_PROBLEMS]]
     if start or end or ids:
         by_hand = conversation.snip(start, end, ids)
         if by_hand.boundary is None:
             raise CtxsnipError(f"{by_hand.text}\nNo file was written.")
-        remarks += by_hand.text.splitlines()[1:]
+        remarks += by_hand.remarks
     if auto or budget:
         conversation.tidy(max(1, budget - _WAY_BACK_TOKENS) if budget and conversation.size() > budget else budget)
     view = conversation.model_view(note=_way_back(transcript.format, str(transcript.path.absolute())))
@@ -103,7 +113,8 @@ def snip_transcript(
     if view.size > view.window:
         remarks.append(f"It is still larger than the model's window of {view.window:,} tokens.")
     messages = list(_aligned(stretch, view.messages))
-    place = _write(transcript, stretch.opening, messages, output)
+    place = _write(transcript, stretch.opening, messages, output, dry_run=dry_run)
+    cuts = [cut for cut in conversation.standing().in_force if cut.uuid not in earlier] if dry_run else []
     return Written(
         path=str(place.path),
         resume=place.resume,
@@ -113,23 +124,28 @@ def snip_transcript(
         tokens_after=view.size,
         thinking_dropped=whole.thinking - view.thinking,
         remarks=remarks,
+        dry_run=dry_run,
+        rounds=conversation.taken_by(cuts) if cuts else [],
     )
 
 
 def export_conversation(session: Session, *, output: Path | str | None = None) -> Written:
     """Write the model's view of a logged conversation, so that it can go on without ctxsnip."""
-    conversation = conversation_of(session)
+    return export_log(conversation_of(session), session.location, output=output)
+
+
+def export_log(conversation: Conversation, location: str, *, output: Path | str | None, dry_run: bool = False) -> Written:
     header, dialect = conversation.standing().header, conversation.dialect
     format = _FORMATS.get((header.client if header else "", dialect.name), "body")
-    log = session.location if Path(session.location).is_file() else session.name
+    log = location if Path(location).is_file() else conversation.key
     view = conversation.model_view(exported=True, note=_way_back(format, log))
     if header is None or not view.branch_length:
-        raise NoSuchConversation(f"There is no conversation at {session.location}.")
+        raise NoSuchConversation(f"There is no conversation at {location}.")
     values = [dialect.without_breakpoints(as_value(each.payload)) for each in view.messages]
     messages = [Exported(None, value) for value in values if format != "codex" or not is_resent(value)]
     name, head = cast(DialectName, dialect.name), {"model": view.head.model}
     target = Transcript(path=Path(), format=format, dialect=name, stretches=[], cwd=header.project, head=head)
-    place = _write(target, [], messages, output)
+    place = _write(target, [], messages, output, dry_run=dry_run)
     return Written(
         path=str(place.path),
         resume=place.resume,
@@ -139,6 +155,7 @@ def export_conversation(session: Session, *, output: Path | str | None = None) -
         tokens_after=view.size,
         thinking_dropped=view.thinking,
         remarks=[] if place.resume else ["It is a request body: its client has no file that can be resumed."],
+        dry_run=dry_run,
     )
 
 
@@ -158,9 +175,12 @@ def _aligned(stretch: Stretch, seen: list[Seen]) -> Iterator[Exported]:
     yield from (Exported(stretch.messages[index], None) for index in gone)
 
 
-def _write(transcript: Transcript, opening: list[int], messages: list[Exported], output: Path | str | None) -> Place:
+def _write(transcript: Transcript, opening: list[int], messages: list[Exported], output: Path | str | None, *, dry_run: bool) -> Place:
     now, source = time.time(), transcript.path if transcript.stretches else None
     place = place_for(transcript.format, source, transcript.cwd, output, now)
+    if dry_run:
+        must_be_new(place.path)
+        return place
     model = transcript.model or transcript.head.get("model", "")
     rows: Iterable[Json]
     if transcript.format == "claude-code":

@@ -1,0 +1,73 @@
+"""What a client's own transcript says has happened since ctxsnip last heard from it. Only its end is read."""
+
+import glob
+import mmap
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from ctxsnip.core.codec import loads
+from ctxsnip.core.facts import MALFORMED
+from ctxsnip.transcripts.claude_rows import decode_fields, to_row
+from ctxsnip.transcripts.model import seconds
+from ctxsnip.transcripts.places import claude_code_folder, codex_folder
+
+# "bypassed": a prompt has been answered that we never saw. "compacted": the next request will open with a summary.
+News = Literal["", "bypassed", "compacted"]
+
+
+def news(client: str, session: str, heard: float) -> News:
+    if client not in _CLIENTS:
+        return ""
+    folder, pattern, read = _CLIENTS[client]
+    found: News = ""
+    with suppress(OSError, ValueError):  # an empty file cannot be mapped
+        paths = folder().glob(pattern.format(glob.escape(session)))
+        answered = False
+        for line in _backwards(max(paths, key=lambda path: path.stat().st_mtime)):
+            try:
+                kind, at = read(line)
+            except (*MALFORMED, RecursionError):  # the client may be writing it
+                continue
+            if at is None or kind not in ("typed", "reply", "compaction"):
+                continue
+            if at <= heard:
+                break
+            if kind == "typed" and answered:
+                return "bypassed"
+            if kind == "compaction":
+                found = "compacted"
+            answered |= kind == "reply" and not found
+    return found
+
+
+def _backwards(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        end = len(data)
+        while end > 0:
+            start = data.rfind(b"\n", 0, end - 1) + 1
+            yield data[start:end].removeprefix(b"\xef\xbb\xbf")
+            end = start
+
+
+def _claude_row(line: bytes) -> tuple[str, float | None]:
+    row = to_row(0, decode_fields(line))
+    # Claude Code writes some replies itself.
+    return ("", None) if not row or row.sidechain or (row.kind == "reply" and not row.response) else (row.kind, row.at)
+
+
+def _codex_row(line: bytes) -> tuple[str, float | None]:
+    row: Any = loads(line)
+    kind = "compaction" if row["type"] == "compacted" else ""
+    if row["type"] == "response_item":
+        item = row["payload"]
+        is_reply = item.get("role") == "assistant" or item["type"].endswith("_call")
+        kind = "typed" if item.get("role") == "user" else "reply" if is_reply else ""
+    return kind, seconds(row["timestamp"])
+
+
+_CLIENTS = {
+    "claude": (claude_code_folder, "*/{}.jsonl", _claude_row),
+    "codex": (codex_folder, "*/*/*/rollout-*-{}.jsonl", _codex_row),
+}
