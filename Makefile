@@ -8,6 +8,7 @@ demo: .venv/.base
 
 test: .venv/.dev
 	scripts/install-clients
+	scripts/install-agents
 	$(BIN)/python scripts/install-llama
 	$(BIN)/pytest -n auto
 

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from ctxsnip.core.codec import Json, Payload, as_value, strings
+from ctxsnip.core.codec import Json, Payload, as_value, dumps, strings
 from ctxsnip.core.facts import OUTPUT, Facts, Part, PlainOutput, Result, estimate_tokens
 from ctxsnip.core.options import Options
 from ctxsnip.dialects import authors
@@ -65,6 +65,13 @@ _PROMPTS = (
     "Act as an expert software developer who edits source code.",
     "Act as an expert software developer and make changes to source code.",
 )
+# The same, and each agent's output, as they stand in a body's JSON.
+_SIGNS = [dumps(text)[1:-1] for text in (*_PROMPTS, _CALLING, "</returncode>\n")]
+
+
+def may_have_sent(body: bytes, options: Options) -> bool:
+    """A quick look, for a caller that would otherwise pass over a request with no tools."""
+    return bool(options.tool_output) or any(sign in body for sign in _SIGNS)
 
 
 def is_announced(system: Sequence[Json | str]) -> bool:
