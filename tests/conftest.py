@@ -17,6 +17,8 @@ def _no_real_home(tmp_path_factory):
             patch.setenv(name, str(tmp_path_factory.mktemp("client")))
         for name in [name for name in os.environ if name.startswith("CTXSNIP_") and name != "CTXSNIP_HOME"]:
             patch.delenv(name)
+        for name in ("CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID", "OPENCODE_PID"):  # an agent may be running the tests
+            patch.delenv(name, raising=False)
         yield
 
 

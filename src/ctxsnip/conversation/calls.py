@@ -9,11 +9,11 @@ from ctxsnip.conversation.state import State
 from ctxsnip.core.codec import Json
 from ctxsnip.core.entries import OwnCall, PendingSnip, Recalled, seconds
 from ctxsnip.core.errors import StoreUnavailable
-from ctxsnip.core.facts import Answer
+from ctxsnip.core.facts import BYTES_PER_TOKEN, Answer
 from ctxsnip.core.ids import chain, derive_uuid, digest, is_unguessable
 from ctxsnip.core.tools import as_object, read_recall, read_snip
 from ctxsnip.engine import snip
-from ctxsnip.engine.recall import recall
+from ctxsnip.engine.recall import PAGE, recall
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy.deeds import deed_of
 from ctxsnip.policy.nudge import has_invited
@@ -21,6 +21,8 @@ from ctxsnip.policy.planner import is_due
 
 # A client runs a call within moments. One that has waited longer was abandoned, unless its id says otherwise.
 _RECENT_SECONDS = 600
+# A page of recalled text takes no more than this share of a small window or budget.
+_PAGE_SHARE = 0.3
 
 
 def label_by_id(call_id: str) -> str:
@@ -77,10 +79,19 @@ def answer(state: State, call: OwnCall) -> Answer:
     if history.is_shared:  # those who open alike share their first message, but not the system prompt before it
         before, path = ([node for node in nodes if node.side != "system"] for nodes in (before, path))
     view, asked = whole.tree.view(call.view), read_recall(call.arguments)
-    found = recall(before, path, view, lambda: _situation_of(state, call).layout, whole.read_forms, deed_of, *asked)
+    found = recall(
+        before, path, view, lambda: _situation_of(state, call).layout, whole.read_forms, deed_of, *asked, _page(state)
+    )
     if earlier is None:
         history.record([Recalled(**envelope, recalled_uuids=found.uuids)])
     return found
+
+
+def _page(state: State) -> int:
+    """Return the characters of a page that fits. No estimate has a say, or pages would shift between two calls."""
+    options, responses = state.setup.options, state.history.tree.responses
+    sizes = [options.budget, responses[-1].window if responses else options.window]
+    return min([PAGE, *(round(_PAGE_SHARE * BYTES_PER_TOKEN * size) for size in sizes if size)])
 
 
 def _situation_of(state: State, call: OwnCall) -> Situation:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ctxsnip.conversation import accounts, globs
+from ctxsnip.conversation import accounts, cautions
 from ctxsnip.conversation.history import Described
 from ctxsnip.conversation.journal import Sync
 from ctxsnip.conversation.state import Declared, State
@@ -71,7 +71,7 @@ def start(state: State, asked: Asked, *, log_later: bool = False) -> Outgoing | 
     else:
         take(state, known, fresh, head, aside=aside, log_later=log_later)
     if not aside:
-        globs.warn_of_unmatched(state, head)
+        cautions.warn_of_unmatched(state, head)
     return send(state, asked, fitted(state, head) if aside else _decided(state, head))
 
 
@@ -185,7 +185,9 @@ def _decided(state: State, head: Head) -> Situation:
     journal = state.history.journal
     try:
         if journal.allows("cut"):
-            return state.decide(lambda: state.situation(head), planner.before_request).situation
+            situation = state.decide(lambda: state.situation(head), planner.before_request).situation
+            cautions.warn_of_budget(state, situation)
+            return situation
     except CtxsnipError as error:
         journal.complain(error)
         if journal.sync is Sync.IN_DOUBT:  # other replicas may see the cut, so we must find out

@@ -13,14 +13,18 @@ from ctxsnip.core.facts import FRAME_TOKENS, estimate_tokens
 from ctxsnip.engine.edits import NOTHING, placeholders, proposal
 from ctxsnip.engine.notes import SUMMARY_HEADING, is_summary
 from ctxsnip.engine.recall import write_out
-from ctxsnip.engine.situation import RELAXED, Situation
+from ctxsnip.engine.situation import Situation
 
 # A cut that frees less than this share of the window is not worth a rewrite.
 LEAST = 0.04
-NEARLY_FULL = "the window was nearly full"
 _PLACEHOLDER_TOKENS = FRAME_TOKENS + 25
 # Shares of the window: the most that one collapse folds, the least worth folding, and the tail that stays as it is.
 _SPAN, _LEAST, _TAIL = 0.4, 0.1, 0.15
+
+
+def why(situation: Situation) -> str:
+    by_budget = situation.space < situation.window and not situation.overflows()
+    return "the prompt had reached its budget" if by_budget else "the window was nearly full"
 
 
 def clearable(situation: Situation, each: Round) -> int:
@@ -42,7 +46,7 @@ def followers(situation: Situation, each: Round) -> list[Message]:
 
 
 def is_worth(situation: Situation, freed: float) -> bool:
-    return freed * situation.scale >= LEAST * situation.window or (freed > 0 and situation.overflows())
+    return freed * situation.scale >= LEAST * situation.space or (freed > 0 and situation.must_shrink())
 
 
 def microcompact(situation: Situation, rounds: Iterable[Round]) -> Change | None:
@@ -57,7 +61,7 @@ def microcompact(situation: Situation, rounds: Iterable[Round]) -> Change | None
             freed += tokens
     if not cleared or not is_worth(situation, freed):
         return None
-    return proposal("microcompact", NEARLY_FULL, cleared=cleared)
+    return proposal("microcompact", why(situation), cleared=cleared)
 
 
 def thin_out(situation: Situation, rounds: Iterable[Round]) -> Change | None:
@@ -76,7 +80,7 @@ def thin_out(situation: Situation, rounds: Iterable[Round]) -> Change | None:
                 notes[message.uuid] = ""
                 freed += estimate_tokens(view.notes[message.uuid])
         # A reply in words is among the rounds for the output that follows it, until nothing else will do.
-        if each in allowed and not each.stays and (each.acts or (situation.overflows() and not alternates)):
+        if each in allowed and not each.stays and (each.acts or (situation.must_shrink() and not alternates)):
             taken.append(each)
             freed += sum(as_sent.get(message, 0) for message in each.messages)
         gone += each in taken[-1:] or each.is_hidden(view)
@@ -87,7 +91,7 @@ def thin_out(situation: Situation, rounds: Iterable[Round]) -> Change | None:
     way_back = " Use recall with a query before repeating one." if situation.can_recall else ""
     first = min(places, key=lambda uuid: situation.branch.by_uuid[uuid].index)
     notes[first] = f"[ctxsnip removed {gone} or more earlier steps, from here on, to fit the window.{way_back}]"
-    return proposal("microcompact", f"{NEARLY_FULL}, even with old results cleared", taken, notes=notes)
+    return proposal("microcompact", f"{why(situation)}, even with old results cleared", taken, notes=notes)
 
 
 def expendable(situation: Situation, *, replies: bool = False) -> list[Round]:
@@ -96,14 +100,6 @@ def expendable(situation: Situation, *, replies: bool = False) -> list[Round]:
     rounds = situation.visible_rounds()
     rounds = [each for each in rounds if each.acts or replies or clearable(situation, each)]
     return [each for each in rounds if not situation.why_kept(each, "auto")]
-
-
-def oversized(situation: Situation) -> list[Round]:
-    """Return the round in progress if its results alone fill the window. Recall can page through them."""
-    newest = situation.branch.in_progress()
-    if newest is None or newest.why_fixed() or situation.why_held(newest.messages, "auto") or not situation.can_recall:
-        return []
-    return [newest] if clearable(situation, newest) * situation.scale > RELAXED * situation.window else []
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +122,7 @@ class Job:
         return replace(
             NOTHING,
             trigger="autocompact" if self.preserved else "collapse",
-            reason=f"{NEARLY_FULL}, and cheaper cuts were not enough",
+            reason=f"{why(situation)}, and cheaper cuts were not enough",
             removed_uuids=self.uuids,
             notes=dict.fromkeys(self.notes, "") | {self.uuids[0]: f"{SUMMARY_HEADING}\n{summary.strip()}"},
         )
@@ -134,11 +130,11 @@ class Job:
 
 def collapse(situation: Situation) -> Job | None:
     """Fold the oldest rounds. What the user typed stays."""
-    end = min(_first_round_past(situation, _SPAN * situation.window / situation.scale), _tail_start(situation))
+    end = min(_first_round_past(situation, _SPAN * situation.space / situation.scale), _tail_start(situation))
     rounds = [each for each in situation.visible_rounds() if each.start < end and _may_fold(situation, each)]
     rounds = [each for each in rounds if (each.calls or not situation.dialect.alternates) and not each.holds_answer]
     job = _job(situation, [message for each in rounds for message in each.messages], end)
-    return job if job and estimate_tokens(job.text) * situation.scale >= _LEAST * situation.window else None
+    return job if job and estimate_tokens(job.text) * situation.scale >= _LEAST * situation.space else None
 
 
 def autocompact(situation: Situation) -> Job | None:
@@ -177,7 +173,7 @@ def _first_round_past(situation: Situation, tokens: float) -> int:
 
 
 def _tail_start(situation: Situation) -> int:
-    return _first_round_past(situation, situation.layout.end.tokens - _TAIL * situation.window / situation.scale)
+    return _first_round_past(situation, situation.layout.end.tokens - _TAIL * situation.space / situation.scale)
 
 
 def _job(situation: Situation, messages: list[Message], end: int) -> Job | None:

@@ -91,7 +91,7 @@ def regrouped(situation: Situation, view: View, first: int, *, restores: bool = 
         gone = (each for each in branch.rounds if each.messages[0].uuid in starts)
         unlisted = (each for each in gone if named.isdisjoint(short_id(one.uuid) for one in each.messages))
         counts = Counter(starts[each.messages[0].uuid] for each in unlisted)
-    counts.update(_shorten(grouped, max(_LEAST, _SHARE * situation.window) / situation.scale))
+    counts.update(_shorten(grouped, max(_LEAST, _SHARE * situation.space) / situation.scale))
     notes = {
         uuid: put_together("\n".join(filter(None, [rests.get(uuid), _count(counts[uuid])])), grouped.get(uuid, ()))
         for uuid in (*rests, *counts, *grouped)

@@ -71,7 +71,7 @@ def place(situation: Situation, going: Container[str], notes: dict[str, str]) ->
         possible = [each for each in gap.carriers if each.start >= here[-1].index]
         summaries = [is_summary(notes[message.uuid]) for message in here]
         if all(summaries):
-            carrier, most = min(possible, key=_weight, default=None), _HEAVIEST * situation.window
+            carrier, most = min(possible, key=_weight, default=None), _HEAVIEST * situation.space
         else:  # a notice tells of what came before its step
             carrier, most = next(reversed(possible), None), _HEAVY if at < last_result and not any(summaries) else inf
         if carrier and _weight(carrier) * situation.scale <= most:

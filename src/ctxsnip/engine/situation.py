@@ -1,7 +1,8 @@
 """All that a decision may look at. Making a situation changes nothing, so any number may stand side by side."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice
+from math import inf
 from typing import Literal
 
 from msgspec import Struct
@@ -18,7 +19,7 @@ from ctxsnip.core.tools import own_tool, own_tools
 from ctxsnip.core.tree import Tree
 from ctxsnip.core.view import View
 from ctxsnip.dialects.base import Dialect
-from ctxsnip.dialects.text_agents import output_parts
+from ctxsnip.dialects.text_agents import output_parts, written_tools
 from ctxsnip.engine import thinking
 from ctxsnip.engine.layout import Layout, Rules, lay_out
 
@@ -29,9 +30,17 @@ _DRIFT, _MISJUDGED, _NOISE = 0.3, 3, 2000
 # Shares of the window. Cutting starts at PRESSED, a little before the clients' own compaction would, and aims at
 # RELAXED, so that the next cut is far off. A rung of the ladder that ends above CRAMPED is followed by the next.
 PRESSED, CRAMPED, RELAXED = 0.8, 0.6, 0.5
+# From this share on, a cut reaches far back. If one cannot get below it, some of what is kept gives way.
+NEARLY_FULL = 0.7
 # The room that is kept for a reply, at least and at most, and the size at which a refusal is to be expected.
 _LEAST_REPLY, _MOST_REPLY, _OVERFLOW = 0.08, 0.16, 0.97
 _STEPS = 8
+# A cut that must be made leaves room for this many more rounds of the usual size, or else this share for older ones.
+_ROUNDS_AHEAD, _LEAST_LEFT = 4, 0.1
+# A size is only estimated, so a budget is met with this share to spare, and that share of the newest round.
+_SPARE, _UNMEASURED = 0.02, 0.1
+# A budget leaves no room for work once the opening takes this share of it.
+_ALL_OPENING = 0.9
 Chooser = Literal["user", "model", "auto"]
 
 
@@ -144,8 +153,45 @@ class Situation(Struct, frozen=True, kw_only=True):
             window = max(LONG_WINDOW, proven)
         return min(window, self.view.windows.get(self.head.model, window), self.room or window)
 
+    @property
+    def opening(self) -> float:
+        """The size of all that comes before the first reply, which no cut takes."""
+        branch = self.branch
+        first = branch.messages[: branch.rounds[0].start] if branch.rounds else branch.messages
+        return (self.head.tokens + sum(each.facts.tokens for each in first if not each.facts.output)) * self.scale
+
+    @property
+    def budget(self) -> int | None:
+        """The user's. Where the opening alone fills that, it counts for the rest only."""
+        if not (given := self.options.budget) or self.view.paused:
+            return None
+        return given if (opening := self.opening) < _ALL_OPENING * given else round(opening + given)
+
+    @property
+    def space(self) -> int:
+        """The window, or a smaller budget."""
+        return min(self.window, self.budget or self.window)
+
+    def mark(self, share: float) -> float:
+        """Return the size at which this share is used: of the window, or of what a budget leaves after the opening."""
+        budget = self.budget
+        return min(share * self.window, inf if budget is None else share * budget + (1 - share) * self.opening)
+
+    def is_over_budget(self) -> bool:
+        return self.options.budget is not None and self.size > self._within_budget()
+
+    def _within_budget(self) -> float:
+        if (budget := self.budget) is None:
+            return inf
+        unread = (
+            each for each in self.branch.messages[self.branch.read_until() :] if each.uuid not in self.view.cleared
+        )
+        return (1 - _SPARE) * budget - _UNMEASURED * sum(each.facts.tokens for each in unread) * self.scale
+
     def is_pressed(self) -> bool:
         """With no way back, nothing goes until it must."""
+        if self.is_over_budget():
+            return True
         if not self.can_recall:
             return self.is_full()
         size, window = self.size, self.window
@@ -158,7 +204,7 @@ class Situation(Struct, frozen=True, kw_only=True):
         return size + step > self.model.compacts_at
 
     def is_cramped(self) -> bool:
-        return self.size > CRAMPED * self.window
+        return self.size > self.mark(CRAMPED)
 
     def is_full(self) -> bool:
         """There is no longer room for a good-sized reply."""
@@ -168,6 +214,14 @@ class Situation(Struct, frozen=True, kw_only=True):
     def overflows(self) -> bool:
         return self.size > _OVERFLOW * self.limit
 
+    def must_shrink(self) -> bool:
+        return self.overflows() or self.is_over_budget()
+
+    @property
+    def most(self) -> float:
+        """The largest size at which the prompt need not shrink."""
+        return min(_OVERFLOW * self.limit, self._within_budget())
+
     def restored_fills(self) -> bool:
         """Whether what the user restored leaves too little room for the rest."""
         restored = self.view.restored
@@ -175,9 +229,17 @@ class Situation(Struct, frozen=True, kw_only=True):
         tokens = sum(piece.tokens for piece in pieces) if restored else 0
         return tokens > 0 and (self.head.tokens + tokens) * self.scale > RELAXED * self.window
 
+    @property
+    def relaxed(self) -> float:
+        """The size at which a cut for room aims. With large rounds it is lower, or the next cut would come at once."""
+        newest = [each.tokens * self.scale for each in self.branch.rounds[-_ROUNDS_AHEAD:]] or [0]
+        pressed = min(PRESSED * self.window, self.most)
+        least = self.opening + newest[-1] + _LEAST_LEFT * pressed
+        return min(self.mark(RELAXED), max(least, pressed - _ROUNDS_AHEAD * sorted(newest)[(len(newest) - 1) // 2]))
+
     def excess(self) -> float:
         """Return the estimated tokens that stand between the prompt and a relaxed size."""
-        return (self.size - RELAXED * self.window) / self.scale
+        return (self.size - self.relaxed) / self.scale
 
     @property
     def pending(self) -> list[PendingSnip]:
@@ -234,9 +296,19 @@ class Situation(Struct, frozen=True, kw_only=True):
             return "it is the step in progress"
         if by == "auto" and (each.start == self.open_thinking or each.start < self.frozen_until):
             return "it holds the thinking of the turn under way"
-        if by == "auto" and any(call.name in self.options.keep_tools for call in each.calls):
+        if by == "auto" and each is self.branch.rounds[-1] and each.acts:
+            return "the model has not read it yet"
+        options = self.options
+        if (
+            by == "auto"
+            and (options.keep_tools or options.tool_kinds)
+            and any(map(options.keeps_tool, self.tools_of(each)))
+        ):
             return "its tool is one to keep"
         return each.why_fixed() or self.why_held(each.messages, by)
+
+    def tools_of(self, each: Round) -> Collection[str]:
+        return written_tools(self.parts(each.messages[0])) if each.is_in_words else [call.name for call in each.calls]
 
 
 def situate(

@@ -52,6 +52,13 @@ def worded(situation: Situation, survey: Survey, change: Change) -> Change:
         for pick in survey.taken_by(change)
         if pick.round.calls or not (messages[pick.start - 1].facts.typed and messages[pick.start - 1].uuid in going)
     ]
+    if change.trigger == "microcompact":
+        records = survey.short_records()
+        kept = {
+            uuid: {id: text for id, text in texts.items() if (uuid, id) not in records}
+            for uuid, texts in change.cleared.items()
+        }
+        change = replace(change, cleared={uuid: texts for uuid, texts in kept.items() if texts})
     return _with_words(situation, survey, change, chosen)
 
 

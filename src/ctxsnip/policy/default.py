@@ -14,7 +14,7 @@ from ctxsnip.core.entries import Change
 from ctxsnip.engine import ladder
 from ctxsnip.engine.edits import proposal
 from ctxsnip.engine.outgoing import Breakpoints
-from ctxsnip.engine.situation import Situation
+from ctxsnip.engine.situation import NEARLY_FULL, Situation
 from ctxsnip.policy import changes, need, nudge, timing
 from ctxsnip.policy.cache import CacheState, Memo
 from ctxsnip.policy.features import Reading, read
@@ -37,8 +37,6 @@ RARER, GROWTH = 4, 0.1
 SURGE, SHORT_REST = 60_000, 5
 # To make room the bar rises by this factor, step by step. From the first mark on, files in use go too.
 _RISE, _TAKES_FILES_IN_USE, _LAST_BAR = 1.5, 0.004, 0.04
-# From this share of the window on, a cut reaches far back. If one cannot get below it, some of what is kept gives way.
-_NEARLY_FULL = 0.7
 # To meet a user's budget, the bar starts this many times lower than usual.
 _GENTLER = 16
 
@@ -91,7 +89,7 @@ class DefaultPolicy(Struct, frozen=True):
             if not situation.can_recall:
                 why += " (with no recall tool, only exact repeats count)"
             return None, replace(learned, unsaved=replace(learned.unsaved, why=why))
-        if situation.size > _NEARLY_FULL * situation.window:
+        if situation.size > situation.mark(NEARLY_FULL):
             # A full window would soon have it all rewritten in any case.
             start = min(start, timing.reach(situation, cache, sorted(savings)))
         chosen = [each for each in stale if each.start >= start]
@@ -123,14 +121,14 @@ class DefaultPolicy(Struct, frozen=True):
         cache = CacheState(situation, self.renewed_at)
         bar = _bar(situation, cache, learned.unsaved.regrets)
         chosen, freed = _enough(situation, survey, bar, situation.excess())
-        if situation.size - freed * situation.scale > _NEARLY_FULL * situation.window:
+        if situation.size - freed * situation.scale > situation.mark(NEARLY_FULL):
             survey.give_way()
             chosen, freed = _enough(situation, survey, bar, situation.excess())
         if not (chosen and ladder.is_worth(situation, freed)):
             return None, learned
         first = timing.reach(situation, cache, sorted(Saving(each.start, each.freed, each.age) for each in chosen))
         chosen = [each for each in chosen if each.start >= first]
-        return changes.of_picks(situation, survey, chosen, ladder.NEARLY_FULL, first), learned._losing(chosen)
+        return changes.of_picks(situation, survey, chosen, ladder.why(situation), first), learned._losing(chosen)
 
     def worded(self, situation: Situation, change: Change) -> tuple[Change, Self]:
         survey, learned = self._survey(situation)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ctxsnip.core.branch import Message, Round
 from ctxsnip.core.codec import strings
 from ctxsnip.core.facts import OUTPUT, Part, estimate_tokens
+from ctxsnip.core.options import ToolKind
 from ctxsnip.engine.ladder import followers
 from ctxsnip.engine.lines import Line
 from ctxsnip.engine.situation import Situation
@@ -190,6 +191,8 @@ class Reading(Struct, frozen=True, kw_only=True):
     # Terms that the model or the user has written, and those that cuts have taken out of view.
     own: frozenset[int] = frozenset()
     lost: frozenset[int] = frozenset()
+    # The declarations under which the calls were read.
+    tool_kinds: Mapping[str, ToolKind] = {}
 
     def losing(self, terms: Iterable[set[int]]) -> "Reading":
         earlier = self.lost if len(self.lost) < _MOST_LOST else frozenset()
@@ -199,6 +202,8 @@ class Reading(Struct, frozen=True, kw_only=True):
 def read(situation: Situation, before: Reading, leaving: frozenset[str]) -> tuple[Reading, int]:
     """Read what is in view and not leaving. Also count the new rounds that reach for something that was cut."""
     known: dict[tuple[str, ...], tuple[Message, Work | Prompt]] = {}
+    if (kinds := situation.options.tool_kinds) != before.tool_kinds:
+        before = replace(before, known={}, lost=frozenset())
     own, lost, regrets = set[int](), set(before.lost), 0
     far = situation.layout.end.tokens - _HORIZON
     for piece in situation.layout.pieces:
@@ -228,4 +233,4 @@ def read(situation: Situation, before: Reading, leaving: frozenset[str]) -> tupl
                     work.written, work.said, *(terms for done in work.uses for terms in done.result.terms)
                 )
     standing = {text: before.notices.get(text) or terms_in(text) for text in situation.view.notes.values()}
-    return Reading(known=known, notices=standing, own=before.own | own, lost=frozenset(lost)), regrets
+    return Reading(known=known, notices=standing, own=before.own | own, lost=frozenset(lost), tool_kinds=kinds), regrets

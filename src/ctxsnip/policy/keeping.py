@@ -100,7 +100,7 @@ def kept(situation: Situation, rounds: Sequence[InView], prompts: Sequence[Promp
                 brief.add(done)
             elif steers or (kind == "report" and _is_current(done, prompts[since:])):
                 sources.setdefault(action.paths or action.changed or done, []).append((each, done))
-    ranked, window = sorted(sources.values(), key=partial(_rank, pointed)), situation.window / situation.scale
+    ranked, window = sorted(sources.values(), key=partial(_rank, pointed)), situation.space / situation.scale
     if situation.head.tokens + situation.branch.tokens > PRESSED * window:
         own = [source for source in ranked if source[0][1] not in brief and _is_own(source)]
         given = [source for source in ranked if source[0][1] not in brief and not _is_own(source)]

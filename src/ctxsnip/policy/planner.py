@@ -6,7 +6,6 @@ Each function gives a `Decision`, and the conversation commits either all of it 
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Protocol, Self
 
 from msgspec import Struct
@@ -15,19 +14,25 @@ from msgspec.structs import replace
 from ctxsnip.core.branch import Message, Round
 from ctxsnip.core.codec import Json
 from ctxsnip.core.entries import Change, Edit, PendingSnip, Segment
-from ctxsnip.engine import ladder, recovery
+from ctxsnip.core.options import Options
+from ctxsnip.engine import ladder, recovery, unread
 from ctxsnip.engine.edits import NOTHING, merged, of_snips, seal
 from ctxsnip.engine.ladder import Job
 from ctxsnip.engine.outgoing import Breakpoints
-from ctxsnip.engine.situation import RELAXED, Situation
+from ctxsnip.engine.situation import NEARLY_FULL, RELAXED, Situation
 from ctxsnip.policy import orders, pointers
+from ctxsnip.policy.tools import role_of
 
-_LAST_RESORTS: list[tuple[Callable[[Situation, list[Round]], Change | None], Callable[[Situation], list[Round]]]] = [
-    (ladder.microcompact, ladder.oversized),
-    (ladder.microcompact, ladder.expendable),
-    (ladder.thin_out, ladder.expendable),
-    (ladder.thin_out, partial(ladder.expendable, replies=True)),
+_LAST_RESORTS: list[Callable[[Situation], Change | None]] = [
+    # One large result must not drive out all that is still needed.
+    lambda now: unread.shortened(now, RELAXED * now.space),
+    lambda now: ladder.microcompact(now, ladder.expendable(now)),
+    lambda now: ladder.thin_out(now, ladder.expendable(now)),
+    lambda now: ladder.thin_out(now, ladder.expendable(now, replies=True)),
+    lambda now: unread.shortened(now, 0),
 ]
+# Where a budget cannot be met, the prompt grows by this share of it between two cuts.
+_PAST_BUDGET = 0.25
 # What a cut frees is known only once its notices are laid out, so a budget may take several tries.
 _MOST_TRIES = 3
 # The least share of the window that is worth a summary.
@@ -71,6 +76,8 @@ class Planning(Struct, frozen=True):
     # The sizes at which the ladder and the collapse last looked, so that a vain search is not made every time.
     climbed_at: int = 0
     looked_at: int = 0
+    # The ladder's last try did not meet the budget.
+    misses_budget: bool = False
 
 
 class Summaries(Struct, frozen=True):
@@ -113,12 +120,19 @@ def before_request(made: Decision, offered: Summaries | None) -> Decision:
     now = made.situation
     if "auto" in now.view.refused:
         return made
-    if now.is_pressed() and (now.is_full() or _has_moved(now, made.planning.climbed_at)):
+    if now.is_pressed() and _may_climb(now, made.planning):
         made = climb(made, offered)
-        made = replace(made, planning=replace(made.planning, climbed_at=made.situation.size))
+        now = made.situation
+        made = replace(made, planning=replace(made.planning, climbed_at=now.size, misses_budget=now.is_over_budget()))
     if offered and (made.spent or not offered.busy):
         made = _prepare_collapse(made)
     return _point(made if made.edits else _nudge(made))
+
+
+def _may_climb(now: Situation, planning: Planning) -> bool:
+    if now.is_over_budget() and not now.is_full():
+        return not planning.misses_budget or abs(now.size - planning.climbed_at) >= _PAST_BUDGET * now.space
+    return now.is_full() or _has_moved(now, planning.climbed_at)
 
 
 def _cut(made: Decision) -> Decision:
@@ -156,9 +170,15 @@ def is_due(situation: Situation, policy: Policy, snips: Sequence[PendingSnip]) -
 
 def climb(made: Decision, offered: Summaries | None = None) -> Decision:
     """Go up the ladder, cheapest rung first, until the prompt fits. Without `auto`, only summaries make room."""
-    picks = made.situation.options.auto or made.situation.aside
-    if picks:
+    start = made.situation
+    picks = start.options.auto or start.aside or start.is_over_budget()
+    if picks and start.must_shrink():
+        # What could not fit even alone is no reason to take anything else.
+        made = made.then(unread.shortened(start, start.most - start.opening))
+    if picks and (made.situation is start or made.situation.is_pressed()):
         made = _make_room(made)
+    elif picks:
+        return made
     if made.situation.is_full() and made.situation.restored_fills():
         # All else together could not make lasting room, so each request would bring another cut or summary.
         made = replace(made, situation=replace(made.situation, spares_restored=False))
@@ -166,20 +186,49 @@ def climb(made: Decision, offered: Summaries | None = None) -> Decision:
     if offered and offered.ready and made.situation.is_cramped() and not made.situation.frozen_until:
         ready, summary = offered.ready
         made = replace(made.then(ready.change(made.situation, summary)), spent=True)
-    if offered and made.situation.is_full() and (job := ladder.autocompact(made.situation)) and _is_worth(made, job):
+    if offered and _is_tight(made.situation) and (job := ladder.autocompact(made.situation)) and _is_worth(made, job):
         if job.text not in offered.written:
             return replace(made, needs=job)
         made = made.then(job.change(made.situation, offered.written[job.text]), job.preserved)
     if not picks:
         return made
-    if made.situation.is_full() or (made.situation.is_cramped() and not offered):
-        made = _least_needed(made, ladder.thin_out)
-    # What follows takes things that are still needed, so it is only for a prompt that would be refused.
-    for rung, choose in _LAST_RESORTS:
-        if made.situation.overflows():
-            now = replace(made.situation, spares_restored=False)
-            made = made.then(rung(now, choose(now)))
+    if _is_tight(made.situation) or (made.situation.is_cramped() and not offered):
+        made = _thin_out(made)
+    tried = _last_resorts(made)
+    if not tried.situation.is_over_budget():
+        return tried
+    # The budget cannot be met, so it is worth no sacrifice.
+    options = made.situation.options
+    tried = _last_resorts(_under(made, dataclasses.replace(options, budget=None)))
+    return _under(tried, options)
+
+
+def _under(made: Decision, options: Options) -> Decision:
+    return replace(made, situation=replace(made.situation, options=options))
+
+
+def _is_tight(now: Situation) -> bool:
+    return now.is_full() or now.is_over_budget()
+
+
+def _last_resorts(made: Decision) -> Decision:
+    """These take what is still needed, so they are only for a prompt that would be refused, or break the budget."""
+    for rung in _LAST_RESORTS:
+        if (now := made.situation).must_shrink():
+            made = made.then(rung(replace(now, spares_restored=not now.overflows())))
     return made
+
+
+def _thin_out(made: Decision) -> Decision:
+    """A call that may have changed something goes last: with it out of view, the model might make it again."""
+
+    def harmless(now: Situation, rounds: list[Round]) -> Change | None:
+        kinds = now.options.tool_kinds
+        plain = (each for each in rounds if all(role_of(tool, kinds) != "write" for tool in now.tools_of(each)))
+        return ladder.thin_out(now, plain)
+
+    made = _least_needed(made, harmless)
+    return _least_needed(made, ladder.thin_out) if made.situation.size > made.situation.mark(NEARLY_FULL) else made
 
 
 def _make_room(made: Decision) -> Decision:
@@ -187,7 +236,13 @@ def _make_room(made: Decision) -> Decision:
     if made.situation.can_recall:
         change, policy = made.planning.policy.room(made.situation)
         made = made.knowing(policy).then(change)
-    return _least_needed(made, ladder.microcompact) if made.situation.is_cramped() else made
+    if not (now := made.situation).is_cramped():
+        return made
+    rounds, policy = made.planning.policy.least_needed(now)
+    change = ladder.microcompact(now, rounds)
+    if change and now.can_recall:
+        change, policy = policy.worded(now, change)
+    return made.knowing(policy).then(change if change and change.cleared else None)
 
 
 def _is_worth(made: Decision, job: Job) -> bool:
@@ -195,7 +250,7 @@ def _is_worth(made: Decision, job: Job) -> bool:
     now = made.situation
     folded = set(job.uuids)
     tokens = sum(piece.tokens for piece in now.layout.pieces if piece.message and piece.message.uuid in folded)
-    return tokens * now.scale >= _LEAST_FOLDED * now.window
+    return tokens * now.scale >= _LEAST_FOLDED * now.space
 
 
 def _least_needed(made: Decision, rung: Callable[[Situation, list[Round]], Change | None]) -> Decision:
@@ -217,8 +272,7 @@ def to_budget(start: Decision, budget: int | None) -> Decision:
         made = _least_needed(made, lambda now, rounds: ladder.microcompact(replace(now, room=room), rounds))
     if made.situation.is_pressed():
         # The user has asked, so `auto` has no say.
-        now = made.situation
-        made = climb(replace(made, situation=replace(now, options=dataclasses.replace(now.options, auto=True))))
+        made = climb(_under(made, dataclasses.replace(made.situation.options, auto=True)))
     if not made.edits:
         return made
     # One cut is one undo. And only the user's own edits outlive a response that is under way.
@@ -272,4 +326,4 @@ def _open_end(situation: Situation) -> Message | None:
 
 
 def _has_moved(situation: Situation, since: int) -> bool:
-    return abs(situation.size - since) >= ladder.LEAST * situation.window
+    return abs(situation.size - since) >= ladder.LEAST * situation.space

@@ -21,7 +21,7 @@ from ctxsnip.policy.terms import Terms
 
 # The newest rounds stay: fewer once the user has spoken again, or where they would be more than this many tokens.
 YOUNG, YOUNG_AFTER_PROMPT, YOUNG_TOKENS = 10, 2, 60_000
-# Even a full window takes none of this many newest rounds, until it overflows.
+# Even a full window takes none of this many newest rounds, unless they are too large for a relaxed prompt.
 _NEWEST = 3
 # Clearing a result must free more tokens than this.
 _LEAST_SAVED = 45
@@ -82,7 +82,9 @@ class Survey:
         self.own = reading.own.intersection(self._fading)
         self._kept = kept(situation, self._rounds, prompts)
         prompted = not self._rounds or self._rounds[-1].turn < len(prompts)
-        newest = accumulate(self.size(each) * situation.scale for each in self._rounds[: -YOUNG - 1 : -1])
+        newest = list(accumulate(self.size(each) * situation.scale for each in self._rounds[: -YOUNG - 1 : -1]))
+        room = situation.relaxed - situation.opening
+        self._newest = max(1, sum(size <= room for size in newest[:_NEWEST]))
         self._young = YOUNG_AFTER_PROMPT if prompted else max(_NEWEST, sum(size <= YOUNG_TOKENS for size in newest))
         patches = any(done.action.patches for each in self._rounds for done in each.work.uses)
         self._caution = _PATCHING if patches else 1.0
@@ -159,7 +161,7 @@ class Survey:
         """Pick what is needed less than `bar` for a thousand tokens, and return all picks so far, oldest first."""
         spared = set() if for_room else self._kept.in_use
         tries: list[tuple[bool, int, InView, ToolUse | None]] = []
-        for each in self._rounds[: -min(self._young, _NEWEST if for_room else YOUNG)]:
+        for each in self._rounds[: -min(self._young, self._newest if for_room else YOUNG)]:
             uses = each.work.uses
             results = (done for done in uses if self._is_clearable(done) and done not in spared)
             tries += [(False, -done.result.tokens, each, done) for done in results]
@@ -184,6 +186,11 @@ class Survey:
     def frees(self, done: ToolUse) -> bool:
         """Whether clearing this result would be worth a placeholder, and has not been done."""
         return done.clearing_saves > _LEAST_SAVED and done.id not in self._situation.view.cleared.get(done.uuid, ())
+
+    def short_records(self) -> set[tuple[str, str]]:
+        """Return, by message and call, the results that say little more than how a change went."""
+        uses = (done for each in self._rounds for done in each.work.uses)
+        return {(done.uuid, done.id) for done in uses if not (done.action.looks or self.frees(done))}
 
     def as_carrier(self, pick: Pick) -> Pick:
         """Return what is left of this pick if its round has to stay for a notice."""
@@ -247,7 +254,7 @@ class Survey:
             return in_use, self._need(each, None) / max(1, self.size(each))
 
         return sorted(
-            (each for each in self._rounds[:-_NEWEST] if self._is_plain(each) and self._is_free(each)), key=order
+            (each for each in self._rounds[: -self._newest] if self._is_plain(each) and self._is_free(each)), key=order
         )
 
 

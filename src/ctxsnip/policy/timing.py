@@ -63,7 +63,7 @@ def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *,
     tally = cache.tally
     # To be behind a client that would have compacted is no reason to go on carrying what is stale.
     slack = inf if tally.spared > 0 else cache.slack()
-    horizon = max(SOON, min(OLDEST, (PRESSED * situation.window - situation.size) / _A_REQUEST))
+    horizon = max(SOON, min(OLDEST, (min(PRESSED * situation.window, situation.space) - situation.size) / _A_REQUEST))
     best, verdict = 0.0, Verdict(None, f"{total:,} stale tokens have not yet cost as much as a cut would")
     freed = rent = 0.0
     for saving in reversed(savings):

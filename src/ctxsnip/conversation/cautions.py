@@ -1,4 +1,4 @@
-"""Warn of a tool's name in the options that matches nothing: a slip there would go unnoticed until a cut."""
+"""Warn of options that cannot do what they say. That would otherwise go unnoticed."""
 
 import re
 from difflib import get_close_matches
@@ -8,6 +8,7 @@ from ctxsnip.core.branch import Branch
 from ctxsnip.core.codec import as_value
 from ctxsnip.core.facts import Head
 from ctxsnip.dialects.base import Dialect
+from ctxsnip.engine.situation import Situation
 from ctxsnip.policy.tools import LOADERS, unmatched
 
 _NAME = re.compile(r"[\w.-]+")
@@ -30,3 +31,15 @@ def _names_in_opening(dialect: Dialect, branch: Branch) -> set[str]:
     opening = branch.messages[: branch.rounds[0].start] if branch.rounds else branch.messages
     parts = (part for each in opening if each.source for part in dialect.any_parts(as_value(each.source)))
     return {name for part in parts if part.kind != "media" for name in _NAME.findall(part.text)}
+
+
+def warn_of_budget(state: State, situation: Situation) -> None:
+    if (given := situation.options.budget) is None or (budget := situation.budget) is None or not situation.may_edit:
+        return
+    if budget > given:
+        problem = "is filled by the system prompt, the tools and the first message, so it counts for the rest only"
+    elif situation.size > given:
+        problem = "cannot be met: what was typed, pinned or is to be kept takes more"
+    else:
+        return
+    state.warn(f"The budget of {given:,} tokens {problem}.")

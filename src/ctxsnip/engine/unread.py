@@ -1,0 +1,46 @@
+"""What the model has not read yet is never taken. Of a result that cannot fit, it gets the start and the way to the rest."""
+
+from ctxsnip.core.branch import Message
+from ctxsnip.core.entries import Change
+from ctxsnip.core.facts import BYTES_PER_TOKEN, OUTPUT
+from ctxsnip.core.ids import short_id
+from ctxsnip.engine.edits import proposal
+from ctxsnip.engine.situation import Situation
+
+# The shares of the space that the starts take together. With no way back, a start is all that the model will get.
+_SHARE, _SHARE_NO_RECALL = 0.04, 0.25
+_LONGEST_START = 4000
+
+
+def shortened(situation: Situation, larger_than: float) -> Change | None:
+    """Shorten unread results of more than this size, the largest first, until the prompt fits."""
+    branch, view, scale = situation.branch, situation.view, situation.scale
+    room = (_SHARE if situation.can_recall else _SHARE_NO_RECALL) * situation.space / scale
+    unread = [
+        (tokens, message, call_id)
+        for message in branch.messages[branch.read_until() :]
+        if situation.is_visible(message) and not situation.why_held([message], "auto")
+        if not any(each.why_fixed() for each in message.rounds)
+        for call_id, tokens in message.clearable().items()
+        if tokens * scale > larger_than and call_id not in view.cleared.get(message.uuid, ())
+    ]
+    share, wanted = round(room / max(1, len(unread))), (situation.size - situation.most) / scale
+    share = min(share, _LONGEST_START // BYTES_PER_TOKEN) if situation.can_recall else share
+    cleared: dict[str, dict[str, str]] = {}
+    for tokens, message, call_id in sorted(unread, key=lambda each: -each[0]):
+        if wanted > 0 and tokens > 2 * share:
+            cleared.setdefault(message.uuid, {})[call_id] = _start_of(situation, message, call_id, share)
+            wanted -= tokens - share
+    return proposal("microcompact", "a result was too large to fit", cleared=cleared) if cleared else None
+
+
+def _start_of(situation: Situation, message: Message, call_id: str, tokens: int) -> str:
+    text = "\n".join(
+        part.text for part in situation.parts(message) if part.call_id == call_id and part.kind == "result"
+    )
+    start = (
+        text[: tokens * BYTES_PER_TOKEN].encode(errors="replace")[: tokens * BYTES_PER_TOKEN].decode(errors="ignore")
+    )
+    what = "tool output" if call_id == OUTPUT else "result"
+    rest = f"recall id {short_id(message.uuid)} to read it, page by page" if situation.can_recall else "ask for less"
+    return f"{start}\n[ctxsnip: this {what} is too large to fit. That was {len(start):,} of its {len(text):,} characters; {rest}]"

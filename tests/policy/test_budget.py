@@ -1,0 +1,97 @@
+"""A budget holds by few and large cuts, and no result goes before the model has read it."""
+
+import re
+
+import pytest
+
+from tests.fakes import call
+from tests.harness import ANTHROPIC, Library, Proxied, client_through, dialects, doors, log, noise
+
+
+def browse(agent, pages, size):
+    """Fetch a page a round, and return the names of those that the next request did not show whole."""
+    unseen = []
+    for number in range(pages + 1):
+        agent.run("WebFetch", log(f"page{number}", size), url=f"https://example.org/{number}")
+        unseen += [number - 1] if number and log(f"page{number - 1}", size) not in agent.sent.text else []
+    return unseen
+
+
+def largest(agent):
+    return max(each.usage.prompt for each in agent.fake.requests)
+
+
+@doors(Library, Proxied)
+@pytest.mark.parametrize(("size", "budget", "most"), [(4000, 30_000, 6), (30_000, 60_000, 15)])
+def test_a_budget_holds_with_few_cuts(make_agent, size, budget, most):
+    agent = make_agent(budget=budget)
+    assert browse(agent, 60, size) == []
+    assert largest(agent) <= budget and 0 < len(agent.cuts) <= most
+
+
+@dialects(ANTHROPIC)
+@pytest.mark.parametrize("option", ["window", "budget"])
+def test_large_pages_in_a_small_space_cost_less_than_with_no_cuts(make_agent, dialect, option):
+    agent, plain = make_agent(**{option: 125_000}), make_agent(auto=False)
+    assert browse(agent, 30, 100_000) == browse(plain, 30, 100_000) == []
+    assert largest(agent) <= 125_000 and len(agent.cuts) <= 15 and agent.bill < plain.bill
+
+
+@dialects(ANTHROPIC)
+@pytest.mark.parametrize("option", ["window", "budget"])
+def test_a_page_that_only_just_fits_is_seen_whole(make_agent, option):
+    agent = make_agent(**{option: 48_000})
+    assert browse(agent, 12, 100_000) == [] and largest(agent) <= 48_000
+
+
+@doors(Library, Proxied)
+@pytest.mark.parametrize("option", ["window", "budget"])
+@pytest.mark.parametrize("typed", [False, True])
+def test_a_result_that_cannot_fit_shows_its_start_and_can_be_paged_through(make_agent, option, typed):
+    agent, page = make_agent(**{option: 26_000}), noise("huge", 120_000)
+    agent.run("WebFetch", page, url="https://example.org")
+    if typed:
+        agent.type("And hurry.")
+    agent.use("recall", id=lambda request: re.search(r"recall id (\w+)", request.text)[1])
+    assert page[:1000] in agent.sent.text and "END-huge" not in agent.sent.text
+    name, pages = re.search(r"recall id (\w+)", agent.sent.text)[1], []
+    while not pages or "END-huge" not in pages[-1]:
+        pages.append(agent.recall(id=name, page=len(pages) + 1))
+        assert len(pages) == 1 or pages[-2] in agent.sent.text
+    assert largest(agent) <= 26_000
+
+
+@dialects(ANTHROPIC)
+def test_of_parallel_results_only_those_that_do_not_fit_are_shortened(make_agent):
+    agent, results = make_agent(budget=30_000), [noise("small", 9000), noise("huge", 120_000)]
+    agent.play(call("WebFetch", url="a"), call("WebFetch", url="b"), results=results)
+    agent.ask()
+    assert results[0] in agent.sent.text and "BEGIN-huge" in agent.sent.text and largest(agent) <= 30_000
+
+
+@dialects(ANTHROPIC)
+def test_a_budget_holds_with_automatic_cuts_off_and_is_not_the_window(make_agent):
+    agent = make_agent(budget=30_000, auto=False)
+    assert browse(agent, 30, 6000) == [] and largest(agent) <= 30_000
+    assert {line["window"] for line in agent.session.log() if "window" in line} == {1_000_000}
+
+
+@dialects(ANTHROPIC)
+def test_what_was_changed_outlasts_what_was_only_read(make_agent):
+    agent = make_agent(budget=20_000)
+    for number in range(30):
+        agent.run("issue_refund", f"Refund r{number} was sent.\n" + log("receipt", 600), order=f"order-{number}-x")
+        browse(agent, 3, 6000)
+    assert all(f"order-{number}-x" in agent.sent.text for number in range(20, 30)) and largest(agent) <= 20_000
+
+
+@dialects(ANTHROPIC)
+def test_a_budget_that_cannot_be_met_is_warned_of_and_leaves_the_model_its_work(dialect, tmp_path):
+    with client_through(Library, tmp_path, auto=True, budget=5000) as client:
+        client.instruct("You are an agent. " * 2000)
+        client.type("Look it up.")
+        assert browse(client, 40, 1500) == []
+        assert log("page37", 1500) in client.sent.text and log("page0", 1500) not in client.sent.text
+        assert len(client.session.boundaries()) <= 10
+        (warning,) = client.door.warnings
+        assert "budget of 5,000 tokens" in warning
