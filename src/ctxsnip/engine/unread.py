@@ -1,4 +1,4 @@
-"""What the model has not read yet is never taken. Of a result that cannot fit, it gets the start and the way to the rest."""
+"""What the model has not read is never taken. Of a result that cannot fit, it gets the start and a way to the rest."""
 
 from ctxsnip.core.branch import Message
 from ctxsnip.core.entries import Change
@@ -43,4 +43,5 @@ def _start_of(situation: Situation, message: Message, call_id: str, tokens: int)
     )
     what = "tool output" if call_id == OUTPUT else "result"
     rest = f"recall id {short_id(message.uuid)} to read it, page by page" if situation.can_recall else "ask for less"
-    return f"{start}\n[ctxsnip: this {what} is too large to fit. That was {len(start):,} of its {len(text):,} characters; {rest}]"
+    shown = f"That was {len(start):,} of its {len(text):,} characters"
+    return f"{start}\n[ctxsnip: this {what} is too large to fit. {shown}; {rest}]"
