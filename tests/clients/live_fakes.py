@@ -92,7 +92,7 @@ def forgetting_at_a_cut(kind, misses=100):
                 and (usage.prompt < before[0].usage.prompt or usage.read < before[0].usage.prompt - 128)
             ):
                 self.left -= 1
-                return Usage(usage.prompt, 0, (("5m", usage.prompt),) if kind is Anthropic else ())
+                return Usage(usage.prompt, 0, ((state.marks[-1][1], usage.prompt),) if kind is Anthropic else ())
             return usage
 
     return Forgetful

@@ -129,7 +129,23 @@ def test_it_says_why_nothing_has_been_cut(doctor, machine):
     said = doctor("--why", "small", status=0)
 
     assert "Nothing has been cut" in said
-    assert "At the last request: " in said
+    assert "No cut is being made: " in said
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [({}, "your own words"), ({"auto": False}, "switched off"), ({"shadow": True}, "shadow mode")],
+)
+def test_a_conversation_over_its_window_is_a_problem_with_its_true_cause(doctor, machine, options, why):
+    messages = [{"role": "user", "content": "A very long prompt. " * 28_000}]
+    session = Session("big", store=machine.state / "logs", window=128_000, **options)
+    session.observe(Anthropic().respond(session.prepare({"model": "mine", "max_tokens": 9, "messages": messages})))
+
+    first, cause, over, *_ = (each for each in json.loads(doctor("--why", "--json")) if each["subject"] != "machine")
+
+    assert (first["level"], "of a window of 128,000" in first["text"]) == ("problem", True)
+    assert why in cause["text"]
+    assert "tokens too many" in over["text"]
 
 
 def test_claude_is_seen_to_pass_through_with_the_tools(claude):

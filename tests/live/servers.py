@@ -74,7 +74,7 @@ class Relay:
     dialect: object
     server_port: int
     port: int = 0
-    # What the model is to reply: a text or a `Call`.
+    # What the model is to reply: a text or a `Call`, or a function from the body to either.
     reply: object = None
     # The bodies of the requests that the server took, and the errors for those that it did not.
     accepted: list = field(default_factory=list)
@@ -88,15 +88,16 @@ class Relay:
         if status != 200:
             self.refusals.append(text)
             return status, kind, text
+        reply = self.reply(body) if callable(self.reply) else self.reply
         if not body.get("stream"):
             self.accepted.append(body)
-            return status, kind, json.dumps(self.dialect.reworded(json.loads(text), self.reply))
+            return status, kind, json.dumps(self.dialect.reworded(json.loads(text), reply))
         events = events_in(text)
         if any("error" in event or "code" in event for event in events):
             self.refusals.append(text)
             return status, kind, text
         self.accepted.append(body)
-        stream = "".join(map(_framed, self.dialect.reworded_events(events, self.reply)))
+        stream = "".join(map(_framed, self.dialect.reworded_events(events, reply)))
         return status, kind, stream + ("data: [DONE]\n\n" if "data: [DONE]" in text else "")
 
 

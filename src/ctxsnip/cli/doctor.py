@@ -119,11 +119,13 @@ def _machine(store: str | None, port: int | None, *, idle: bool) -> Iterator[Fin
 
 
 def _conversation(name: str, store: str | None) -> Iterator[Finding]:
-    from ctxsnip.clients.doctor.machine import explain
+    from ctxsnip.clients.doctor.why import explain
+    from ctxsnip.conversation.conversation import Conversation
     from ctxsnip.reports.lookup import find
     from ctxsnip.store.opening import open_store
 
-    yield from explain(own_log(find(open_store(store), name or None), "doctor").read())
+    log = own_log(find(open_store(store), name or None), "doctor")
+    yield from explain(Conversation.existing(log.store, log.key))
 
 
 def _to_the_end(findings: Iterable[Finding]) -> Iterator[Finding]:

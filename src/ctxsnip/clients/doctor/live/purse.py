@@ -8,9 +8,9 @@ from ctxsnip.core.facts import Usage
 
 # No tokenizer makes more tokens of a text than it has bytes. A provider adds words of its own, about tools for one.
 _ADDED_TOKENS = 1000
-# The limit is the worst case of this many requests of the largest size. Real ones cost far less, so twice as many fit.
-_WORST_CASES = 4
-# With no price, the limit is in tokens.
+# The limit is the worst case of this many requests of the largest size. Real ones cost far less, so more of them fit.
+# With no price it is in tokens, which no cache makes fewer.
+_WORST_CASES, _WORST_CASES_IN_TOKENS = 5, 9
 _BY_THE_TOKEN = Model(input=1e6, output=1e6, read=1e6, write=1e6, write_hour=1e6)
 
 
@@ -22,7 +22,7 @@ class Purse:
         known = [each for each in models if each.known]
         self.known, self._models = bool(known), known or [_BY_THE_TOKEN]
         self._added = _ADDED_TOKENS
-        most = _WORST_CASES * self.worst(largest, hour=False)
+        most = (_WORST_CASES if known else _WORST_CASES_IN_TOKENS) * self.worst(largest, hour=False)
         self.limit = math.ceil(most * 100) / 100 if self.known else math.ceil(most / 1000) * 1000
         self.spent = 0.0
 
