@@ -11,7 +11,6 @@ from typing import NamedTuple
 from ctxsnip.conversation.conversation import Conversation
 from ctxsnip.conversation.outcomes import Pinned, Taken, warning
 from ctxsnip.conversation.overruling import COMPACTED_SINCE, when
-from ctxsnip.conversation.reader import Reader
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.reports import cuts as listing
 from ctxsnip.reports.scrollback import Cut
@@ -136,7 +135,11 @@ def pin(conversation: Conversation, names: Sequence[str], *, pinned: bool, folde
     in_view = f"in view {when(waits=done.waits)}"
     said = [f"Pinned {each}: {in_view}, and only you can cut there." for each in named]
     for path, uuids in done.files.items():
-        text = f"{in_view}, and after each later read or edit" if uuids and not compacted else "kept in view once the model has read it"
+        text = (
+            f"{in_view}, and after each later read or edit"
+            if uuids and not compacted
+            else "kept in view once the model has read it"
+        )
         said.append(f"Pinned {path}: its latest text is {text}.")
     return done, _lines(*said, done.warning, remark)
 

@@ -3,27 +3,23 @@
 import functools
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from ctxsnip.cli.terminal import bear_any_text, say
-from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
+from ctxsnip.cli.terminal import bear_any_text
+from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.options import OPTION_NAMES, BadSetting, Cutting, Key, Thinking
 from ctxsnip.reports.escape import printable
 from ctxsnip.settings.current import Settings
 from ctxsnip.settings.layers import NAMES, Layer, checked
-from ctxsnip.store.base import Store
 from ctxsnip.store.opening import open_store
 
 if TYPE_CHECKING:
-    from ctxsnip.conversation.conversation import Conversation
     from ctxsnip.proxy.config import ProxyConfig
     from ctxsnip.reports.lookup import Log
-    from ctxsnip.session import Session
 
 Command = Callable[..., Any]
 

@@ -111,7 +111,9 @@ def _names_a_conversation(store: Store, word: str) -> bool:
 
 
 @click.command(
-    epilog=examples(("ctxsnip ui --open", "open the page in your browser"), ("ctxsnip ui f6fd", "start at one conversation"))
+    epilog=examples(
+        ("ctxsnip ui --open", "open the page in your browser"), ("ctxsnip ui f6fd", "start at one conversation")
+    )
 )
 @conversation_argument
 @click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="By default, any free port.")

@@ -37,7 +37,13 @@ _HEADINGS = ("CUT", "MADE", "STATE", "FREED", "BY", "WHAT", "WHY")
     )
 )
 @click.argument("words", nargs=-1, metavar="[CONVERSATION] [ID]...", shell_complete=offering(in_view))
-@click.option("--from", "start", metavar="ID", shell_complete=offering(in_view), help="The first id of a range. What you typed in it stays.")
+@click.option(
+    "--from",
+    "start",
+    metavar="ID",
+    shell_complete=offering(in_view),
+    help="The first id of a range. What you typed in it stays.",
+)
 @click.option("--to", "end", metavar="ID", shell_complete=offering(in_view), help="The last id of the range.")
 @click.option("--auto", is_flag=True, help="Let ctxsnip choose what is stale.")
 @click.option("--budget", callback=read_tokens, metavar="TOKENS", help="As --auto, and go on down to this size.")
@@ -128,7 +134,9 @@ def _tell(log: Log, text: str, as_json: bool, facts: Json) -> None:
         say(f"{title(log)}\n{text}")
 
 
-@click.command(epilog=examples(("ctxsnip cuts", "those of the conversation at hand"), ("ctxsnip cuts f6fd", "another's")))
+@click.command(
+    epilog=examples(("ctxsnip cuts", "those of the conversation at hand"), ("ctxsnip cuts f6fd", "another's"))
+)
 @conversation_argument
 @json_option
 @with_store
@@ -157,7 +165,9 @@ def cuts(store: Store, conversation: str | None, as_json: bool) -> None:
         raise read.damage
 
 
-@click.command(epilog=examples(("ctxsnip undo", "the latest cut"), ("ctxsnip undo 2kq81x", "an earlier one, from `cuts`")))
+@click.command(
+    epilog=examples(("ctxsnip undo", "the latest cut"), ("ctxsnip undo 2kq81x", "an earlier one, from `cuts`"))
+)
 @click.argument("words", nargs=-1, metavar="[CONVERSATION] [CUT]", shell_complete=offering(cuts_in_force))
 @json_option
 @with_store
@@ -195,7 +205,9 @@ def pin(store: Store, words: tuple[str, ...], remove: bool, as_json: bool) -> No
     on with each new copy. What was removed comes back.
     """
 
-    found, names = (find(store, None), list(words)) if _starts_with_a_file(store, words) else conversation_and_ids(store, words)
+    found, names = (
+        (find(store, None), list(words)) if _starts_with_a_file(store, words) else conversation_and_ids(store, words)
+    )
     log = own_log(found, "pin")
     done, text = steering.pin(writable(log), names, pinned=not remove, folder=os.getcwd())
     _tell(log, text, as_json, {"pinned": not remove, "uuids": done, "files": list(done.files)})

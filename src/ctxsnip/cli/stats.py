@@ -118,7 +118,9 @@ def _remarks(found: Stats) -> Iterator[str]:
     )
 )
 @conversation_argument
-@click.option("-v", "--verbose", is_flag=True, help="Add the conversation's name, why no cut is made, and pinned files.")
+@click.option(
+    "-v", "--verbose", is_flag=True, help="Add the conversation's name, why no cut is made, and pinned files."
+)
 @click.option("--stdin", is_flag=True, help="Take the conversation from the JSON that Claude Code gives a status line.")
 @json_option
 @with_store
@@ -136,7 +138,9 @@ def status(store: Store, conversation: str | None, verbose: bool, stdin: bool, a
     except NoSuchConversation as error:
         if conversation:
             raise
-        _without_a_log(*((error.client, error.session) if isinstance(error, NotLogged) else ("claude", session)), as_json)
+        _without_a_log(
+            *((error.client, error.session) if isinstance(error, NotLogged) else ("claude", session)), as_json
+        )
         return
     if as_json:
         print_json(found.as_json())

@@ -59,7 +59,9 @@ def taken(now: Situation, cuts: Sequence[Boundary]) -> list[Taken]:
         return "; ".join(f"{step.action.tool} {step.action.target}".strip() for step in steps) or "a reply"
 
     return [
-        Taken(short_id(name.uuid), messages[0].uuid in removed, round(now.scale * sum(map(tokens, messages))), what(name))
+        Taken(
+            short_id(name.uuid), messages[0].uuid in removed, round(now.scale * sum(map(tokens, messages))), what(name)
+        )
         for name, messages in rounds.items()
     ]
 

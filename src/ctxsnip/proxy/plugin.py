@@ -11,7 +11,6 @@ from aiohttp import web
 
 from ctxsnip.conversation.pool import Pool
 from ctxsnip.core.errors import CtxsnipError
-from ctxsnip.proxy.config import ProxyConfig
 from ctxsnip.proxy.relay import error_response, json_response
 from ctxsnip.proxy.telemetry import Access
 
@@ -20,13 +19,13 @@ if TYPE_CHECKING:
 
 
 class Plugin:
-    def __init__(self, pool: Pool, config: ProxyConfig) -> None:
-        self._pool, self._config = pool, config
+    def __init__(self, pool: Pool, secret: str) -> None:
+        self._pool, self._secret = pool, secret.encode()
         self._slash: Slash | None = None
 
     async def handle(self, request: web.Request, access: Access) -> web.Response:
         given = request.headers.get("x-ctxsnip-secret", "").encode(errors="replace")
-        if not secrets.compare_digest(given, self._config.plugin_secret.encode()):
+        if not secrets.compare_digest(given, self._secret):
             return error_response(request, 403, "This needs the secret that ctxsnip gave its plugin.")
         if request.method != "POST":
             return error_response(request, 405, "This takes a POST.")
@@ -40,6 +39,5 @@ class Plugin:
     def _answer(self, body: bytes) -> "Answer":
         from ctxsnip.proxy.slash import Slash  # a proxy that nobody asks starts without the reports
 
-        settings, options = self._config.settings, self._config.options
-        slash = self._slash = self._slash or Slash(self._pool, settings.options if settings else lambda _: options)
+        slash = self._slash = self._slash or Slash(self._pool)
         return slash.answer(body)

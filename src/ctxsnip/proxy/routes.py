@@ -46,7 +46,9 @@ class Routes:
         self.catching_up = CatchingUp(store, self.memory, log)
         # All that each tenant can reach. A proxy without tokens has a single tenant, who has the whole store.
         self.tenants = {name: self._tenant(name, store) for name in (tokens.names if tokens else [""])}
-        self._plugin = Plugin(self.tenants[""].pool, config) if config.plugin_secret and not tokens else None
+        self._plugin = (
+            Plugin(self.tenants[""].pool, config.plugin_secret) if config.plugin_secret and not tokens else None
+        )
         # The conversations that have had a request or been in a client's window, the latest last.
         self.served: dict[str, None] = {}
         self._open, self._draining, self._handing_over = 0, False, False
@@ -55,8 +57,13 @@ class Routes:
 
     def _tenant(self, name: str, store: Store) -> Wire:
         config = self._config
+        options_for = config.settings.options if config.settings else None
         setup = Setup(
             options=config.options,
+            # A tenant's project is not on this machine.
+            options_for=(lambda _: options_for("")) if options_for and self._tokens else options_for,
+            hooks=config.hooks,
+            project_of=config.project_of,
             client=config.client,
             client_windows=config.client_windows,
             project=config.project,

@@ -15,14 +15,14 @@ from ctxsnip.conversation.conversation import Conversation
 from ctxsnip.conversation.pool import Pool
 from ctxsnip.conversation.reader import Standing
 from ctxsnip.core.errors import CtxsnipError
-from ctxsnip.core.options import Options
 from ctxsnip.dialects.registry import DIALECTS
 from ctxsnip.reports.escape import printable
 from ctxsnip.reports.lookup import short_names
 from ctxsnip.reports.status import Status
+from ctxsnip.reports.wording import count
 from ctxsnip.store.base import key_for
 
-_MOST_SESSIONS = 1000
+_MOST_SESSIONS, _MOST_CUTS = 1000, 10
 _NOT_BEGUN = "This conversation has not passed through ctxsnip yet."
 # Quotes hold a path with spaces together. Nothing else is special, so that a backslash or an apostrophe stays.
 _WORD = re.compile(r"""@?"([^"]+)"(?!\S)|'([^']+)'(?!\S)|(\S+)""")
@@ -60,6 +60,13 @@ def _snip(conversation: Conversation, words: list[str], _folder: str) -> str:
     return steering.cut_by_hand(conversation, words, auto=not words)[1]
 
 
+def _cuts(conversation: Conversation, _words: list[str], _folder: str) -> str:
+    lines = steering.cuts(conversation).splitlines()
+    if len(lines) > _MOST_CUTS:
+        return "\n".join([f"its last {_MOST_CUTS} cuts. `ctxsnip cuts` lists all {len(lines)}.", *lines[-_MOST_CUTS:]])
+    return "\n".join([count(len(lines), "cut"), *lines] if len(lines) > 1 else lines)
+
+
 def _undo(conversation: Conversation, words: list[str], _folder: str) -> str:
     return steering.undo(conversation, next(iter(words), None))[1]
 
@@ -71,7 +78,7 @@ def _pin(pinned: bool) -> Callable[[Conversation, list[str], str], str]:
 _ANY, _SOME = range(1000), range(1, 1000)
 _COMMANDS = {
     "status": _Command("", "the context's size, the saving, and what is stale", lambda c, *_: steering.status(c)),
-    "cuts": _Command("", "list the cuts", lambda c, *_: steering.cuts(c)),
+    "cuts": _Command("", "list the cuts", _cuts),
     "undo": _Command("[CUT]", "take back a cut, by default the last", _undo, range(2)),
     "pin": _Command("PATH|ID...", "keep a file or a round in view", _pin(True), _SOME),
     "unpin": _Command("PATH|ID...", "let it be cut again", _pin(False), _SOME),
@@ -82,8 +89,8 @@ _COMMANDS = {
 
 
 class Slash:
-    def __init__(self, pool: Pool, options_for: Callable[[str], Options]) -> None:
-        self._pool, self._options_for, self._lock = pool, options_for, threading.Lock()
+    def __init__(self, pool: Pool) -> None:
+        self._pool, self._lock = pool, threading.Lock()
         # By session: the cuts that its window knows of.
         self._told = LRUCache[str, set[str]](_MOST_SESSIONS)
 
@@ -108,7 +115,8 @@ class Slash:
         pool, name = self._pool, asked.session
         found = [held for dialect in DIALECTS.values() if (held := pool.held(name, dialect))]
         if not found:  # resumed, and no request has come yet
-            setup = replace(pool.setup, client=asked.client)
+            project = pool.setup.project_of(asked.client, name) or pool.setup.project or asked.folder
+            setup = replace(pool.setup, client=asked.client, project=project)
             keys = map(key_for, [name, *(f"{name}.{dialect}" for dialect in DIALECTS)])
             opened = (Conversation.open(pool.store, key, DIALECTS["anthropic"], setup) for key in keys)
             found = [pool.touch(each) for each in opened if each.header]
@@ -135,14 +143,18 @@ class Slash:
             return f"Nothing was done. It goes like this:\n{_usage(prefix, name)}"
         if standing is None:
             return _NOT_BEGUN
+        store, setup = self._pool.store, self._pool.setup
         try:
             # From the log, as the page does: the pool's copy may stand at an aside.
-            options = self._options_for(standing.header.project if standing.header else "")
-            conversation = Conversation.existing(self._pool.store, standing.key, options)
+            options = (
+                setup.options_for(standing.header.project) if setup.options_for and standing.header else setup.options
+            )
+            conversation = Conversation.existing(store, standing.key, options)
             said = command.run(conversation, words, asked.folder)
         except CtxsnipError as error:
             said = str(error)
-        return f"conversation {short_names([standing.key])[standing.key]}\n{said}"
+        short = short_names(log.key for log in store.listing()).get(standing.key, standing.key)
+        return f"conversation {short}: {said}"
 
 
 def _usage(prefix: str, name: str) -> str:

@@ -134,7 +134,9 @@ def export_conversation(session: Session, *, output: Path | str | None = None) -
     return export_log(conversation_of(session), session.location, output=output)
 
 
-def export_log(conversation: Conversation, location: str, *, output: Path | str | None, dry_run: bool = False) -> Written:
+def export_log(
+    conversation: Conversation, location: str, *, output: Path | str | None, dry_run: bool = False
+) -> Written:
     header, dialect = conversation.standing().header, conversation.dialect
     format = _FORMATS.get((header.client if header else "", dialect.name), "body")
     log = location if Path(location).is_file() else conversation.key
@@ -175,7 +177,9 @@ def _aligned(stretch: Stretch, seen: list[Seen]) -> Iterator[Exported]:
     yield from (Exported(stretch.messages[index], None) for index in gone)
 
 
-def _write(transcript: Transcript, opening: list[int], messages: list[Exported], output: Path | str | None, *, dry_run: bool) -> Place:
+def _write(
+    transcript: Transcript, opening: list[int], messages: list[Exported], output: Path | str | None, *, dry_run: bool
+) -> Place:
     now, source = time.time(), transcript.path if transcript.stretches else None
     place = place_for(transcript.format, source, transcript.cwd, output, now)
     if dry_run:
