@@ -4,6 +4,7 @@ import json
 import math
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -13,14 +14,18 @@ from ctxsnip.cli.completion import conversation_argument
 from ctxsnip.cli.naming import opened, title
 from ctxsnip.cli.options import json_option, own_log, seconds_in, with_store
 from ctxsnip.cli.terminal import aligned, by_sign, examples, narrowed, one_line, page, print_json, styled
+from ctxsnip.core.entries import seconds
 from ctxsnip.core.errors import NoSuchConversation
 from ctxsnip.core.totals import Totals
 from ctxsnip.reports import wording
 from ctxsnip.reports.lookup import NotLogged, find
+from ctxsnip.reports.overhead import Spent
 from ctxsnip.reports.totals import Stats, gather
 from ctxsnip.reports.wording import count, dollars
 from ctxsnip.store.base import Store
 
+_NOTHING = "There were no requests in that period."
+_MOST_NAMED = 6
 _HEADINGS = ("DAY", "REQUESTS", "PROMPT", "WITHOUT", "OUTPUT", "COST", "WITHOUT", "SAVING")
 
 
@@ -52,7 +57,8 @@ def _moment(_: click.Context, flag: click.Parameter, given: str | None) -> float
 def stats(store: Store, conversation: str | None, since: float | None, until: float | None, as_json: bool) -> None:
     """Add up tokens and money by day, beside the estimate without ctxsnip.
 
-    It counts every conversation, unless one is named.
+    It counts every conversation, unless one is named. It also says what the system prompt and tools cost, which tools
+    and MCP servers were never called, and when the client broke its own cache.
     """
 
     keys = None
@@ -63,7 +69,7 @@ def stats(store: Store, conversation: str | None, since: float | None, until: fl
     if as_json:
         print_json(found.as_json())
     else:
-        page([*_table(found), "", *_remarks(found)] if found.days else ["There were no requests in that period."])
+        page([*_table(found), "", *_remarks(found), *_overhead(found)] if found.days else [_NOTHING])
 
 
 def _table(found: Stats) -> Iterator[str]:
@@ -109,6 +115,40 @@ def _remarks(found: Stats) -> Iterator[str]:
         yield f"{count(total.estimated_requests, 'request')} came back with no usage, which was estimated."
     if total.unpriced_requests:
         yield f"{count(total.unpriced_requests, 'request')} had no known price, and no cost is counted there."
+
+
+def _overhead(found: Stats) -> Iterator[str]:
+    overhead, total = found.overhead, found.total
+
+    def size(tokens: float, money: float) -> str:
+        return dollars(money) if total.is_priced else f"{wording.tokens(tokens)} tokens"
+
+    def listed(title: str, spent: dict[str, Spent]) -> str:
+        names = [f"{one_line(name)} ({size(each.tokens, each.dollars)})" for name, each in spent.items()]
+        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        whole = size(sum(each.tokens for each in spent.values()), sum(each.dollars for each in spent.values()))
+        return f"{title} never called, {whole} in all: {', '.join(names[:_MOST_NAMED])}{more}."
+
+    head = overhead.head
+    if head.tokens:
+        share = head.dollars / total.dollars if total.dollars else head.tokens / max(1, total.prompt_tokens)
+        each, whole = wording.tokens(head.tokens / head.requests), "bill" if total.dollars else "prompts"
+        yield (
+            f"\nThe system prompt and tools are about {each} tokens a request, "
+            f"and cost {size(head.tokens, head.dollars)}: {share:.0%} of the {whole}."
+        )
+    yield from (listed(*kind) for kind in zip(("MCP servers", "Tools"), overhead.unused(), strict=True) if kind[1])
+    if overhead.undeclared:
+        yield f"{count(overhead.undeclared, 'request')} came from a ctxsnip that did not log which tools were declared."
+    if breaks := overhead.breaks:
+        lost = size(sum(each.tokens for each in breaks), sum(each.dollars for each in breaks))
+        causes = ", ".join(
+            f"{cause} ({times})" for cause, times in Counter(each.cause for each in breaks).most_common()
+        )
+        last = max(breaks, key=lambda each: each.timestamp)
+        when = wording.ago(time.time() - seconds(last.timestamp))
+        yield f"The client broke its own cache {count(len(breaks), 'time')}, which cost {lost}. It {causes}."
+        yield one_line(f"The last time was {when}, in {last.conversation}.")
 
 
 @click.command(

@@ -5,6 +5,7 @@ request.refused(status, text)                    # the request to try next, or t
 request.saw(calls); request.answer(...); request.finish(reply)
 """
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self, TypeVar
 
@@ -260,7 +261,7 @@ class Conversation(Reader):
         with self._state as history:
             store = MemoryStore()
             store.append(self.key, list(history.journal.store.read(self.key)), 0)
-            return self.open(store, self.key, self.dialect, self._state.setup)
+            return self.open(store, self.key, self.dialect, dataclasses.replace(self._state.setup, announces=False))
 
     def _by_hand(self, plan: Callable[[Decision], tuple[Decision, _Told]], *, unfree: bool, dry_run: bool) -> _Told:
         state, told = self._state, list[_Told]()

@@ -1,0 +1,103 @@
+"""The list of cuts, a snip's dry run, and which conversation a command takes."""
+
+import pytest
+
+from tests.commands.test_orders import SUMMARY, repeat
+from tests.harness import Library, client_through
+from tests.transcripts.builders import Claude, Codex, worked
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def states(cli):
+    return [each["state"] for each in cli.json("cuts")["cuts"]]
+
+
+def test_each_cut_is_one_line_with_its_state(cli, talk):
+    mine = cli.json("snip", cli.id_of("BEGIN-a"))["cut"]["id"]
+    cli("undo")
+    name, _, first, second = cli("cuts").splitlines()
+    assert name == "Conversation talk · shop · claude · Find the bug."
+    assert all(words in first for words in ("in force", "the model", "4 messages removed"))
+    assert second.startswith(mine) and "undone" in second
+    talk.rewind(3)
+    talk.ask()
+    assert states(cli) == ["rewound", "undone"]
+
+
+@pytest.mark.parametrize("kept", [0, 1])
+def test_after_a_compaction_undo_claims_nothing(cli, talk, kept):
+    talk.explore("e")
+    talk.compact(SUMMARY, *talk.round(-1) * kept)
+    talk.ask()
+    assert states(cli) == ["compacted"]
+    for words in ([], [cli.json("cuts")["cuts"][0]["id"]]):
+        assert "the client has compacted" in cli("undo", *words, status=1)
+
+
+@pytest.mark.parametrize("how", [["--auto"], ["--budget", "9k"], ["ID"], ["ID", "--auto"]], ids="".join)
+def test_a_dry_run_on_a_log_writes_nothing_and_foretells_the_snip(cli, tmp_path, how):
+    with client_through(Library, cli.store) as client:
+        client.explore(*(f"file{number}" for number in range(6)))
+        repeat(client, 20)
+    words = [cli.id_of("BEGIN-file3 ") if each == "ID" else each for each in how]
+    before = files_in(tmp_path)
+    said, foretold = cli("snip", *words, "--dry-run"), cli.json("snip", *words, "--dry-run")
+    export = cli.json("snip", *words, "--dry-run", "--export", "-o", tmp_path / "out.json")
+    assert files_in(tmp_path) == before
+    assert "Read " in said and "Would free" in said and "Snipped" not in said and "To undo" not in said
+
+    assert cli.json("snip", *words, "--export", "-o", tmp_path / "out.json")["tokens_after"] == export["tokens_after"]
+    made = cli.json("cuts")["cuts"][-1]
+    assert all(made[name] == foretold["cut"][name] for name in ("id", "tokens_freed", "messages_removed"))
+    messages = cli.json("show")["messages"]
+    gone = {each["id"] for each in messages if each["side"] == "user" and (each["removed_by"] or each["cleared"])}
+    assert {each["id"] for each in foretold["rounds"]} == gone
+
+
+@pytest.mark.parametrize("builder", [Claude, Codex])
+def test_a_dry_run_on_a_transcript_writes_nothing_and_foretells_the_copy(cli, tmp_path, builder):
+    saved = worked(builder(), [f"step{number}" for number in range(30)]).save(tmp_path / "saved")
+    words, before = ["snip", saved, "--budget", "30k", "-o", tmp_path / "new/copy.jsonl"], files_in(tmp_path)
+    said, foretold = cli(*words, "--dry-run"), cli.json(*words, "--dry-run")
+    assert files_in(tmp_path) == before and not (tmp_path / "new").exists()
+    assert "nothing was written" in said and "Resume it" not in said and foretold["rounds"][0]["id"] in said
+    written = cli.json(*words)
+    assert all(written[name] == foretold[name] for name in ("messages_after", "tokens_after", "remarks"))
+    assert "exists already" in cli(*words, "--dry-run", status=1)
+
+
+@pytest.fixture
+def two(cli, talk):
+    """Another window has spoken since "talk" did."""
+    talk.door.switch_to("other")
+    talk.history.clear()
+    talk.type("Something else.")
+    talk.read_each("e", "f")
+    talk.snip("BEGIN-e")
+    talk.ask()
+
+
+@pytest.mark.parametrize("variable", ["CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID", "CTXSNIP_OPENCODE_SESSION"])
+def test_a_command_takes_the_session_of_its_shell_and_names_it(cli, two, tmp_path, monkeypatch, variable):
+    name, other = cli.id_of("BEGIN-a", "talk"), (tmp_path / "store/other.jsonl").read_bytes()
+    monkeypatch.setenv(variable, "talk")
+    for words in (["undo"], ["snip", name], ["pin", name], ["pause"], ["resume"], ["cuts"], ["status", "-v"]):
+        assert cli(*words).startswith("Conversation talk · shop · claude · Find the bug.\n")
+    assert cli.json("show")["id"] == cli.json("recall", name)["conversation"] == "talk"
+    assert cli.json("forget", "--yes")["deleted"] == ["talk"]
+
+    for words in (["undo"], ["snip", "--auto"], ["pin", name], ["pause"], ["cuts"], ["show"], ["forget", "--yes"]):
+        assert "there is no log of that here" in cli(*words, status=1)
+    assert "no conversation yet" in cli("status")
+    assert (tmp_path / "store/other.jsonl").read_bytes() == other
+    assert cli("undo", "other").startswith("Conversation other")
+
+
+@pytest.mark.parametrize(
+    "env", [{"OPENCODE_PID": "7"}, {"CLAUDE_CODE_SESSION_ID": "talk", "CODEX_THREAD_ID": "other"}], ids=["none", "two"]
+)
+def test_a_shell_that_names_no_one_session_gets_no_guess(cli, two, env):
+    assert "nothing says which conversation" in cli("undo", env=env, status=1)
