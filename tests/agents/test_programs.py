@@ -38,7 +38,9 @@ def run(machine, fake, *command, **options):
     return log
 
 
-@pytest.mark.parametrize(("provider", "model"), [(Chat, "openai/some-model"), (Anthropic, "anthropic/claude-sonnet-4-5")])
+@pytest.mark.parametrize(
+    ("provider", "model"), [(Chat, "openai/some-model"), (Anthropic, "anthropic/claude-sonnet-4-5")]
+)
 def test_mini_swe_agent_in_text_mode(machine, provider, model):
     def bash(command):
         return f"THOUGHT: go on.\n\n```mswea_bash_command\n{command}\n```"

@@ -35,7 +35,9 @@ def in_code(name, **arguments):
     return code(made if name == "final_answer" else f"print({made})")
 
 
-KINDS = pytest.mark.parametrize(("kind", "act"), [(CodeAgent, in_code), (ToolCallingAgent, call)], ids=["code", "calls"])
+KINDS = pytest.mark.parametrize(
+    ("kind", "act"), [(CodeAgent, in_code), (ToolCallingAgent, call)], ids=["code", "calls"]
+)
 
 
 def reading(act, pages=range(PAGES)):

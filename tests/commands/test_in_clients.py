@@ -67,8 +67,7 @@ def test_codex_undoes_its_own_cut_and_status_sees_a_bypass(codex):  # noqa: F811
         assert "NOISE-two line 149" in fake.turns[-1].text and not fake.rejections
         assert "bypassing" not in codex.ctxsnip("status").stdout
 
-        provider = f'name = "Lab"\nbase_url = "{server.url}/v1"\nenv_key = "CODEX_API_KEY"'
-        codex.configure(f'model_provider = "lab"\n[model_providers.lab]\n{provider}')
+        codex.configure(f'openai_base_url = "{server.url}/v1"')
         codex.call(*EXEC, *model, "resume", thread, "Go on.")
         assert f"ctxsnip run -- codex resume {thread}" in codex.ctxsnip("status").stdout
         assert "has no effect yet" in codex.ctxsnip("snip", "--budget", "1k").stdout

@@ -30,8 +30,7 @@ class Status:
     def __init__(self, standing: Standing, outlook: Outlook | None = None, news: "News" = "") -> None:
         self.outlook, self.news = outlook, news
         self._client = standing.header.client if standing.header else ""
-        pauses = (edit.snip_metadata for edit in reversed(standing.edits.values()))
-        self.paused = next((each.paused for each in pauses if each.paused is not None), False)
+        self.paused = standing.paused
         self.key, self.context_tokens = standing.key, standing.context_tokens
         self.totals = added_up(standing.responses)
         self.stopped = wording.stopped(tally_of(standing.responses[-1]).bets) if standing.responses else {}
