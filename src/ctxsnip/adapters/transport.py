@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from anyio.to_thread import run_sync
 
+from ctxsnip.dialects import text_agents
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.wire.bodies import Joined
 from ctxsnip.wire.callers import Caller
@@ -30,6 +31,7 @@ class Transport:
         """Treat the request as the proxy treats one whose client has no MCP."""
         # A client also makes one-off calls. With no tools and no name, a request is none of our business.
         wanted = name or any(sign in self.data for sign in _SIGNS_OF_TOOLS)
+        wanted = wanted or text_agents.may_have_sent(self.data, wire.pool.setup.options)
         # The response to a background request is fetched later, past us, and would show calls to our tools.
         wanted = wanted and not (dialect.name == "responses" and b'"background":true' in self.data)
         trip = (
