@@ -25,3 +25,23 @@ def ui_command(*arguments):
             yield process.stdout.readline().strip()
         finally:
             process.terminate()
+
+
+def round(page, text):
+    return page.locator(".round", has_text=text)
+
+
+def visit(page, address):
+    """Return once the model's view has been read too."""
+    page.goto(address)
+    page.locator("#breakdown li").first.wait_for()
+
+
+def keys(page, names):
+    for name in names.split():
+        page.keyboard.press(name)
+
+
+def requests_shown(page, client):
+    """Return once the page has the client's latest request."""
+    page.locator("#tiles", has_text=f"{len(client.fake.requests)} requests").wait_for()

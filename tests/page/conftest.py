@@ -58,3 +58,12 @@ def page(browser, served):
         tab.on("request", lambda request: request.url.startswith(served[1]) or trouble.append(request.url))
         yield tab
         assert not trouble
+
+
+@pytest.fixture
+def long_talk(client):
+    """Forty rounds, r00 to r39, which fill several screens."""
+    client.type("Find the bug.")
+    client.read_each(*(f"r{number:02}" for number in range(40)), size=600)
+    client.ask("The port is wrong.")
+    return client

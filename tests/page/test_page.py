@@ -8,16 +8,13 @@ from playwright.sync_api import expect
 
 from ctxsnip import Session
 from tests.harness import noise
+from tests.page.browser import round
 
 HOSTILE = (
     "</pre></script><script>window.owned = 1; alert(1)</script><img src=x onerror='window.owned = 1'>"
     '<svg onload=alert(1)><iframe src="javascript:alert(1)"></iframe><style>body { display: none }</style>'
     "<a href=javascript:alert(1)>link</a> ${alert(1)} &lt;"
 )
-
-
-def round(page, text):
-    return page.locator(".round", has_text=text)
 
 
 def next_request(client):
@@ -118,11 +115,10 @@ def test_it_follows_the_store_live(page, served, client):
     expect(page.get_by_text("No conversations yet")).to_be_visible()
     client.explore("a")
     client.ask("Early words.")
-    round(page, "BEGIN-a").locator("summary", has_text="Read").click()
+    expect(page.get_by_text("Early words.")).to_be_in_viewport()
     client.explore(*"bcdefghijklmn")
     client.ask("Latest words.")
     expect(page.get_by_text("Latest words.")).to_be_in_viewport()
-    expect(round(page, "BEGIN-a").locator("details.call")).to_have_attribute("open", "")
     os.unlink(client.session.location)
     expect(page.locator("#empty")).to_contain_text("Nothing to show")
 

@@ -187,7 +187,7 @@ class Reader:
                 cuts=[edit for edit in tree.chain(view.id) if isinstance(edit, Boundary)],
                 in_force=tree.boundaries(view.id),
                 waiting=waiting,
-                paused=view.paused,
+                paused=tree.paused,
                 faults=[fault.text for fault in tree.faults],
                 damage=history.journal.damage,
             )
@@ -197,7 +197,7 @@ class Reader:
         with self._state as history:
             tree = history.whole().tree
             view, (earlier, path) = tree.view_at_tip(), tree.ancestors(tree.tip)
-            gone = dict.fromkeys((node.uuid for node in earlier), COMPACTED) | view.removed | view.summarised
+            gone = view.removed | view.summarised | dict.fromkeys((node.uuid for node in earlier), COMPACTED)
             moved = relink(
                 {node.uuid: node.parent for node in path}, gone, (n.uuid for n in path if n.uuid not in gone)
             )

@@ -4,10 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ctxsnip.conversation.reader import ModelView, Seen, Standing
-from ctxsnip.core.codec import as_value
 from ctxsnip.core.facts import IMAGE_TOKENS, Part, estimate_tokens
+from ctxsnip.core.totals import Totals, shares
 from ctxsnip.dialects.base import Dialect
-from ctxsnip.reports.totals import Totals, shares
 
 # A kind, and for a result the tool.
 Label = tuple[str, str]
@@ -41,7 +40,7 @@ class Breakdown:
     def _divide(self, message: Seen) -> Counter[Label]:
         if message.uuid is None:
             return Counter({("notices", ""): message.tokens})
-        parts = [part for part in self._dialect.any_parts(as_value(message.payload)) if part.kind != "thinking"]
+        parts = [part for part in message.parts(self._dialect) if part.kind != "thinking"]
         weights = [IMAGE_TOKENS if part.kind == "media" else estimate_tokens(part.text) + 1 for part in parts]
         thinking, whole = message.thinking_tokens if parts else message.tokens, sum(weights)
         shares = Counter({("thinking", ""): thinking})

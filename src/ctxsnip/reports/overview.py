@@ -11,10 +11,10 @@ from ctxsnip.core.codec import Json, loads
 from ctxsnip.core.entries import Edit, Entry, Header, MessageEntry, Response, context_size, readable
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.facts import MALFORMED
+from ctxsnip.core.totals import Totals, running
 from ctxsnip.dialects.registry import DIALECTS
 from ctxsnip.dialects.titles import title_of
 from ctxsnip.reports.lookup import short_names
-from ctxsnip.reports.totals import Totals, running
 from ctxsnip.store.base import OPENING_LINES, Listing, LogGone, Store
 
 _TAIL = 1 << 14

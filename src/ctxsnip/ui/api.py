@@ -9,8 +9,10 @@ from cachetools import LRUCache
 
 from ctxsnip import steering
 from ctxsnip.conversation.conversation import Conversation
+from ctxsnip.conversation.outcomes import Pinned, Snipped, Undone
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
+from ctxsnip.core.facts import MALFORMED
 from ctxsnip.core.options import Options
 from ctxsnip.reports import wording
 from ctxsnip.reports.escape import printable
@@ -19,6 +21,8 @@ from ctxsnip.store.base import Store, key_for
 from ctxsnip.ui.watching import Watched
 
 _MOST_OPEN = 3
+# The page asks first where an action costs this many tokens that nobody would expect it to.
+_WORTH_ASKING = 1000
 
 
 class Asked(msgspec.Struct, frozen=True):
@@ -27,11 +31,14 @@ class Asked(msgspec.Struct, frozen=True):
     seen: str = ""
     # Rounds, or for `undo` a cut.
     names: list[str] = []
-    whole: bool = False
+    # Those of the rounds whose text is wanted in full.
+    whole: list[str] = []
     query: str = ""
     model: bool = False
     # The two names are the ends of a range.
     between: bool = False
+    # For `preview`: the call to try.
+    action: str = ""
 
 
 class Api:
@@ -50,15 +57,27 @@ class Api:
             return self._conversations(asked.seen)
         if name == "latest":
             return next((log.key for log in self._store.listing()), None)
-        if name not in _CALLS:
+        if name in _CHANGES:
+            return self._on_watched(_CHANGES[name], asked)
+        if name not in _READS:
             raise CtxsnipError("There is no such call.")
+        try:
+            return self._on_watched(_READS[name], asked)
+        except MALFORMED:  # a line has changed since it was read. Reading the log afresh finds out which.
+            self._forget(asked.key)
+            return self._on_watched(_READS[name], asked)
+
+    def _on_watched(self, work: Callable[[Watched, Asked], object], asked: Asked) -> object:
         watched = self._watched(asked.key)
         with watched.lock:
             if not watched.refresh():
-                with self._lock:
-                    self._open.pop(asked.key, None)
+                self._forget(asked.key)
                 raise NoSuchConversation("This conversation has been deleted.")
-            return _CALLS[name](watched, asked)
+            return work(watched, asked)
+
+    def _forget(self, key: str) -> None:
+        with self._lock:
+            self._open.pop(key, None)
 
     def _watched(self, key: str) -> Watched:
         with self._lock:
@@ -70,7 +89,11 @@ class Api:
             return self._open[key]
 
     def _conversations(self, seen: str) -> Json | None:
+        before = {(log.key, log.size): log for log in self._overview.logs}
         summaries, now = self._overview.summaries(), time.time()
+        for log in self._overview.logs:
+            if before.get((log.key, log.size), log) != log:  # it was written to and has not grown
+                self._forget(log.key)
         # The minute is part of it, so that ages move on.
         version = str(hash((now // 60, *(summary.log for summary in summaries))))
         if version == seen:
@@ -95,19 +118,41 @@ def _said(text: str, done: bool = True) -> Json:
     return {"text": printable(text), "done": done}
 
 
-def _snip(watched: Watched, asked: Asked) -> Json:
+def _wanted(asked: Asked) -> tuple[list[str], str, str]:
+    """Return the ids to snip, and the ends of the range."""
     if not asked.names:
         raise CtxsnipError("Name a round to snip.")
-    names = ([], asked.names[0], asked.names[-1]) if asked.between else (asked.names, "", "")
-    cut, text = steering.cut_by_hand(watched.conversation, *names)
+    return ([], asked.names[0], asked.names[-1]) if asked.between else (asked.names, "", "")
+
+
+def _preview(watched: Watched, asked: Asked) -> Json:
+    """Say what an action would do to the context, and whether that is a reason to ask first."""
+    conversation, cuts = watched.conversation, asked.action == "snip"
+    done: Snipped | Undone | Pinned
+    if cuts:
+        ids, start, end = _wanted(asked)
+        done = conversation.snip(start, end, ids, dry_run=True)
+    elif asked.action == "undo":
+        done = conversation.undo(next(iter(asked.names), None), dry_run=True)
+    else:
+        done = conversation.pin(asked.names, pinned=asked.action == "pin", dry_run=True)
+    thinking, freed = done.thinking_dropped, done.tokens_freed
+    return {"thinking": thinking, "freed": freed, "ask": max(thinking, -freed if cuts else freed) >= _WORTH_ASKING}
+
+
+def _snip(watched: Watched, asked: Asked) -> Json:
+    cut, text = steering.cut_by_hand(watched.conversation, *_wanted(asked))
     return _said(text, cut is not None) | {"cut": cut and cut.boundary.uuid}
 
 
-_CALLS: dict[str, Callable[[Watched, Asked], object]] = {
+_READS: dict[str, Callable[[Watched, Asked], object]] = {
     "outline": lambda watched, asked: None if asked.seen == watched.version else watched.outline(),
     "model": lambda watched, _: watched.model(),
-    "rounds": lambda watched, asked: watched.contents(asked.names, whole=asked.whole),
+    "rounds": lambda watched, asked: watched.contents(asked.names, model=asked.model, whole=asked.whole),
     "search": lambda watched, asked: watched.search(asked.query, model=asked.model),
+    "preview": _preview,
+}
+_CHANGES: dict[str, Callable[[Watched, Asked], object]] = {
     "snip": _snip,
     "undo": lambda watched, asked: _said(steering.undo(watched.conversation, next(iter(asked.names), None))[1]),
     "pin": lambda watched, asked: _said(steering.pin(watched.conversation, asked.names, pinned=True)[1]),

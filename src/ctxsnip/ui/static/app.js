@@ -4,14 +4,15 @@ import { $, call, icon, toast } from "./basics.js";
 import { Conversation } from "./conversation.js";
 import { Figures } from "./figures.js";
 import * as list from "./list.js";
+import { inForce } from "./rows.js";
 
 const POLL_MS = 1000, TYPING_MS = 200;
 let open = null;
 
 const figures = new Figures({
-  goToRequest: (request) => open.goToRequest(request),
-  goToRound: (uuid) => open.goToRound(uuid),
-  snip: (uuid) => open.steer("snip", [uuid]),
+  goToRequest: (request, cut) => open.goToRequest(request, cut),
+  goToRound: (key) => open.goTo(key),
+  snip: (uuid) => open.steering.snip(uuid),
 });
 
 function showEmpty(title, text) {
@@ -54,19 +55,24 @@ async function poll() {
       let listed;
       await refreshOpen(() => (listed = list.refresh()));
       await (listed ?? list.refresh());
-      if ($("live").classList.contains("lost")) toast("");
-      Object.assign($("live"), { textContent: "live", className: "live" });
+      showTrouble("");
     }
   } catch (error) {
-    if (!$("live").classList.contains("lost")) complain(error);
-    Object.assign($("live"), { textContent: "offline", className: "live lost" });
+    showTrouble(explained(error));
   }
   setTimeout(poll, POLL_MS);
 }
 
-function complain(error) {
-  toast(error.status ? error.message : "ctxsnip does not answer. Run “ctxsnip ui” for a new address.", { bad: true });
+function explained(error) {
   if (!error.status && !/fetch|load failed/i.test(error.message)) console.error(error);
+  return error.status ? error.message : "ctxsnip does not answer. Run “ctxsnip ui” for a new address.";
+}
+
+// The reason stays for as long as the page is out of date.
+function showTrouble(text) {
+  if (text === $("trouble").textContent) return;
+  $("trouble").textContent = text;
+  Object.assign($("live"), text ? { textContent: "offline", className: "live lost" } : { textContent: "live", className: "live" });
 }
 
 function switchTheme() {
@@ -75,18 +81,19 @@ function switchTheme() {
   localStorage.theme = root.dataset.theme = dark ? "light" : "dark";
 }
 
-const focusedRow = () => document.activeElement.closest("#rows > *");
-const press = (...actions) => focusedRow()?.querySelector(actions.map((each) => `[data-do=${each}]`).join())?.click();
+const onFocus = (work) => () => open.scrollback.withFocus(work);
+const press = (...actions) => (node) => node?.querySelector(actions.map((each) => `[data-do=${each}]`).join())?.click();
 
-function unfold() {
-  const details = [...focusedRow().querySelectorAll("details")], opening = details.some((each) => !each.open);
+function unfold(node) {
+  const details = [...(node?.querySelectorAll("details") ?? [])], opening = details.some((each) => !each.open);
   details.forEach((each) => (each.open = opening));
-  press("toggle", "reveal");
+  if (!details.length) press("toggle", "reveal")(node);
 }
 
-function undo() {
-  const { removedBy } = focusedRow()?.row ?? {};
-  return open.outline.cuts.some((cut) => cut.uuid === removedBy) ? open.steer("undo", [removedBy]) : press("undo");
+function undo(node) {
+  const { cut } = node?.row ?? {};
+  if (!cut) open.steering.undoLatest();
+  else if (inForce(cut)) open.steering.undo(cut);
 }
 
 const ANYWHERE = { "]": () => list.move(1), "[": () => list.move(-1), t: switchTheme, "?": () => $("shortcuts").showModal() };
@@ -95,17 +102,20 @@ const IN_CONVERSATION = {
   k: () => open.scrollback.move(-1),
   g: () => open.scrollback.move(-Infinity),
   G: () => open.scrollback.move(Infinity),
-  s: () => press("snip"),
-  x: () => press("range"),
-  p: () => press("pin", "unpin"),
-  u: undo,
+  c: () => open.goToCut(1),
+  C: () => open.goToCut(-1),
+  w: onFocus(press("why")),
+  s: onFocus(press("snip")),
+  x: onFocus(press("range")),
+  p: onFocus(press("pin", "unpin")),
+  u: onFocus(undo),
   m: () => open.view(!open.asModel),
-  n: () => open.nextMatch(1),
-  N: () => open.nextMatch(-1),
+  n: () => open.search.find(1),
+  N: () => open.search.find(-1),
   "/": () => $("search").select(),
-  Escape: () => open.startRange(null),
+  Escape: () => open.steering.startRange(null),
 };
-const ON_ROW = { Enter: unfold, ArrowDown: IN_CONVERSATION.j, ArrowUp: IN_CONVERSATION.k };
+const ON_ROW = { Enter: onFocus(unfold), ArrowDown: IN_CONVERSATION.j, ArrowUp: IN_CONVERSATION.k };
 
 addEventListener("keydown", (event) => {
   const altGraph = event.getModifierState("AltGraph");
@@ -120,18 +130,29 @@ addEventListener("keydown", (event) => {
 let typing;
 $("search").addEventListener("input", () => {
   clearTimeout(typing);
-  typing = setTimeout(() => open.search(), TYPING_MS);
+  typing = setTimeout(() => open.search.find(), TYPING_MS);
 });
 $("search").addEventListener("keydown", (event) => {
   if (event.key === "Enter") {
     clearTimeout(typing);
-    if (event.target.value.trim() === open.scrollback.query) open.nextMatch(event.shiftKey ? -1 : 1);
-    else open.search();
+    open.search.find(event.shiftKey ? -1 : 1);
   } else if (event.key === "Escape") {
     event.preventDefault();
     ($("rows").querySelector(".found") ?? $("scrollback")).focus({ preventScroll: true });
   }
 });
+
+// A button may change what lies under the pointer, so the rest of a double click on one goes nowhere.
+let spent = false;
+for (const kind of ["mousedown", "click"]) {
+  addEventListener(kind, (event) => {
+    if (event.detail === 1) spent = Boolean(event.target.closest("button:not(.search *)"));
+    else if (event.detail > 1 && spent) {
+      event.preventDefault();
+      event.stopPropagation();
+    }
+  }, { capture: true });
+}
 $("rows").addEventListener("click", ({ target }) => {
   const button = target.closest("[data-do]");
   if (button) open.act(button.dataset.do, button.closest("#rows > *").row);
@@ -148,14 +169,18 @@ const CLICKS = {
   theme: switchTheme,
   help: ANYWHERE["?"],
   "close-help": () => $("shortcuts").close(),
+  "end-range": IN_CONVERSATION.Escape,
+  "go-ahead": () => $("confirm").close("yes"),
+  "leave-it": () => $("confirm").close(),
 };
 for (const [id, action] of Object.entries(CLICKS)) $(id).addEventListener("click", action);
 for (const [id, name] of Object.entries({ previous: "up", next: "down", theme: "theme" })) $(id).append(icon(name));
 
 addEventListener("hashchange", () => refreshOpen());
+addEventListener("pagehide", () => open?.save());
 addEventListener("unhandledrejection", (event) => {
   event.preventDefault();
-  complain(event.reason);
+  toast(explained(event.reason), { bad: true });
 });
 if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
 poll();

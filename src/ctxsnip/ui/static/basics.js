@@ -31,7 +31,7 @@ export const icon = (name) =>
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const whole = new Intl.NumberFormat("en");
 export const tokens = (number) => compact.format(number).replace("K", "k");
-export const count = (number, noun) => `${whole.format(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const count = (number, noun, plural = `${noun}s`) => `${whole.format(number)} ${number === 1 ? noun : plural}`;
 export const dollars = (amount) => `$${amount.toFixed(amount && amount < 0.01 ? 4 : 2)}`;
 export const sign = (gain) => (gain > 0 ? "gain" : gain < 0 ? "loss" : "");
 
@@ -39,16 +39,23 @@ export const sign = (gain) => (gain > 0 ? "gain" : gain < 0 ? "loss" : "");
 export async function call(name, asked = {}) {
   const response = await fetch(`api/${name}`, { method: "POST", body: JSON.stringify(asked) });
   if (response.ok) return response.json();
-  const answer = await response.json().catch(() => ({ error: "Open the address that ctxsnip printed last." }));
+  const cause = response.status === 403 ? "Open the address that ctxsnip printed last." : "ctxsnip failed. Its terminal says why.";
+  const answer = await response.json().catch(() => ({ error: cause }));
   throw Object.assign(new Error(answer.error), { status: response.status });
 }
 
+// Return a function that starts each piece of work once the one before it has ended.
+export function turns() {
+  let last = Promise.resolve();
+  return (work) => (last = last.then(work, work));
+}
+
 let toastTimer;
-export function toast(text, { bad = false, action = null, stay = false } = {}) {
+export function toast(text, { bad = false, action = null } = {}) {
   const box = $("toast");
   box.replaceChildren(...(text ? [el("div", { class: bad ? "bad" : null }, el("span", {}, text), action)] : []));
   clearTimeout(toastTimer);
-  if (!stay) toastTimer = setTimeout(() => box.replaceChildren(), 9000);
+  toastTimer = setTimeout(() => box.replaceChildren(), 9000);
 }
 
 // Make `parent` hold these children, and leave alone those that it holds already: they keep focus and selection.

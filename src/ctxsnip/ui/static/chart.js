@@ -3,6 +3,8 @@
 import { el, svg } from "./basics.js";
 
 const LEFT = 40, RIGHT = 6, TOP = 12, BOTTOM = 20;
+// A pointer within this many pixels of a dot means that cut.
+const REACH = 10;
 
 // The smallest round spacing that covers `most` in this many.
 function spacing(most, ticks) {
@@ -11,19 +13,19 @@ function spacing(most, ticks) {
 }
 
 export class Chart {
-  // `format` words a value, `tick` a grid line, and `choose` is told the request that the user picks.
+  // `format` words a value, `tick` a grid line, and `choose` is told the request and the cut that the user picks.
   constructor(box, { format, tick, ticks, choose }) {
     Object.assign(this, { box, format, tick, ticks, ours: [], theirs: [], cuts: [], at: null });
     new ResizeObserver(() => this.width !== box.clientWidth && this.draw()).observe(box);
-    box.addEventListener("pointermove", (event) => this.point(this.under(event)));
+    box.addEventListener("pointermove", (event) => this.point(...this.under(event)));
     box.addEventListener("pointerleave", () => this.point(null));
-    box.addEventListener("click", (event) => choose(this.under(event)));
+    box.addEventListener("click", (event) => choose(...this.under(event)));
     box.addEventListener("focus", () => this.point(this.at ?? this.last));
     box.addEventListener("blur", () => this.point(null));
     box.addEventListener("keydown", (event) => {
       const stride = Math.ceil(this.last / 10);
       const by = { ArrowLeft: -1, ArrowRight: 1, PageDown: -stride, PageUp: stride, Home: -Infinity, End: Infinity };
-      if (event.key === "Enter") choose(this.at ?? this.last);
+      if (event.key === "Enter") choose(this.at ?? this.last, this.cutAt(this.at ?? this.last));
       else if (event.key in by) this.point(this.within((this.at ?? this.last) + by[event.key]));
       else return;
       event.preventDefault();
@@ -34,10 +36,20 @@ export class Chart {
   within(index) { return Math.max(0, Math.min(this.last, index)); }
   x(index) { return LEFT + (index / Math.max(1, this.last)) * (this.width - LEFT - RIGHT); }
   y(value) { return TOP + (1 - value / this.top) * (this.height - TOP - BOTTOM); }
+  cutAt(index) { return this.cuts.find(({ request }) => request === index); }
 
+  // A cut that no request has been sent under stands at the last one.
+  dot(cut) {
+    const index = this.within(cut.request ?? this.last);
+    return { cut, index, x: this.x(index), y: this.y(this.ours[index]) };
+  }
+
+  // The request under the pointer, and the cut if it is on a dot.
   under(event) {
-    const share = (event.clientX - this.box.getBoundingClientRect().left - LEFT) / (this.width - LEFT - RIGHT);
-    return this.within(Math.round(share * this.last));
+    const { left, top } = this.box.getBoundingClientRect(), [x, y] = [event.clientX - left, event.clientY - top];
+    const away = (dot) => Math.hypot(dot.x - x, dot.y - y);
+    const [nearest] = this.cuts.map((cut) => this.dot(cut)).filter((dot) => away(dot) <= REACH).sort((one, other) => away(one) - away(other));
+    return nearest ? [nearest.index, nearest.cut] : [this.within(Math.round(((x - LEFT) / (this.width - LEFT - RIGHT)) * this.last))];
   }
 
   show([ours, theirs], cuts = []) {
@@ -65,9 +77,9 @@ export class Chart {
       .filter((number) => this.x(number - 1) < this.width - 14 || number < 100)
       .map((number) => svg("text", { x: this.x(number - 1), y: this.height - 4, "text-anchor": "middle" }, `${number}`));
     const crowded = this.cuts.length > 30;
-    const marks = this.cuts.map(({ request }) => {
-      const [x, y] = [this.x(this.within(request ?? this.last)), this.y(ours[this.within(request ?? this.last)])];
-      return svg("g", { class: request == null ? "mark waiting" : "mark" },
+    const marks = this.cuts.map((cut) => {
+      const { x, y } = this.dot(cut);
+      return svg("g", { class: cut.request == null ? "mark waiting" : "mark" },
         !crowded && svg("path", { d: `M${x},${y}V${floor}` }), svg("circle", { cx: x, cy: y, r: crowded ? 1.8 : 3.5 }));
     });
     const line = points(ours), other = points(theirs);
@@ -81,13 +93,12 @@ export class Chart {
     this.point(this.at == null ? null : this.within(this.at));
   }
 
-  point(index) {
+  point(index, cut = this.cutAt(index ?? this.last)) {
     this.cursor?.forEach((node) => node.remove());
     this.at = index;
     if (!this.ours.length || !this.width) return;
     const at = index ?? this.last, x = this.x(at);
     const [ours, theirs] = [this.format(this.ours[at]), this.format(this.theirs[at])];
-    const cut = this.cuts.find(({ request }) => request === at);
     const said = [`Request ${at + 1}`, `${ours} with ctxsnip`, `${theirs} without`, cut && `cut by ${cut.by}`];
     Object.assign(this.box, { ariaValueNow: at + 1, ariaValueText: said.filter(Boolean).join(", ") });
     if (index == null) return;

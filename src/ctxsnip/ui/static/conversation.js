@@ -1,57 +1,77 @@
 // The conversation on screen: keeps it up to date, and does what the user asks of it.
 
-import { $, call, el, toast } from "./basics.js";
+import { $, call, el, turns } from "./basics.js";
+import { cutKey } from "./rows.js";
 import { Scrollback } from "./scrollback.js";
+import { Search } from "./search.js";
+import { Steering } from "./steering.js";
 
 export class Conversation {
   constructor(key, figures) {
-    Object.assign(this, { key, figures, outline: null, model: null, asModel: false, matches: [], match: 0, searches: 0 });
-    this.scrollback = new Scrollback(key);
-    this.pending = Promise.resolve();
-    $("search").value = $("matches").value = "";
+    const saved = JSON.parse(sessionStorage.getItem(`place ${key}`)) ?? {};
+    Object.assign(this, { key, figures, outline: null, model: null, asModel: Boolean(saved.asModel) });
+    // One at a time, so that an old answer never replaces a newer one.
+    this.inTurn = turns();
+    this.scrollback = new Scrollback(key, saved);
+    this.search = new Search(key, this.scrollback, saved.query);
+    this.steering = new Steering(this);
     this.pressView();
   }
 
+  // Note the reader's place, for a reload or a return to this conversation in this tab.
+  save() {
+    const { asModel, scrollback } = this;
+    sessionStorage.setItem(`place ${this.key}`, JSON.stringify({ asModel, query: scrollback.query, ...scrollback.state }));
+  }
+
   close() {
+    this.save();
     this.closed = true;
     this.scrollback.close();
   }
 
-  // One at a time, so that an old answer never replaces a newer one.
-  inTurn(work) {
-    return (this.pending = this.pending.then(work, work));
+  // `painted` is called once the outline is on screen. The model's view takes longer to read, so it comes after.
+  refresh(painted) {
+    return this.inTurn(() => this.update(false, painted));
   }
 
-  // `painted` is called once the outline is on screen. The model's view takes longer to read, so it comes after.
-  refresh(painted = () => {}) {
+  // Have the server change something, and show that as the user's own doing. Return the server's answer.
+  change(work) {
     return this.inTurn(async () => {
-      await this.updateOutline();
-      painted();
-      if (!this.closed && this.model?.version !== this.outline.version) await this.updateModel();
+      const answer = await work();
+      await this.update(true);
+      return answer;
     });
   }
 
-  async updateOutline() {
+  async update(asked, painted = () => {}) {
     const outline = await call("outline", { key: this.key, seen: this.outline?.version });
-    if (!outline || this.closed) return;
-    const first = !this.outline;
-    this.outline = outline;
+    if (this.closed) return;
+    if (outline) this.showOutline((this.outline = outline));
+    if (outline && !this.asModel) await this.showRows(asked);
+    painted();
+    if (this.model?.version === this.outline.version) return;
+    this.model = await call("model", { key: this.key });
+    if (this.closed) return;
+    this.figures.show(this.outline, this.model);
+    await this.showRows(asked && this.asModel);
+    await this.search.renew();
+  }
+
+  showOutline(outline) {
     $("empty").hidden = true;
     $("conversation").hidden = $("figures").hidden = false;
     $("title").textContent = $("title").title = outline.prompt || this.key;
     $("about").replaceChildren(...outline.about.map((text) => el("span", { title: text }, text)));
+    $("paused").hidden = !outline.paused;
     const faults = outline.faults.slice(-3);
     if ($("faults").textContent !== faults.join("")) $("faults").replaceChildren(...faults.map((text) => el("p", {}, text)));
     this.figures.show(outline, this.model);
-    if (!this.asModel) await this.scrollback.show(outline, null, first ? { follow: true } : {});
   }
 
-  async updateModel() {
-    const { outline } = this;
-    const model = await call("model", { key: this.key });
-    if (this.closed) return;
-    this.figures.show(outline, (this.model = model));
-    if (this.asModel) await this.scrollback.show(outline, model);
+  async showRows(asked) {
+    const { outline, model, asModel } = this;
+    if (outline && (model || !asModel)) await this.scrollback.show({ outline, model, asModel }, asked);
   }
 
   pressView() {
@@ -60,75 +80,44 @@ export class Conversation {
     $("search").placeholder = this.asModel ? "Search what the model gets" : "Search, removed text too";
   }
 
-  async view(asModel) {
+  view(asModel) {
+    if (asModel === this.asModel) return;
     this.asModel = asModel;
     this.pressView();
-    if (!this.outline || (asModel && !this.model)) return;
-    await this.scrollback.show(this.outline, asModel ? this.model : null);
-    if (this.scrollback.query) await this.search();
+    return this.showRows(true).then(() => this.search.renew());
   }
 
-  async search() {
-    const query = $("search").value.trim(), turn = ++this.searches;
-    const matches = query ? await call("search", { key: this.key, query, model: this.asModel }) : [];
-    if (turn !== this.searches || this.closed) return;
-    [this.scrollback.query, this.matches, this.match] = [query, matches, matches.length - 1];
-    $("matches").value = query && "no match";
-    await (matches.length ? this.nextMatch(0) : this.scrollback.redraw());
+  // What the model's view lacks is shown among everything.
+  goTo(key, options) {
+    if (!this.scrollback.rows.find(key)) this.view(false);
+    return this.scrollback.goTo(key, options);
   }
 
-  async nextMatch(by) {
-    const { matches } = this;
-    if (!matches.length) return;
-    this.match = (this.match + by + matches.length) % matches.length;
-    const key = matches[this.match];
-    $("matches").value = `${this.match + 1} of ${matches.length}`;
-    await this.scrollback.load([key], true);
-    await this.scrollback.goTo(key, { focus: !document.activeElement.closest(".search") });
+  goToRequest(request, cut) {
+    return this.goTo(cut ? cutKey(cut) : this.outline.rounds[this.outline.chart.rounds[request]]?.[0]);
   }
 
-  async goToRound(uuid) {
-    const sent = this.asModel && this.model.rounds.find((round) => round[1] === uuid);
-    if (this.asModel && !sent) await this.view(false);
-    await this.scrollback.goTo(sent ? sent[0] : uuid);
+  goToCut(by) {
+    if (this.outline.cuts.length) this.view(false);
+    return this.scrollback.moveToCut(by);
   }
 
-  async goToRequest(request) {
-    const cut = this.outline.cuts.find((each) => each.request === request);
-    const round = this.outline.rounds[this.outline.chart.rounds[request]];
-    if (cut && !this.asModel) await this.scrollback.goTo(`cut ${cut.uuid}`);
-    else if (round) await this.goToRound(round[0]);
-  }
-
-  async steer(action, names, more = {}) {
-    const { text, done, cut } = await call(action, { key: this.key, names, ...more });
-    toast(text, { bad: !done, action: cut && el("button", { click: () => this.steer("undo", [cut]) }, "Undo") });
-    await this.refresh();
-  }
-
-  snip(uuid) {
-    const { anchor } = this.scrollback;
-    if (!anchor) return this.steer("snip", [uuid]);
-    this.startRange(null);
-    return this.steer("snip", [anchor, uuid], { between: true });
-  }
-
-  startRange(uuid) {
-    this.scrollback.anchor = uuid;
-    toast(uuid && "Now press Snip at the other end of the range. What you typed in it stays. Escape cancels.", { stay: true });
-    return this.scrollback.redraw();
+  reveal(cut) {
+    const { rounds } = this.outline, taken = rounds.filter(([, , , , removedBy]) => removedBy === cut.uuid);
+    return this.goTo(rounds[cut.first]?.[0], { also: taken.map(([key]) => key) });
   }
 
   act(action, row) {
-    const { scrollback } = this;
+    const { scrollback, steering } = this;
     return {
-      snip: () => this.snip(row.uuid),
-      range: () => this.startRange(scrollback.anchor === row.uuid ? null : row.uuid),
-      pin: () => this.steer("pin", [row.uuid]),
-      unpin: () => this.steer("unpin", [row.uuid]),
-      undo: () => this.steer("undo", [row.cut.uuid]),
+      snip: () => steering.snipUpTo(row.uuid),
+      range: () => steering.startRange(scrollback.anchor === row.uuid ? null : row),
+      pin: () => steering.pin(row.uuid, true),
+      unpin: () => steering.pin(row.uuid, false),
+      undo: () => steering.undo(row.cut),
+      why: () => this.goTo(cutKey(row.cut)),
       toggle: () => scrollback.toggle(row.key),
-      reveal: () => scrollback.reveal(row.cut),
+      reveal: () => this.reveal(row.cut),
       whole: () => scrollback.showWhole(row.key),
     }[action]();
   }

@@ -1,7 +1,9 @@
 // The column of figures: totals, the two charts, and what fills the context.
 
 import { $, count, dollars, el, icon, sign, tokens } from "./basics.js";
+import { gist } from "./cards.js";
 import { Chart } from "./chart.js";
+import { inForce } from "./rows.js";
 
 const KINDS = {
   results: "Tool results", head: "System prompt and tools", instructions: "Instructions", typed: "What you typed",
@@ -34,9 +36,10 @@ export class Figures {
         without ? `${Math.round((100 * Math.abs(gain)) / without)}% of ${amount(without)}` : "so far", sign(gain)),
     );
     $("cost-title").hidden = $("cost-chart").hidden = !totals.priced;
-    this.context.show(chart.tokens, outline.cuts.filter((cut) => !cut.undone || cut.request != null));
+    this.context.show(chart.tokens, outline.cuts.filter((cut) => inForce(cut) || cut.request != null));
     this.cost.show(chart.dollars);
-    $("besides").replaceChildren(...[...outline.besides.map(sentence), ...outline.stopped].map((text) => el("li", {}, text)));
+    const waiting = outline.waiting ? [`Not counted until this turn has ended: ${count(outline.waiting, "change")} of yours.`] : [];
+    $("besides").replaceChildren(...[...waiting, ...outline.besides.map(sentence), ...outline.stopped].map((text) => el("li", {}, text)));
     $("estimate").textContent = [
       totals.shadow ? "Shadow mode: nothing is changed, and “with” is an estimate." : "“Without” is an estimate.",
       totals.priced ? "Costs are at list prices." : totals.requests ? "This model has no known price." : "",
@@ -72,13 +75,15 @@ export class Figures {
     const largest = JSON.stringify(model.largest);
     if (largest === this.largest) return;
     this.largest = largest;
-    const focused = [...$("largest").querySelectorAll("button")].indexOf(document.activeElement);
+    const focused = document.activeElement.closest("#largest li")?.firstChild.dataset.round;
     $("largest").replaceChildren(...model.largest.map((round) =>
       el("li", {},
-        el("button", { class: "quiet go", title: "Go to this round", click: () => this.goToRound(round.uuid) },
-          el("b", {}, round.name), el("code", {}, round.gist), el("span", {}, tokens(round.tokens))),
-        el("button", { class: "quiet", title: "Snip", "aria-label": `Snip ${round.name} ${round.gist}`, click: () => this.snip(round.uuid) },
+        el("button", { class: "quiet go", "data-round": round.key, title: "Go to this round", click: () => this.goToRound(round.key) },
+          el("b", { title: round.name }, round.name), gist(round.gist), el("span", {}, tokens(round.tokens)),
+          round.thinking > 0 && el("span", { class: "also", title: "Later thinking that a snip here would drop too" }, `+${tokens(round.thinking)} thinking`)),
+        el("button", { class: "quiet", title: "Snip", "aria-label": `Snip ${round.name} ${round.gist.join("")}`, click: () => this.snip(round.uuid) },
           icon("snip")))));
-    $("largest").querySelectorAll("button")[focused]?.focus();
+    // The focus stays with its round, and never passes to the scissors of another.
+    if (focused) ($("largest").querySelector(`[data-round="${CSS.escape(focused)}"]`) ?? $("largest")).focus({ preventScroll: true });
   }
 }

@@ -1,185 +1,232 @@
 // The scrollback. It knows every row, but holds elements, and asks for text, only for those near the screen.
+// Whatever changes, the reader's place stays, and the focus stays on its row or leaves the rows: never does it
+// pass to another, on which the next key would act.
 
-import { $, arrange, call } from "./basics.js";
-import { cutRow, foldRow, roundRow } from "./cards.js";
+import { $, arrange, call, el, turns } from "./basics.js";
+import { draw, unfoldAgain, unfoldedIn } from "./cards.js";
+import { Rows } from "./rows.js";
 
-const STRIDE = 30, MOST = 180, NEAR = 900;
+const STRIDE = 30, MOST = 180, NEAR = 900, END = "end";
 const box = $("scrollback"), feed = $("rows");
 
-function everything(outline, opened) {
-  const cuts = new Map(outline.cuts.map((cut) => [cut.uuid, cut]));
-  const madeAt = new Map();
-  for (const cut of outline.cuts) madeAt.set(cut.round, [...(madeAt.get(cut.round) ?? []), cut]);
-  const rows = [], folds = new Map();
-  let fold = null;
-  outline.rounds.forEach(([key, messages, tokens, removedBy, pinned, cleared], index) => {
-    if (removedBy !== fold?.removedBy) {
-      const name = `fold ${key}`;
-      fold = removedBy && { key: name, removedBy, cut: cuts.get(removedBy), open: opened.has(name), messages: 0, tokens: 0 };
-      if (fold) rows.push(fold);
-    }
-    if (fold) {
-      fold.messages += messages;
-      fold.tokens += tokens;
-      folds.set(key, fold.key);
-    }
-    if (!fold || fold.open) rows.push({ key, uuid: key, round: true, tokens, removedBy, pinned, cleared });
-    for (const cut of madeAt.get(index) ?? []) {
-      rows.push({ key: `cut ${cut.uuid}`, boundary: true, cut });
-      fold = null;
-    }
-  });
-  return [rows, folds];
+export const focusedRow = () => document.activeElement.closest("#rows > *");
+const distance = (node) => node.offsetTop - box.scrollTop;
+const belowScreen = () => box.scrollHeight - box.scrollTop - box.clientHeight;
+
+function showing(node) {
+  const [own, frame] = [node.getBoundingClientRect(), box.getBoundingClientRect()];
+  return own.bottom > frame.top && own.top < frame.bottom;
 }
 
-const modelView = (model) => model.rounds.map(([key, uuid, tokens, pinned]) => ({ key, uuid, round: true, tokens, pinned }));
+// The rows on screen. The one with the focus comes first, since that is the one to hold still.
+function held() {
+  const nodes = [...feed.children].filter(showing);
+  return nodes.includes(focusedRow()) ? [focusedRow(), ...nodes] : nodes;
+}
 
 export class Scrollback {
-  constructor(key) {
-    Object.assign(this, { key, rows: [], folds: new Map(), start: 0, end: 0, query: "", anchor: null, turn: 0 });
-    this.opened = new Set();
+  // `saved` is what `state` was when the reader left.
+  constructor(key, saved = {}) {
+    Object.assign(this, { key, rows: new Rows(), start: 0, end: 0, query: "", anchor: null, found: null, source: null });
+    // One change at a time, so that none undoes another, and keys act in the order in which they were pressed.
+    this.inTurn = turns();
+    this.firstPlace = saved.place;
+    // By a row's key: removed rounds that are unfolded, rounds that are shown in full, and the open parts of each.
+    this.opened = new Set(saved.opened);
+    this.whole = new Set(saved.whole);
+    this.unfolded = new Map(saved.unfolded);
     this.contents = new Map();
     this.nodes = new Map();
     feed.replaceChildren();
   }
 
+  get state() {
+    this.noteUnfolded();
+    const [node] = held(), place = !node ? this.firstPlace : this.following ? null : [node.row.key, distance(node)];
+    return { place, opened: [...this.opened], whole: [...this.whole], unfolded: [...this.unfolded] };
+  }
+
+  get atEnd() {
+    return this.end >= this.rows.all.length && belowScreen() < 40;
+  }
+
+  // New rounds move the screen only for a reader who is at the end, and has nothing open there.
   get following() {
-    return this.end >= this.rows.length && box.scrollHeight - box.scrollTop - box.clientHeight < 40;
+    return this.atEnd && ![...feed.querySelectorAll("details[open]")].some((part) => !part.passed && showing(part));
   }
 
-  indexOf(key) {
-    const index = this.rows.findIndex((row) => row.key === key);
-    return index < 0 && this.folds.has(key) ? this.indexOf(this.folds.get(key)) : index;
+  // Take a new outline, or another view. Unless the user `asked` for the change, it folds nothing that is being read.
+  show(source, asked = false) {
+    return this.inTurn(() => this.change(source, asked));
   }
 
-  // Take a new outline, or the model's view, and keep the reader's place: at the end, if that is where it is.
-  show(outline, model, { follow = this.following } = {}) {
-    const held = follow ? [] : [...feed.children].filter((node) => node.offsetTop + node.offsetHeight > box.scrollTop);
-    const above = held.length ? [...feed.children].indexOf(held[0]) : 0, length = Math.max(STRIDE, this.end - this.start);
-    this.source = [outline, model];
-    [this.rows, this.folds] = model ? [modelView(model), new Map()] : everything(outline, this.opened);
-    for (const node of held) {
-      const { key, uuid } = node.row;
-      const same = this.indexOf(model ? key : (uuid ?? key));
-      const index = same < 0 && uuid ? this.rows.findIndex((row) => row.uuid === uuid) : same;
-      if (index >= 0) {
-        const start = index - above - held.indexOf(node);
-        return this.render(start, start + length + STRIDE / 3, [this.rows[index].key, node.offsetTop - box.scrollTop]);
-      }
-    }
-    return this.render(this.rows.length - Math.min(length, MOST / 2), this.rows.length, "end");
+  change(source, asked) {
+    const nodes = held(), before = this.rows;
+    const follow = this.following && !(asked && nodes.includes(focusedRow()));
+    if (!follow && !asked) for (const { row } of nodes) if (row.kind === "round") this.opened.add(row.key);
+    this.rows = new Rows((this.source = source), this.opened);
+    const stays = (row) => this.rows.find(row.key);
+    if (!nodes.length && this.rows.find(this.firstPlace?.[0])) return this.around(this.firstPlace[0], this.firstPlace);
+    const kept = nodes.map((node) => node.row).find(stays);
+    if (kept && !follow) return this.around(kept.key);
+    const near = !follow && nodes.length && before.all.slice(before.indexOf(nodes[0].row.key)).find(stays);
+    if (near) return this.around(near.key, [near.key, 0]);
+    const { length } = this.rows.all;
+    return this.render(length - Math.min(Math.max(STRIDE, this.end - this.start), MOST / 2), length, END);
   }
 
-  // `place` is "end", or a row's key with its distance from the top; by default nothing moves on screen.
+  around(key, place) {
+    const index = this.rows.indexOf(key);
+    return this.render(index - STRIDE, index + 2 * STRIDE, place);
+  }
+
+  // `place` is END, or a row's key with its distance from the top; by default nothing moves on screen.
   async render(start, end, place) {
-    const turn = ++this.turn;
-    [this.start, this.end] = [Math.max(0, start), Math.min(this.rows.length, end, Math.max(0, start) + MOST)];
-    const rows = this.rows.slice(this.start, this.end);
-    // Which of its parts the model gets depends on a round's fate, so a round that a cut has just taken is read again.
-    const taken = (row) => row.removedBy && this.contents.get(row.key).parts.every((part) => part.inView);
-    const names = rows.filter((row) => row.round && (!this.contents.has(row.key) || taken(row))).map((row) => row.key);
-    this.busy = true;
-    try {
-      if (names.length) await this.load(names, false);
-    } finally {
-      this.busy &&= turn !== this.turn;
-    }
-    if (turn !== this.turn) return;
+    start = Math.max(0, start);
+    const rows = this.rows.all.slice(start, Math.min(end, start + MOST));
+    await this.load(rows.filter((row) => row.kind === "round"));
+    if (this.closed) return;
+    [this.start, this.end] = [start, start + rows.length];
+    this.paint(rows.filter((row) => row.kind !== "round" || this.contents.has(row.key)), place);
+    await this.fill();
+  }
 
-    const keys = new Set(rows.map((row) => row.key));
-    const steady = [...feed.children].find((node) => keys.has(node.row.key) && node.offsetTop >= box.scrollTop);
-    place ??= steady && [steady.row.key, steady.offsetTop - box.scrollTop];
-    const focused = document.activeElement.closest("#rows > *"), position = [...feed.children].indexOf(focused);
-    const shown = rows.filter((row) => !row.round || this.contents.has(row.key));
-    this.nodes = new Map(shown.map((row) => [row.key, this.node(row)]));
+  async load(rounds) {
+    const stamps = new Map(rounds.map((row) => [row.key, `${row.stamp} ${this.whole.has(row.key)}`]));
+    const names = [...stamps.keys()].filter((key) => this.contents.get(key)?.stamp !== stamps.get(key));
+    if (!names.length) return;
+    const whole = names.filter((key) => this.whole.has(key));
+    const found = await call("rounds", { key: this.key, names, whole, model: this.source.asModel });
+    for (const [key, content] of Object.entries(found)) {
+      this.contents.set(key, { ...content, stamp: stamps.get(key), whole: whole.includes(key) });
+    }
+  }
+
+  paint(rows, place) {
+    const steady = held().map((node) => [node.row.key, distance(node)]), focused = focusedRow()?.row.key;
+    this.noteUnfolded();
+    this.nodes = new Map(rows.map((row) => {
+      const node = this.nodes.get(row.key) ?? el("article", { tabindex: 0 });
+      draw(node, row, this.contents.get(row.key), this);
+      return [row.key, node];
+    }));
     arrange(feed, [...this.nodes.values()]);
-    if (place === "end") box.scrollTop = box.scrollHeight;
-    else if (this.nodes.has(place?.[0])) box.scrollTop = this.nodes.get(place[0]).offsetTop - place[1];
-    if (focused && !focused.isConnected) {
-      const key = focused.row.key;
-      const heir = this.nodes.get(key) ?? this.nodes.get(this.folds.get(key)) ?? this.nodes.get(key.replace("fold ", ""));
-      (heir ?? feed.children[Math.min(position, feed.children.length - 1)])?.focus({ preventScroll: true });
+    for (const [key, parts] of this.unfolded) if (this.nodes.has(key)) unfoldAgain(this.nodes.get(key), parts);
+    if (place === END) box.scrollTop = box.scrollHeight;
+    else this.hold(...(place ?? steady.find(([key]) => this.nodeFor(key)) ?? []));
+    if (focused && !focusedRow()) (this.nodeFor(focused) ?? box).focus({ preventScroll: true });
+  }
+
+  nodeFor(key) {
+    return this.nodes.get(this.rows.find(key)?.key);
+  }
+
+  hold(key, top) {
+    const node = this.nodeFor(key);
+    // A row that has shrunk, or a fold in its place, would else end above the screen.
+    if (node) box.scrollTop = node.offsetTop - (top + node.offsetHeight > 0 ? top : 0);
+  }
+
+  noteUnfolded() {
+    for (const [key, node] of this.nodes) {
+      const parts = unfoldedIn(node);
+      if (parts.length) this.unfolded.set(key, parts);
+      else this.unfolded.delete(key);
     }
-    await this.scrolled();
   }
 
-  async load(names, whole) {
-    for (const [key, content] of Object.entries(await call("rounds", { key: this.key, names, whole }))) {
-      this.contents.set(key, { ...content, whole });
-    }
-  }
-
-  node(row) {
-    const look = row.round && { query: this.query, whole: this.contents.get(row.key).whole, anchor: row.uuid === this.anchor && !!row.uuid };
-    const signature = JSON.stringify([row, look]), old = this.nodes.get(row.key);
-    if (old?.signature === signature) return old;
-    const node = row.round ? roundRow(row, this.contents.get(row.key), look) : row.boundary ? cutRow(row) : foldRow(row);
-    const details = node.querySelectorAll("details");
-    old?.querySelectorAll("details").forEach((each, index) => each.open && details[index]?.setAttribute("open", ""));
-    return Object.assign(node, { row, signature, tabIndex: 0 });
-  }
-
-  redraw() {
-    return this.render(this.start, this.end);
-  }
-
-  async scrolled() {
-    $("latest").hidden = this.end >= this.rows.length && box.scrollHeight - box.scrollTop < 2 * box.clientHeight;
-    if (this.busy || !box.clientHeight) return;
-    const [above, below] = [box.scrollTop, box.scrollHeight - box.scrollTop - box.clientHeight];
-    const room = this.end - this.start + STRIDE <= MOST;
+  // Add rows where the screen comes near the first or the last.
+  async fill() {
+    $("latest").hidden = this.atEnd;
+    if (!box.clientHeight) return;
+    const [above, below] = [box.scrollTop, belowScreen()], room = this.end - this.start + STRIDE <= MOST;
     if (this.start > 0 && above < NEAR && (room || below > 3 * NEAR)) await this.render(this.start - STRIDE, this.end);
-    else if (this.end < this.rows.length && below < NEAR && (room || above > 3 * NEAR)) {
+    else if (this.end < this.rows.all.length && below < NEAR && (room || above > 3 * NEAR)) {
       await this.render(Math.max(this.start, this.end + STRIDE - MOST), this.end + STRIDE);
     }
   }
 
+  scrolled() {
+    return this.inTurn(() => this.fill());
+  }
+
+  redraw() {
+    return this.inTurn(() => this.render(this.start, this.end));
+  }
+
   toggle(key) {
-    if (!this.opened.delete(key)) this.opened.add(key);
-    return this.show(...this.source, { follow: false });
+    return this.inTurn(() => {
+      const { holds = [], open } = this.rows.find(key) ?? {};
+      for (const round of holds) this.opened[open ? "delete" : "add"](round.key);
+      return this.change(this.source, true);
+    });
   }
 
-  async showWhole(key) {
-    await this.load([key], true);
-    await this.redraw();
+  showWhole(key) {
+    this.whole.add(key);
+    return this.redraw();
   }
 
-  // Bring a row on screen, out of its fold if need be.
-  async goTo(key, { focus = true, unfold = [this.folds.get(key)] } = {}) {
-    const closed = unfold.filter((fold) => fold && !this.opened.has(fold));
-    closed.forEach((fold) => this.opened.add(fold));
-    if (closed.length) [this.rows, this.folds] = everything(this.source[0], this.opened);
-    const index = this.indexOf(key);
-    if (index < 0) return;
-    await this.render(index - STRIDE, index + STRIDE, [this.rows[index].key, box.clientHeight / 5]);
-    const node = this.nodes.get(this.rows[index]?.key);
-    feed.querySelector(".found")?.classList.remove("found");
-    node?.classList.add("found");
-    if (focus) node?.focus({ preventScroll: true });
-    node?.querySelector("mark")?.scrollIntoView({ block: "nearest" });
+  // Bring a row on screen, out of its fold if need be. `also` names more rounds to unfold.
+  goTo(key, { focus = true, also = [] } = {}) {
+    return this.inTurn(() => {
+      for (const each of [key, ...also]) this.opened.add(each);
+      this.rows = new Rows(this.source, this.opened);
+      return this.land(key, focus);
+    });
   }
 
-  reveal(cut) {
-    const folds = this.rows.filter((row) => !row.boundary && row.cut?.uuid === cut.uuid).map((row) => row.key);
-    const cleared = this.source[0].rounds[cut.first]?.[0];
-    return this.goTo(folds[0] ?? cleared, { unfold: folds });
+  async land(key, focus) {
+    if (!this.rows.find(key)) return;
+    this.found = key;
+    await this.around(key, [key, box.clientHeight / 5]);
+    // In a narrow window the figures are below the conversation, which may be off screen as a whole.
+    $("conversation").scrollIntoView({ block: "nearest" });
+    if (focus) this.nodeFor(key)?.focus({ preventScroll: true });
+    this.nodeFor(key)?.querySelector("mark")?.scrollIntoView({ block: "nearest" });
   }
 
-  async move(by) {
-    const current = document.activeElement.closest("#rows > *");
-    const onScreen = [...feed.children].filter((node) =>
-      node.offsetTop + node.offsetHeight > box.scrollTop && node.offsetTop < box.scrollTop + box.clientHeight);
-    const from = (current ?? onScreen.at(by > 0 ? 0 : -1))?.row.key;
-    const offset = current || !Number.isFinite(by) ? by : 0;
-    const row = this.rows[Math.max(0, Math.min(this.rows.length - 1, this.indexOf(from) + offset))];
-    if (row && !this.nodes.has(row.key)) await this.goTo(row.key, { unfold: [] });
-    this.nodes.get(row?.key)?.focus({ preventScroll: true });
-    this.nodes.get(row?.key)?.scrollIntoView({ block: "nearest" });
+  // The position from which a key moves: the focus, or if that is not on screen, just beyond the screen's edge.
+  from(by) {
+    const nodes = held();
+    if (!nodes.length || nodes[0] === focusedRow()) return this.rows.indexOf(nodes[0]?.row.key) ?? 0;
+    return this.rows.indexOf(nodes.at(by > 0 ? 0 : -1).row.key) - Math.sign(by);
+  }
+
+  move(by) {
+    return this.inTurn(async () => {
+      const { all } = this.rows, row = all[Math.max(0, Math.min(all.length - 1, this.from(by) + by))];
+      if (!row) return;
+      if (!this.nodes.has(row.key)) await this.around(row.key, [row.key, 0]);
+      this.nodes.get(row.key)?.focus({ preventScroll: true });
+      this.nodes.get(row.key)?.scrollIntoView({ block: "nearest" });
+      if (by !== Infinity) return;
+      box.scrollTop = box.scrollHeight;
+      for (const part of feed.querySelectorAll("details[open]")) part.passed = true;
+    });
+  }
+
+  // Go to the next or the previous cut, and past the last one to the first.
+  moveToCut(by) {
+    return this.inTurn(() => {
+      const from = this.from(by), cuts = this.rows.all.filter((row) => row.kind === "cut");
+      if (by < 0) cuts.reverse();
+      const next = cuts.find((row) => (this.rows.indexOf(row.key) - from) * by > 0) ?? cuts[0];
+      return this.land(next?.key, true);
+    });
+  }
+
+  // Do something with the row that has the focus, if any. One that is out of sight is only brought back into it.
+  withFocus(work) {
+    return this.inTurn(() => {
+      const node = focusedRow(), { top, bottom } = node?.getBoundingClientRect() ?? {};
+      if (!node || (showing(node) && bottom > 0 && top < innerHeight)) work(node);
+      else node.scrollIntoView({ block: "nearest" });
+    });
   }
 
   // Stop drawing: another conversation has the page now.
   close() {
-    this.turn++;
-    this.render = async () => {};
+    this.closed = true;
   }
 }

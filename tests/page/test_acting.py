@@ -1,0 +1,93 @@
+"""A key or a click acts on what the user meant, or on nothing."""
+
+from playwright.sync_api import expect
+
+from tests.page.browser import keys, round, visit
+
+
+def removed(client):
+    """The names of the files whose rounds are out of view."""
+    client.type("Go on.")
+    client.ask()
+    return [name for name in (*"abcd", *(f"r{at:02}" for at in range(40))) if is_cut(client, f"BEGIN-{name} ")]
+
+
+def is_cut(client, text):
+    return text in str(client.history) and text not in client.sent.text
+
+
+def test_the_focus_keeps_to_its_round_in_the_other_view_and_leaves_one_that_is_gone(page, served, long_talk):
+    long_talk.type("Tidy up.")
+    long_talk.snip_range("BEGIN-r02", "BEGIN-r09")
+    long_talk.ask()
+    visit(page, served[1])
+    page.keyboard.type("/BEGIN-r\n")
+    expect(page.locator("#matches")).to_have_text("40 of 40")
+    round(page, "BEGIN-r20").focus()
+    keys(page, "m")
+    expect(page.locator("#matches")).to_have_text("32 of 32")
+    expect(page.locator(":focus")).to_contain_text("BEGIN-r20")
+    expect(page.locator(":focus")).to_be_in_viewport()
+
+    keys(page, "s")
+    expect(round(page, "BEGIN-r20")).to_have_count(0)
+    expect(page.locator("#scrollback")).to_be_focused()
+    keys(page, "s")
+    assert removed(long_talk) == [f"r{at:02}" for at in (*range(2, 10), 20)]
+
+
+def test_a_key_only_brings_a_round_back_on_screen_if_the_reader_has_scrolled_away(page, served, long_talk):
+    visit(page, served[1])
+    keys(page, "g j")
+    expect(page.locator(":focus")).to_contain_text("BEGIN-r00")
+    page.evaluate("scrollback.scrollBy(0, 1500)")
+    keys(page, "s")
+    expect(round(page, "BEGIN-r00")).to_be_in_viewport()
+    assert not removed(long_talk)
+
+
+def test_a_range_shows_for_as_long_as_it_is_armed_and_another_action_ends_it(page, served, long_talk):
+    visit(page, served[1])
+    keys(page, "g j x j")
+    expect(page.locator("#range")).to_contain_text(f"Range from {long_talk.sent.tag_of('BEGIN-r00 ')}")
+    expect(page.locator(":focus")).to_contain_text("Snip to here")
+    keys(page, "p")
+    expect(page.locator(".pinned")).to_contain_text("BEGIN-r01")
+    expect(page.locator("#range")).to_be_hidden()
+    keys(page, "j j j s")
+    expect(page.locator(".fold")).to_be_visible()
+    assert removed(long_talk) == ["r04"]
+
+
+def test_a_slow_double_click_acts_once_whatever_comes_under_the_pointer(page, served, long_talk):
+    def twice(button, until):
+        button.hover()
+        for number in (1, 2):
+            page.mouse.down(click_count=number)
+            page.mouse.up(click_count=number)
+            expect(page.locator("#toast")).to_contain_text(until)
+
+    visit(page, served[1])
+    twice(page.locator("#largest").get_by_title("Snip", exact=True).first, "Snipped")
+    (first,) = removed(long_talk)
+    keys(page, "g")
+    twice(round(page, "BEGIN-r03").get_by_role("button", name="Snip"), long_talk.sent.tag_of("BEGIN-r03"))
+    assert set(removed(long_talk)) == {first, "r03"}
+    twice(page.get_by_role("button", name="Undo cut").first, "Undid")
+    assert removed(long_talk) == [first]
+
+
+def test_undo_works_in_the_models_view_and_asks_about_a_cut_that_was_not_pointed_at(page, served, talk):
+    visit(page, served[1])
+    keys(page, "m g j s")
+    expect(page.locator("#toast")).to_contain_text("Snipped")
+    keys(page, "u")
+    expect(round(page, "BEGIN-a")).to_be_visible()
+    keys(page, "G u")
+    expect(page.get_by_role("dialog")).to_contain_text("made by the model?")
+    keys(page, "Escape")
+    assert removed(talk) == ["b", "c"]
+    keys(page, "u")
+    page.get_by_role("dialog").get_by_role("button", name="Undo").click()
+    expect(round(page, "BEGIN-b")).to_be_visible()
+    assert not removed(talk)

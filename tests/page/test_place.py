@@ -1,0 +1,88 @@
+"""The reader's place is kept."""
+
+from playwright.sync_api import expect
+
+from ctxsnip import Session
+from tests.page.browser import keys, requests_shown, round, visit
+
+LINES = "BEGIN-long\n" + "\n".join(f"line {number}" for number in range(900))
+
+
+def read_into(page, top):
+    """Open the long result and scroll into it. Return its text."""
+    round(page, "BEGIN-long").locator("summary", has_text="Read").click()
+    text = page.locator("pre", has_text="BEGIN-long")
+    text.scroll_into_view_if_needed()
+    text.evaluate("(node, top) => node.scrollTop = top", top)
+    return text
+
+
+def place(text):
+    return text.evaluate("node => [node.scrollTop, Math.round(node.getBoundingClientRect().top)]")
+
+
+def with_a_long_result(client):
+    client.type("Read on.")
+    client.read("long", LINES)
+    client.read("short")
+    client.ask("That was long.")
+    return client
+
+
+def test_in_an_open_result_through_new_requests_and_show_more(page, served, long_talk):
+    client = with_a_long_result(long_talk)
+    visit(page, served[1])
+    text = read_into(page, 700)
+    before = place(text)
+    text.evaluate("node => getSelection().selectAllChildren(node)")
+    client.explore(*"abcdefghij")
+    requests_shown(page, client)
+    expect(round(page, "BEGIN-i")).to_be_attached()
+    assert place(text) == before
+    assert "line 7" in page.evaluate("getSelection().toString()")
+
+    more = text.get_by_role("button", name="more characters")
+    more.scroll_into_view_if_needed()
+    before = place(text)
+    more.click()
+    expect(text).to_contain_text("line 899")
+    assert place(text) == before
+
+    page.get_by_role("button", name="Jump to the latest").click()
+    client.ask("Latest words.")
+    expect(page.get_by_text("Latest words.")).to_be_in_viewport()
+
+
+def test_when_a_cut_takes_what_is_being_read(page, served, long_talk):
+    client = with_a_long_result(long_talk)
+    visit(page, served[1])
+    text = read_into(page, 700)
+    before = place(text)
+    client.type("Tidy up.")
+    client.snip_range("BEGIN-r05", "BEGIN-short")
+    client.ask()
+    expect(page.locator(".removed", has_text="BEGIN-long")).to_be_visible()
+    assert place(text) == before
+
+
+def test_on_a_reload_and_on_back(page, served, long_talk):
+    client = with_a_long_result(long_talk)
+    client.explore(*(f"s{number}" for number in range(40)))
+    Session("other", store=served[0]).prepare(model="m", messages=[{"role": "user", "content": "Elsewhere."}])
+    visit(page, f"{served[1]}#{client.session.name}")
+    page.keyboard.type("/BEGIN-long\n")
+    expect(page.locator("#matches")).to_have_text("1 of 1")
+    keys(page, "Escape m")
+    text = page.locator("pre", has_text="BEGIN-long")
+    expect(round(page, "BEGIN-long")).to_contain_text("[id:")
+    text.evaluate("node => node.scrollTop = 9000")
+    before = place(text)
+
+    page.reload()
+    expect(text).to_contain_text("[id:")
+    assert place(text) == before
+    page.get_by_role("link", name="Elsewhere.").click()
+    expect(round(page, "Elsewhere.")).to_be_visible()
+    page.go_back()
+    expect(page.locator("#matches")).to_have_text("1 match")
+    assert place(text) == before
