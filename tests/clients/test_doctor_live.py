@@ -17,7 +17,21 @@ from tests.clients import live_fakes as odd
 from tests.clients.live_fakes import idle, refusing, willing
 from tests.clients.machine import CTXSNIP, log_in_to_chatgpt
 from tests.clients.test_opencode import custom
-from tests.fakes import Anthropic, Chat, Clock, Rejected, Responses, Usage, call, drop, fail, serve, stop, think
+from tests.fakes import (
+    Anthropic,
+    Chat,
+    Clock,
+    Rejected,
+    Responses,
+    Usage,
+    call,
+    cuts_in,
+    drop,
+    fail,
+    serve,
+    stop,
+    think,
+)
 from tests.harness import ANTHROPIC, PAUSE, RESPONSES, Agent, Library, client_through, lifetimes_in
 
 KEY = "dummy-key"
@@ -91,6 +105,8 @@ def test_a_sound_provider_refuses_nothing_and_a_willing_model_snips_recalls_and_
     assert those("not applicable", report) == EVERY - held
     assert deeds(report) == {"snipped", "recalled", "answered"}
     assert not fake.rejections
+    assert f" {len(fake.turns[1].tags)} tags" in report["beliefs"]["tags"]["evidence"]
+    assert "The largest old steps" in fake.turns[2].text
     cut = fake.turns[3]
     assert "Removed by ctxsnip" in cut.text
     assert "Tromso, seal" not in cut.text
@@ -99,9 +115,9 @@ def test_a_sound_provider_refuses_nothing_and_a_willing_model_snips_recalls_and_
 @pytest.mark.parametrize(("kind", "args"), [(Anthropic, MESSAGES), (Responses, RESPONSES_API), (Chat, CHAT_API)])
 @pytest.mark.parametrize(
     "model",
-    [idle, lambda _: call("read", path="x"), lambda _: call("snip", message_ids=["x"]), lambda _: [think(), stop("length")]],
+    [idle, lambda _: call("read", path="x"), lambda _: call("snip", from_="x"), lambda _: [think(), stop("length")]],
     ids=["idle", "only reads", "only snips in vain", "cut short"],
-)  # fmt: skip
+)
 def test_a_model_that_does_not_play_along_fails_nothing_and_the_cut_is_still_tried(live, kind, args, model):
     fake = kind(model)
 
@@ -181,6 +197,20 @@ def test_the_setting_avoids_the_refusal_in_a_long_conversation_too(tmp_path, nam
 
     assert refusals("without")
     assert not refusals("with", **tomllib.loads(setting))
+
+
+def test_the_setting_ends_what_a_cache_that_misleads_would_cost_in_a_long_conversation(tmp_path):
+    def turns(folder, fake, **options):
+        return long_work(tmp_path / folder, fake, ANTHROPIC, OPUS, **options).turns
+
+    def asks_the_hour(requests):
+        return any("1h" in lifetimes_in(each.body) for each in requests)
+
+    forgetful = odd.forgetting_at_a_cut(Anthropic)
+    assert cuts_in(turns("a", forgetful()))
+    assert not cuts_in(turns("b", forgetful(), **tomllib.loads(BREAKS["cache"][1])))
+    assert asks_the_hour(turns("c", odd.DropsTheHour()))
+    assert not asks_the_hour(turns("d", odd.DropsTheHour(), **tomllib.loads(BREAKS["hour's price"][1])))
 
 
 def test_a_broken_belief_is_printed_with_the_providers_words_and_the_setting(doctor):
@@ -276,6 +306,7 @@ def test_with_no_price_the_limit_is_in_tokens_and_with_no_usage_the_worst_is_cou
     assert most <= number_in(report["spent"]) <= number_in(report["limit"])
     assert those("held", report) == ACCEPTED
     assert live(Chat(idle), "openai", "--model=mine", "--price=input=1")["limit"].endswith(" cents")
+    assert live(Chat(idle), "openai", "--model=openai/gpt-5.5:online")["limit"].endswith(" tokens")
 
 
 def test_a_server_that_ignores_the_limit_on_replies_gets_no_second_request(live):
@@ -323,6 +354,17 @@ def test_the_json_holds_nothing_private(doctor, machine, status):
 
     assert [each for each in private if each in "".join(said)] == []
     assert '"stopped": "The provider cannot be reached."' in said[1]
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"ANTHROPIC_AUTH_TOKEN": "sk-ant-oat01-dummy", "ANTHROPIC_BASE_URL": "https://gateway.invalid"},
+        {"ANTHROPIC_BASE_URL": "https://plans.invalid/coding"},
+    ],
+)
+def test_a_subscription_in_a_programs_variables_is_not_even_offered_the_check(doctor, env):
+    assert "subscription" in doctor(*MESSAGES, status=3, **env).output
 
 
 def test_claude_code_is_tried_with_its_own_key_model_and_settings_but_never_with_a_login(claude):

@@ -30,9 +30,8 @@ _PUBLIC_HOSTS = frozenset(
      "generativelanguage.googleapis.com"]
 )  # fmt: skip
 # Plans whose key looks like any other are known by their address.
-_PLANS = re.compile(
-    r"https://([^/]*\.)?(githubcopilot\.com|chatgpt\.com)/|https://[^/]*coding[^/]*/|https://.*/coding/"
-)
+_PLANS = re.compile(r"https://([^/]*\.)?(githubcopilot\.com|chatgpt\.com)/|https://coding[.-]|https://.*/coding/")
+_VARIANT = re.compile(r":[a-z]+$")
 # For replies, tags, notices and the questions.
 _GROWTH = 2000
 
@@ -71,7 +70,8 @@ def _check(route: Found, options: Options, agrees: Callable[[str], bool], found:
     url, (dialect, _) = route.config.target(sent.path, sent.headers), dialect_for(sent.path.partition("?")[0])
     if not (dialect and name):
         raise Stopped("Name the model with --model.")
-    listed = prices.look_up(name, dialect.name, Options())
+    # A variant such as ":online" has charges of its own, of which the list knows nothing.
+    listed = Model() if _VARIANT.search(name) else prices.look_up(name, dialect.name, Options())
     found.dialect, found.model, found.host = dialect.name, _public_name(name, listed), _public_host(url)
     if sent.is_login or _PLANS.match(network.shown(url)):
         raise Stopped(
@@ -89,7 +89,7 @@ def _check(route: Found, options: Options, agrees: Callable[[str], bool], found:
     )
     tale = Story(dialect)
     largest = len(dumps([forms[0].fields, tale.opening, tale.work()])) + _GROWTH
-    purse = Purse([listed, prices.look_up(name, dialect.name, options)], largest)
+    purse = Purse([listed, prices.look_up(name, dialect.name, options) if options.prices else listed], largest)
     found.limit = purse.words(purse.limit)
     where = f"{found.model or 'your model'} at {found.host or 'your provider'}"
     where = where if discreet else quoted(f"{name} at {network.shown(url)}", sent.headers)

@@ -90,10 +90,13 @@ class Line:
         with suppress(*MALFORMED):
             if answer.data.lstrip().startswith(b"{"):
                 return failure_in_body(answer.data) or self._dialect.read_reply(loads(answer.data))
-            reader = self._dialect.stream()
+            reader, begun = self._dialect.stream(), False
             for event in EventReader().feed(answer.data + b"\n\n"):
                 if failure := failure_in(event):
+                    if begun:  # it is no refusal, and may have been billed
+                        raise Stopped(f"The provider's answer broke off ({failure.status}).", self.quote(failure))
                     return failure
+                begun = begun or not (reader.is_opening(event) or event.get("type") in ("ping", "keepalive"))
                 reader.feed(event)
             if not reader.done:
                 reader.end()

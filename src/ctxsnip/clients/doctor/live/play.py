@@ -5,7 +5,7 @@ from ctxsnip.clients.doctor.live.report import Belief, Report, Verdict
 from ctxsnip.clients.doctor.live.stage import Prepared, Stage
 from ctxsnip.clients.doctor.live.story import Story
 from ctxsnip.conversation.cued import Cue
-from ctxsnip.core.codec import Json, as_value
+from ctxsnip.core.codec import Json, as_value, dumps
 from ctxsnip.core.facts import Call, Part, Reply, Usage
 
 # The requests in which the model may look for the fact, and then answer.
@@ -29,7 +29,8 @@ class Play:
         opening = len(self._stage.messages)
         self._stage.messages += self._story.work()
         self._turn(story.SUM, "tags")
-        self._held("tags", f"A request with {self._last.data.count(b'[id:')} tags was answered.")
+        tags = dumps(self._last.request.sent.messages).count(b"[id:")
+        self._held("tags", f"A request with {tags} tags was answered.")
         self._nudge()
         cut, usage = self._cut(opening)
         self._recall(cut)
@@ -42,17 +43,19 @@ class Play:
 
     def _nudge(self) -> None:
         self._turn(story.NUDGED, "nudge", "nudge", answering=True)
-        self._held("nudge", "A request that ended in one was answered.")
-        called = self._called("snip")
+        called, stage = self._called("snip"), self._stage
         # The next request makes the cut that the model has asked for.
         self._type(story.QUESTION)
-        self._stage.prepare()
-        cuts = self._stage.conversation().standing().in_force
-        freed = sum(each.snip_metadata.tokens_freed for each in cuts)
-        evidence = (
-            f"That freed about {freed:,} tokens." if cuts else "It named no step." if called else "It carried on."
-        )
-        self._report.deeds["snipped"] = bool(cuts), evidence
+        stage.prepare()
+        standing = stage.conversation().standing()
+        if not any(each.snip_metadata.nudges for each in standing.edits.values()):
+            self._skip("nudge", "The model left no old round for one to name.")
+            return
+        self._held("nudge", "A request that ended in one was answered.")
+        freed = sum(each.snip_metadata.tokens_freed for each in standing.in_force)
+        evidence = "It named no round that could go." if called else "It carried on."
+        evidence = f"That freed about {freed:,} tokens." if standing.in_force else evidence
+        self._report.deeds["snipped"] = bool(standing.in_force), evidence
 
     def _cut(self, opening: int) -> tuple[Prepared, Usage | None]:
         """The model's own snip is the cut, if that takes the fact. `opening` messages lie before the logs."""
@@ -63,11 +66,11 @@ class Play:
         usage = self._ask("cut", answering=True)
         cuts = [each.snip_metadata for each in stage.conversation().standing().in_force]
         removed, freed = sum(len(each.removed_uuids) for each in cuts), sum(each.tokens_freed for each in cuts)
-        self._held("cut", f"A request less {removed} messages and about {freed:,} tokens was answered.")
+        self._held("cut", f"{removed} messages went, about {freed:,} tokens, and the request was answered.")
         if made:
             later = (each for each, at, _ in self._last.request.sent.origins() if at is not None and at >= first)
             kept = self._thinking_in([as_value(each) for each in later])
-            self._held("thinking", f"Replies with thinking after the cut: {kept} kept it, {made - kept} went without.")
+            self._held("thinking", f"Of {made} later replies with thinking, {kept} kept it, and that was accepted.")
         else:
             self._skip("thinking", "The model sent no thinking that the cut could touch.")
         return self._last, usage

@@ -72,7 +72,7 @@ class Report:
             self.verdicts[belief] = verdict
 
     def __getitem__(self, belief: Belief) -> Verdict:
-        return self.verdicts.get(belief) or Verdict("not tried", "")
+        return self.verdicts.get(belief) or Verdict("not tried", "The check ended before it.")
 
     @property
     def is_broken(self) -> bool:
