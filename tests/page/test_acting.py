@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from ctxsnip import Session
 from tests.page.browser import keys, round, visit
 
 
@@ -91,3 +92,13 @@ def test_undo_works_in_the_models_view_and_asks_about_a_cut_that_was_not_pointed
     page.get_by_role("dialog").get_by_role("button", name="Undo").click()
     expect(round(page, "BEGIN-b")).to_be_visible()
     assert not removed(talk)
+
+
+def test_an_offer_to_undo_does_not_outlive_its_conversation(page, served, talk):
+    Session("other", store=served[0]).prepare(model="m", messages=[{"role": "user", "content": "Elsewhere."}])
+    visit(page, f"{served[1]}#{talk.session.name}")
+    keys(page, "g j s")
+    expect(page.locator("#toast")).to_contain_text("Undo")
+    page.get_by_role("link", name="Elsewhere.").click()
+    expect(round(page, "Elsewhere.")).to_be_visible()
+    assert not page.locator("#toast").inner_text()

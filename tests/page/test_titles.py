@@ -30,6 +30,7 @@ SUMMARY = "This session is being continued from a previous conversation.\n\nThe 
         ([["# Context from my IDE setup:\n\n## Open tabs:\n- a.py\n\n## My request for Codex:\nFix it."]], "Fix it."),
         ([["Why is <div>this</div> red?"]], "Why is <div>this</div> red?"),
         ([[SUMMARY]], "Continued: The port was wrong."),
+        ([[SUMMARY + "\nSummary:\n1. **Primary Request and Intent:** Mend it."]], "Continued: Mend it."),
         ([[SUMMARY], ["Now the host."]], "Now the host."),
     ],
 )

@@ -17,6 +17,8 @@ _AROUND = re.compile(r"</?(?:command-name|command-args|bash-input|task|user_mess
 # A command that the client ran by itself, such as /clear or /model. It says nothing of the work.
 _PRINTED = re.compile(r"<(?:local-command|bash)-std")
 _LOCAL = re.compile(rf"(?:<(command-\w+|bash-input)>[^<]*</\1>\s*){{1,3}}(?={_PRINTED.pattern})")
+# What is the same in every summary: its first line, or all up to the heading that Claude Code asks for.
+_SUMMARY_OPENING = re.compile(r"\A(?:.*?Primary Request and Intent[:*]*|[^\n]*\n)", re.DOTALL)
 
 
 def title_of(dialect: Dialect, messages: Iterable[Json]) -> str:
@@ -28,8 +30,8 @@ def title_of(dialect: Dialect, messages: Iterable[Json]) -> str:
         # Output is read too: only by what follows it can a command be told from a prompt.
         said = (part for part in dialect.parts(message) if part.kind == "text" or _PRINTED.match(part.text))
         texts = [part.text.strip()[:_REACH] for part in said]
-        if facts.summary and texts:  # its first line is the same in every conversation
-            summary = texts.pop(0).split("\n", 1)[-1]
+        if facts.summary and texts:
+            summary = _SUMMARY_OPENING.sub("", texts.pop(0))
             second_best = second_best or _plain(f"Continued: {summary}")
         if title := _plain(_LOCAL.sub(" ", "\n".join(texts))):
             return title

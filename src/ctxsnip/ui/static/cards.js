@@ -5,7 +5,7 @@ import { inForce } from "./rows.js";
 
 const SPEAKERS = { user: "You", assistant: "Model", system: "System", tool: "Tool", ctxsnip: "ctxsnip" };
 const FATES = { client: "replaced by the client’s summary", branch: "rewound or retried" };
-const LABELS = { thinking: "Thinking", instructions: "Instructions", result: "Result", media: "Attachment", other: "Other" };
+const LABELS = { thinking: "Thinking", instructions: "Instructions", result: "Result", media: "Attachment" };
 const STATES = { undone: "undone", compacted: "since compacted", rewound: "since rewound" };
 const AFTER_TURN = "once this turn has ended";
 const MOST_MARKS = 300;
@@ -65,7 +65,7 @@ function contents(parts, look) {
   return groups.map((group) => {
     const [part] = group;
     if (part.output) return folded(group, part.kind === "result" ? "Tool output" : "Tool attachment", look);
-    if (part.kind !== "text") return folded(group, part.kind === "call" ? part.name : LABELS[part.kind], look);
+    if (part.kind !== "text") return folded(group, LABELS[part.kind] ?? (part.name || "Other"), look);
     if (part.side === "system") return folded(group, LABELS.instructions, look);
     const aside = part.side !== parts[0].side && el("b", { class: "aside" }, SPEAKERS[part.side]);
     return [aside, body(part, "p", look)];
@@ -127,7 +127,7 @@ function cutRow({ cut }, _, { query }) {
     cut.messages_removed > 0 && `${count(cut.messages_removed, "message")} ${waits ? "to go" : "removed"}`,
     cut.results_cleared > 0 && `${count(cut.results_cleared, "result")} ${waits ? "to be cleared" : "cleared"}`,
     `${tokens(Math.abs(cut.tokens_freed))} tokens ${moved}`,
-    cut.thinking_dropped > 0 && `${tokens(cut.thinking_dropped)} of thinking dropped`,
+    cut.thinking_dropped > 0 && `${tokens(cut.thinking_dropped)} ${cut.thinking_dropped > cut.tokens_freed ? "of thinking dropped" : "of them thinking"}`,
   ];
   const when = inForce(cut) && cut.request == null && ` · applies ${waits ? AFTER_TURN : "from the next request"}`;
   const summary = { kind: "summary", text: cut.summary, gist: [], inView: true };

@@ -28,6 +28,7 @@ export class Conversation {
     this.save();
     this.closed = true;
     this.scrollback.close();
+    this.steering.close();
   }
 
   // `painted` is called once the outline is on screen. The model's view takes longer to read, so it comes after.

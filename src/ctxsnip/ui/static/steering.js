@@ -20,7 +20,13 @@ function confirmed(question, verb, { thinking, freed }) {
 export class Steering {
   constructor(conversation) {
     Object.assign(this, { conversation, inTurn: turns(), underWay: new Set(), lastCut: null });
+  }
+
+  // Nothing that is said or asked of this conversation may stay to be taken for the next.
+  close() {
     $("range").hidden = true;
+    $("confirm").close();
+    toast("");
   }
 
   // With `unsure`, the user has not pointed at what it acts on, and so is always asked.
@@ -31,7 +37,7 @@ export class Steering {
     this.startRange(null);
     await this.inTurn(async () => {
       const preview = await call("preview", asked);
-      if ((preview.ask || unsure) && !(await confirmed(question, VERBS[action], preview))) return;
+      if ((preview.ask || unsure) && (conversation.closed || !(await confirmed(question, VERBS[action], preview)))) return;
       const { text, done, cut } = await conversation.change(() => call(action, asked));
       this.lastCut = cut ?? this.lastCut;
       const back = cut && el("button", { click: () => this.steer("undo", [cut], "Undo this snip?") }, "Undo");
