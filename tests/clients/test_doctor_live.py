@@ -220,7 +220,7 @@ def test_a_broken_belief_is_printed_with_the_providers_words_and_the_setting(doc
     assert re.search(r"broken +The one-hour cache is accepted. Refused twice \(400\)", said)
     assert NO_TTL in said
     assert "`hour_cache = false`" in said
-    assert re.search(r"yes +It snipped when nudged", said)
+    assert re.search(r"yes +Did it snip when nudged", said)
 
 
 def test_a_refusal_inside_a_200_breaks_a_belief_too(live):

@@ -43,13 +43,13 @@ def _print(found: Report) -> None:
     if found.deeds:
         click.echo(styled("What the model did", bold=True))
         for deed, (did, evidence) in found.deeds.items():
-            _row("yes" if did else "no", f"{DEEDS[deed]}. {evidence}")
+            _row("yes" if did else "no", f"{DEEDS[deed]} {evidence}")
     if found.stopped:
         say(found.stopped)
     if found.detail:
         click.echo(f"  {one_line(found.detail)}")
     if found.requests:
-        say(f"Requests sent: {found.requests}. They cost about {found.spent}, of at most {found.limit}.")
+        say(f"Requests sent: {found.requests}. Spent: about {found.spent}, of at most {found.limit}.")
 
 
 def _row(state: str, text: str) -> None:

@@ -18,7 +18,7 @@ BELIEFS: dict[Belief, str] = {
     "hour": "The one-hour cache is accepted",
     "hour_price": "It is billed as one hour",
 }
-DEEDS = {"snipped": "It snipped when nudged", "recalled": "It recalled", "answered": "It answered rightly"}
+DEEDS = {"snipped": "Did it snip when nudged?", "recalled": "Did it recall?", "answered": "Did it answer rightly?"}
 
 
 @dataclass(frozen=True)
