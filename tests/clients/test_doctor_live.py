@@ -16,6 +16,7 @@ from ctxsnip.proxy.server import running
 from tests.clients import live_fakes as odd
 from tests.clients.live_fakes import idle, refusing, willing
 from tests.clients.machine import CTXSNIP, log_in_to_chatgpt
+from tests.clients.test_doctor import always
 from tests.clients.test_opencode import custom
 from tests.fakes import (
     Anthropic,
@@ -259,6 +260,15 @@ def test_trouble_that_begins_at_the_cut_breaks_no_belief(live, turn, reason):
     assert those("not tried", report) == EVERY - those("held", report)
 
 
+def test_a_stream_that_fails_after_it_has_begun_is_no_refusal_and_is_paid_for(doctor):
+    events = [{"choices": [{"delta": {"content": "O"}}]}, {"error": {"message": "Invalid state."}}]
+    with always(200, "text/event-stream", "".join(f"data: {json.dumps(each)}\n\n" for each in events)) as url:
+        report = json.loads(doctor(*CHAT_API, "--yes", "--json", status=3, OPENAI_BASE_URL=url).stdout)
+
+    assert ("broke off" in report["stopped"], report["requests"]) == (True, 1)
+    assert number_in(report["spent"]) > 0
+
+
 def test_one_refusal_or_one_miss_by_chance_breaks_no_belief(live):
     assert those("held", live(Anthropic(from_request(4, fail(400), only=True)), *MESSAGES)) == EVERY
     cache = live(odd.forgetting_at_a_cut(Anthropic, misses=1)(willing), *MESSAGES)["beliefs"]["cache"]
@@ -305,7 +315,8 @@ def test_with_no_price_the_limit_is_in_tokens_and_with_no_usage_the_worst_is_cou
     most = sum(len(each.raw) + each.body["max_tokens"] for each in fake.turns)
     assert most <= number_in(report["spent"]) <= number_in(report["limit"])
     assert those("held", report) == ACCEPTED
-    assert live(Chat(idle), "openai", "--model=mine", "--price=input=1")["limit"].endswith(" cents")
+    assert live(Chat(idle), "openai", "--model=mine", "--price=input=1")["limit"].endswith(" tokens")
+    assert live(Chat(idle), "openai", "--model=mine", "--price=input=1,output=9")["limit"].endswith(" cents")
     assert live(Chat(idle), "openai", "--model=openai/gpt-5.5:online")["limit"].endswith(" tokens")
 
 

@@ -32,6 +32,7 @@ _PUBLIC_HOSTS = frozenset(
 # Plans whose key looks like any other are known by their address.
 _PLANS = re.compile(r"https://([^/]*\.)?(githubcopilot\.com|chatgpt\.com)/|https://coding[.-]|https://.*/coding/")
 _VARIANT = re.compile(r":[a-z]+$")
+_NO_PRICE = "For cents, give the model's prices: --price input=DOLLARS --price output=DOLLARS."
 # For replies, tags, notices and the questions.
 _GROWTH = 2000
 
@@ -89,16 +90,14 @@ def _check(route: Found, options: Options, agrees: Callable[[str], bool], found:
     )
     tale = Story(dialect)
     largest = len(dumps([forms[0].fields, tale.opening, tale.work()])) + _GROWTH
-    purse = Purse([listed, prices.look_up(name, dialect.name, options) if options.prices else listed], largest)
+    # With less than both prices the rest would be a guess, and a guess is no limit.
+    priced = listed.known or {"input", "output"} <= (options.prices or {}).keys()
+    purse = Purse([listed, prices.look_up(name, dialect.name, options)] if priced else [], largest)
     found.limit = purse.words(purse.limit)
     where = f"{found.model or 'your model'} at {found.host or 'your provider'}"
     where = where if discreet else quoted(f"{name} at {network.shown(url)}", sent.headers)
-    cost = f"It costs at most {found.limit}"
-    cost += (
-        f", at {'its listed' if listed.known else 'your'} prices."
-        if purse.known
-        else ". The model's price is not known: --price gives it."
-    )
+    basis = f", at {'its listed' if listed.known else 'your'} prices." if priced else f". {_NO_PRICE}"
+    cost = f"It costs at most {found.limit}{basis}"
     if not agrees(f"This sends a short made-up conversation to {where}, with your key. {cost}"):
         raise Stopped("Nothing was sent. To agree without being asked, add --yes.")
 
