@@ -90,6 +90,20 @@ def test_a_pin_by_id_outlasts_the_pin_of_its_file(cli, talk):
     assert "the user pinned it" not in talk.snip("BEGIN-newer")
 
 
+def test_you_can_cut_a_pinned_file_and_pin_it_back(cli, talk):
+    talk.type("Read it.")
+    talk.read("x.py", noise("e"))
+    talk.finish()
+    cli("pin", "x.py")
+    cli("snip", cli.id_of("BEGIN-e"))
+    talk.finish()
+    talk.finish()
+    assert talk.visible == "ad"
+    cli("pin", "x.py")
+    talk.finish()
+    assert talk.visible == "ade"
+
+
 def test_a_pinned_file_never_fills_the_window(cli):
     with client_through(Library, cli.store, auto=True, window=30_000) as client:
         client.explore("big.py", "a")
@@ -109,7 +123,7 @@ def test_a_pause_stops_cuts_until_it_is_lifted_and_status_says_what_waits(cli):
         assert (found["cuts"], found["paused"], found["why_no_cut"]) == (0, True, "cuts are paused")
         preview = cli.json("snip", "--auto", "--dry-run")["cut"]
         assert found["stale_tokens"] == preview["tokens_freed"] - preview["thinking_dropped"] > 20_000
-        assert " stale · paused" in cli("status")
+        assert " · paused · " in (line := cli("status")) and line.endswith("k stale\n")
 
         assert "Resumed." in cli("resume") and "were not paused" in cli("resume")
         repeat(client)

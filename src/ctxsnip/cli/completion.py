@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 
 import click
 from click.shell_completion import CompletionItem
@@ -70,13 +71,15 @@ def offering(ids: Callable[[Log], Offers] | None = None) -> Complete:
                 offers += islice(_conversations(store, start), _MOST)
             if ids and os.sep not in start and isinstance(log := _meant(store, words), Log):
                 offers += islice((each for each in ids(log) if each[0].startswith(start)), _MOST)
-        items = [CompletionItem(name, help=clipped(one_line(about), _ABOUT)) for name, about in dict(offers).items()]
+        # fish ends a description at its first comma.
+        about = {name: clipped(one_line(text).replace(",", " ·"), _ABOUT) for name, text in offers}
+        items = [CompletionItem(name, help=text) for name, text in about.items()]
         return items or [CompletionItem(start, type="file")]
 
     return complete
 
 
-def _meant(store: Store, words: Sequence[str]) -> object:
+def _meant(store: Store, words: Sequence[str]) -> Log | Path:
     with suppress(CtxsnipError):
         if words and (words[0].endswith(".jsonl") or not os.path.isfile(words[0])):
             return find(store, words[0])

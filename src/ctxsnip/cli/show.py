@@ -19,7 +19,7 @@ from ctxsnip.conversation.reader import COMPACTED, REWOUND, Reader, Record
 from ctxsnip.core.facts import OUTPUT, Part
 from ctxsnip.core.ids import short_id
 from ctxsnip.reports.escape import printable
-from ctxsnip.reports.lookup import find, short_names
+from ctxsnip.reports.lookup import find, sessions_here, short_names
 from ctxsnip.reports.scrollback import Group, Scrollback, model_view_as_json, speaker, text_of
 from ctxsnip.reports.wording import count
 from ctxsnip.session import Session, conversation_of
@@ -129,6 +129,8 @@ def ui(store: Store, conversation: str | None, port: int, launch: bool) -> None:
     from ctxsnip.ui.mount import serve_alone
 
     place = ""
+    if not conversation and len(here := list(sessions_here().values())) == 1:
+        conversation = next((log.key for log in store.listing() if log.key == here[0]), None)
     if conversation:
         log = own_log(find(store, conversation), "ui")
         store, place = log.store, f"#{quote(log.key)}"

@@ -35,7 +35,8 @@ class Taken:
     what: str
 
     def line(self) -> str:
-        return f"{self.id:6}  {'remove' if self.removed else 'clear':6}  {self.tokens:>7,}  {self.what}"
+        what = " ".join(self.what.split())
+        return f"{self.id:6}  {'remove' if self.removed else 'clear':6}  {self.tokens:>7,} tokens  {what}"
 
 
 class Undone(Boundary, frozen=True, kw_only=True):

@@ -114,7 +114,7 @@ def pin(made: Decision, names: Sequence[str], *, pinned: bool) -> tuple[Decision
         if large := [path for path in paths if not held[path] and orders.is_used(now, path)]:
             room = f"{orders.FILES_SHARE:.0%} of the window"
             raise CtxsnipError(f"Nothing was changed: with {large[0]}, pinned files would take over {room}.")
-        made = _if_it_fits(made, orders.holding(now.view, change, held))
+        made = _if_it_fits(made, orders.holding(now.view, change, held, paths))
     else:
         files = {path: now.view.pinned_files.get(path, ()) for name in paths for path in _pinned_as(now, name)}
         held = orders.showing(now, [path for path in now.tree.pinned_files if path not in files])
@@ -198,7 +198,10 @@ def _why_no_cut(made: Decision) -> str:
         return "cuts are paused"
     if not now.can_recall:
         return "the client declares no recall tool, so only exact repeats are cut"
-    return "the model's thinking must stay as it is until this turn has ended" if now.waits_for_turn else why
+    if now.waits_for_turn:
+        return "the model's thinking must stay as it is until this turn has ended"
+    # Its figure is older than the outlook's own.
+    return f"at the last look, {why}" if any(map(str.isdigit, why)) else why
 
 
 def when(*, waits: bool) -> str:

@@ -89,8 +89,13 @@ def showing(situation: Situation, paths: Collection[str]) -> Held:
     return {path: tuple(uuids) for path, uuids in held.items()}
 
 
-def holding(view: View, change: Change, held: Held) -> Change:
-    """Add to a change what makes these the pinned files. What is pinned by its id stays so, whatever they do."""
+def holding(view: View, change: Change, held: Held, asked: Collection[str] = ()) -> Change:
+    """Add to a change what makes these the pinned files. What is pinned by its id stays so, whatever they do.
+
+    What was removed comes back only for a file that is new to the view, or `asked` for again: the user may have cut it.
+    """
+    back = {uuid for path, uuids in held.items() if path in asked or path not in view.pinned_files for uuid in uuids}
+    held = {path: tuple(each for each in uuids if each in back or not view.lacks(each)) for path, uuids in held.items()}
     before = {uuid for uuids in view.pinned_files.values() for uuid in uuids}
     by_id = (view.pinned - before).union(change.pinned_uuids).difference(change.unpinned_uuids)
     held = {path: tuple(uuid for uuid in uuids if uuid not in by_id) for path, uuids in held.items()}

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _SHORTEST, _WHOLE, _MOST_LISTED = 8, 20, 5
 # What each client tells the shells that it starts. OpenCode names no session itself, so our plugin does.
-SESSION_VARIABLES = {
+_SESSION_VARIABLES = {
     "claude": "CLAUDE_CODE_SESSION_ID",
     "codex": "CODEX_THREAD_ID",
     "opencode": "CTXSNIP_OPENCODE_SESSION",
@@ -68,11 +68,15 @@ def find(store: Store, name: str | None) -> Log | Path:
     return Log(store, found[0])
 
 
+def sessions_here() -> dict[str, str]:
+    """Return the clients that this shell belongs to, each with its session if it says which."""
+    named = {client: os.environ[name] for client, name in _SESSION_VARIABLES.items() if os.environ.get(name)}
+    return {"opencode": ""} | named if os.environ.get(_IN_OPENCODE) else named
+
+
 def _at_hand(keys: list[str]) -> str:
     """Inside a client that is its own session, and never another. Elsewhere it is the one last written to."""
-    sessions = {client: os.environ[name] for client, name in SESSION_VARIABLES.items() if os.environ.get(name)}
-    if os.environ.get(_IN_OPENCODE):
-        sessions.setdefault("opencode", "")
+    sessions = sessions_here()
     if len(sessions) > 1 or "" in sessions.values():
         raise CtxsnipError(
             f"This shell was started by {' and '.join(sessions)}, and nothing says which conversation is meant. "

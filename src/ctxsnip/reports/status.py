@@ -38,14 +38,16 @@ class Status:
         self.cuts = [Cut(each) for each in standing.in_force]
         self.faults = [*standing.faults, str(standing.damage)] if standing.damage else standing.faults
 
-    def line(self, now: float) -> str:
+    def line(self, now: float, *, brief: bool = False) -> str:
+        """A narrow status bar loses the line's end, so what matters most comes first. `brief` leaves out the rest."""
         if self.news == "bypassed":
             return f"{BYPASSED}. {way_back(self._client, self.key)}"
-        if self.news == "compacted":
-            said = ["the client has just compacted", wording.saving(self.totals)]
-            return " · ".join(said + ["paused"] * self.paused)
-        said = [f"context {wording.tokens(self.context_tokens)}", wording.saving(self.totals)]
-        said += [*wording.besides(self.totals), "no cuts"]
+        size = "the client has just compacted" if self.news else f"context {wording.tokens(self.context_tokens)}"
+        said = [size, wording.saving(self.totals), *["paused"] * self.paused]
+        said += [f"fault: {fault}" for fault in self.faults[-1:]]
+        if self.news:
+            return " · ".join(said)
+        said += [*(() if brief else wording.besides(self.totals)), "no cuts"]
         if self.cuts:
             last = self.cuts[-1].boundary
             freed, when = wording.tokens(last.snip_metadata.tokens_freed), wording.ago(now - seconds(last.timestamp))
@@ -54,8 +56,7 @@ class Status:
             said.append(f"{wording.tokens(self.outlook.stale_tokens)} stale")
         if self.outlook and self.outlook.pending_tokens:
             said.append(f"{wording.tokens(self.outlook.pending_tokens)} snipped and waiting")
-        said += ["paused"] * self.paused
-        return " · ".join([*said, *self.stopped] + [f"fault: {fault}" for fault in self.faults[-1:]])
+        return " · ".join(said if brief else [*said, *self.stopped])
 
     def lines(self, now: float) -> list[str]:
         said = [self.line(now)]

@@ -7,7 +7,7 @@ from datetime import date
 
 from ctxsnip.core.codec import Json
 from ctxsnip.core.entries import readable, seconds
-from ctxsnip.core.totals import Totals as Totals, running as running, shares as shares
+from ctxsnip.core.totals import Totals, shares
 from ctxsnip.reports.overhead import LogReading, Overhead
 from ctxsnip.store.base import Store
 
