@@ -28,6 +28,7 @@ from ctxsnip.core.options import (
 from ctxsnip.core.totals import Totals as Totals
 from ctxsnip.dialects.registry import DialectName as DialectName
 from ctxsnip.session import Resumed as Resumed, Session as Session, SessionKeywords as SessionKeywords
+from ctxsnip.settings.reading import read_options as read_options
 from ctxsnip.store.base import Conflict as Conflict, Listing as Listing, Log as Log, LogGone as LogGone, Store as Store
 from ctxsnip.store.files import FileStore as FileStore
 from ctxsnip.store.memory import MemoryStore as MemoryStore

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
+from msgspec.structs import replace
+
 from ctxsnip.core import branch
 from ctxsnip.core.entries import Change
 from ctxsnip.core.facts import Part
@@ -72,21 +74,27 @@ class OwnPolicy(DefaultPolicy, frozen=True, kw_only=True):
             answer = self.choose(Prompt(situation.size, situation.window, list(offered)))
             chosen = None if answer is None else set(answer)
         except Exception as error:
-            return self._failed(f"raised {type(error).__name__}")
+            return self._failed(situation, f"raised {type(error).__name__}")
         if chosen is None:
             return super().cut(situation)
         if not chosen.issubset(offered):
-            return self._failed("returned something that is not among `prompt.rounds`")
+            return self._failed(situation, "returned something that is not among `prompt.rounds`")
         if not chosen:
-            return None, self
-        reason = f"the policy {getattr(self.choose, '__name__', type(self.choose).__name__)} chose it"
-        change = proposal("auto", reason, [each._held for each in offered if each in chosen])
+            return self._no_cut(situation, "chose nothing")
+        change = proposal("auto", f"{self._name} chose it", [each._held for each in offered if each in chosen])
         return self.worded(situation, change) if situation.can_recall else (change, self)
 
-    def _failed(self, how: str) -> tuple[None, Self]:
+    @property
+    def _name(self) -> str:
+        return f"the policy {getattr(self.choose, '__name__', type(self.choose).__name__)}"
+
+    def _no_cut(self, situation: Situation, how: str) -> tuple[None, Self]:
+        return None, replace(self, unsaved=replace(self._unsaved(situation), why=f"{self._name} {how}"))
+
+    def _failed(self, situation: Situation, how: str) -> tuple[None, Self]:
         """The default might take just what this policy was written to keep."""
         self.warn(f"`policy` {how}. While it does, cuts are made only to stay within the window or the budget.")
-        return None, self
+        return self._no_cut(situation, how)
 
 
 def _offered(situation: Situation) -> list[Round]:

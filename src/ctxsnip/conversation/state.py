@@ -338,6 +338,8 @@ class State:
         """Lay out the branch, by default under the view that it has inherited."""
         history, setup = self.history, self.setup
         tree, options = history.tree, self._options(head.model)
+        if self._redaction and not setup.headless:
+            self._redaction.fill_in(tree)
         client = setup.client or (tree.header.client if tree.header else "")
         chosen = setup.client_windows(client, setup.parent or self.key)
         model = prices.look_up(

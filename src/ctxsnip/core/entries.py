@@ -194,6 +194,8 @@ class Change(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tr
     windows: dict[str, int] = {}
     # The user has paused the cuts, or resumed them.
     paused: bool | None = None
+    # By each text that `redact` changed: where in the messages its words stand. See conversation/quotations.py.
+    redacted: dict[str, list[tuple[int, int, str, int, int]]] = {}
     # By pinned path, the messages that are pinned for its sake. None unpins it.
     pinned_files: dict[str, tuple[str, ...] | None] = {}
 

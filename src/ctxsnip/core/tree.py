@@ -267,6 +267,10 @@ class Tree:
                 self._view = self.rebuilt(view)
         return self._view
 
+    def reword(self, edit: Edit) -> None:
+        """Take other wording for an edit that is folded already."""
+        self.edits[edit.uuid], self._view = edit, self._base
+
     def rebuilt(self, view: str | None, *more: Edit) -> View:
         """Fold a view from the start, as an undo needs."""
         return self._base.after([*self.chain(view, since=self._base.id), *more])

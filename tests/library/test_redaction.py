@@ -1,0 +1,209 @@
+"""With `redact`, the store never holds what the hook takes out, and the provider gets what it would have."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from ctxsnip import MemoryStore, Session, StoreUnavailable
+from tests.fakes import Anthropic, call, extends, say, think
+from tests.harness import (
+    ANTHROPIC,
+    CHAT,
+    GATEWAY,
+    READ,
+    RESPONSES,
+    Library,
+    client_through,
+    dialects,
+    noise,
+    user,
+)
+
+CARD, MAIL = "4929 8817 3306 5521", "zelda.quorn@vexmail.example"
+FAILED = "[not stored: redact failed]"
+PIECES = ("4929 8", "8817 3", "3306 5", "zelda", "quorn", "vexm")
+
+
+def redact(text):
+    return re.sub(r"[\w.]+@[\w.]+\.example", "[mail]", re.sub(r"(\d{4} ){3}\d{4}", "[card]", text))
+
+
+def stored(folder):
+    """Less the hashes and ids, in which any digits may turn up."""
+    text = "".join(file.read_text() for file in Path(folder).rglob("*") if file.is_file())
+    assert text
+    return re.sub(r"[0-9a-f-]{12,}", "", text)
+
+
+def leaks(folder):
+    text = stored(folder)
+    return [piece for piece in PIECES if piece in text]
+
+
+def serve_a_customer(client):
+    """The secrets are in a prompt, thinking, a reply, arguments, results, a notice, a placeholder and a query."""
+    client.type(f"I am {MAIL}. Refund my card {CARD}.")
+    for name in "abc":
+        (made,) = client.ask(
+            think(f"It is {MAIL}."), say(f"Looking for {MAIL}."), call("charge", card=CARD, to={MAIL: name})
+        )
+        client.answer(client.result(made, f"Charged {CARD}. {noise(name)} Sent to {MAIL}"))
+    client.snip("BEGIN-a", "BEGIN-b")
+    found = client.recall(query="BEGIN-a")
+    client.recall(query=MAIL)
+    client.finish()
+    client.read("d")
+    return found
+
+
+def secrets_sent(client):
+    """Up to the first request with a notice. The next one has what was recalled."""
+    return [(each.text.count(CARD), each.text.count(MAIL)) for each in client.fake.requests[:5]]
+
+
+@dialects(ANTHROPIC, RESPONSES, CHAT, GATEWAY)
+def test_nothing_is_stored_that_the_hook_takes_and_the_provider_gets_it_all(dialect, tmp_path):
+    with client_through(Library, tmp_path / "plain", dialect=dialect) as plain:
+        serve_a_customer(plain)
+    with client_through(Library, tmp_path / "logs", dialect=dialect, redact=redact) as client:
+        found = serve_a_customer(client)
+        assert leaks(tmp_path / "plain") == list(PIECES)
+        assert leaks(tmp_path / "logs") == []
+        assert "Charged [card]." in found and noise("a") in found
+        assert secrets_sent(client) == secrets_sent(plain)
+        assert "[card]" not in client.fake.requests[4].text and noise("a") not in client.fake.requests[4].text
+
+        before = client.sent
+        client.session.pin(client.sent.tag_of("BEGIN-c"))
+        client.read("e")
+        assert extends(client.sent, before)
+
+        for name in "fg":
+            client.door.restart()
+            client.read(name)
+        client.session.undo()
+        client.ask()
+        assert f"Charged {CARD}. {noise('a')}" in client.sent.text
+        assert not client.fake.rejections and not client.session.warnings
+        assert leaks(tmp_path / "logs") == []
+
+
+@dialects(ANTHROPIC, RESPONSES, GATEWAY)
+def test_a_resumed_conversation_sends_the_same_notices_and_so_keeps_its_cache_and_thinking(dialect, tmp_path):
+    with client_through(Library, tmp_path, dialect=dialect, redact=redact) as client:
+        serve_a_customer(client)
+        for name in "ef":
+            before = client.sent
+            client.door.restart()
+            client.read(name)
+            assert extends(client.sent, before)
+        assert not client.fake.rejections and leaks(tmp_path) == []
+
+
+@pytest.mark.parametrize("secret", [CARD, MAIL])
+def test_a_quotation_that_ends_inside_a_secret_stores_no_piece_of_it(secret, tmp_path):
+    with client_through(Library, tmp_path, redact=redact) as client:
+        client.type("Go.")
+        for lead in range(170, 200):
+            client.run("charge", f"{'.' * lead} {secret} {noise(lead)} {secret} {'.' * lead}")
+        client.read("a")
+        tags = client.sent.tags
+        client.snip_range("Go.", "BEGIN-199")
+        client.ask()
+        assert len(client.sent.tags) < len(tags) and f"{secret[:8]} …" in client.sent.text
+        assert leaks(tmp_path) == []
+        assert not re.search(r"(4929|5521|zel\w*|xample) ?(…|\\\")", stored(tmp_path))
+        before = client.sent
+        client.door.restart()
+        client.type("Go on.")
+        client.ask()
+        assert extends(client.sent, before)
+
+
+def test_a_summary_is_redacted_in_the_log_only(tmp_path):
+    options = {"auto": True, "window": 30_000, "summarise": lambda _: f"It is about {MAIL}.", "redact": redact}
+    with client_through(Library, tmp_path, Anthropic(window=30_000), **options) as client:
+        for number in range(14):
+            client.type(f"{MAIL} {noise(number, 9000)}")
+            client.ask(think(), "Noted.")
+        assert f"It is about {MAIL}." in client.sent.text
+        assert "It is about [mail]." in stored(tmp_path) and leaks(tmp_path) == []
+        before = client.sent
+        client.door.restart()
+        client.type("Go on.")
+        client.ask()
+        assert extends(client.sent, before) and not client.fake.rejections
+
+
+@pytest.mark.parametrize("hook", [redact, lambda _: "", lambda text: re.sub(r"\d", "#", text).upper()])
+@dialects(ANTHROPIC, RESPONSES, CHAT, GATEWAY)
+def test_a_headless_session_sends_the_originals_while_it_lives_and_valid_requests_after(dialect, hook, tmp_path):
+    fake = dialect.fake()
+
+    def opened():
+        return Session("job", store=tmp_path, dialect=dialect.name, headless=True, auto=False, redact=hook)
+
+    def step(session, name, thought="Next."):
+        fake.then([think(thought), call("Read", file_path=name, owner=MAIL)])
+        (made,) = dialect.calls(dialect.said(session.send(lambda **sent: fake.respond(sent), dialect.head())))
+        session.add(*dialect.answers([dialect.result(made, f"{CARD} {noise(name)}")]))
+
+    session = opened()
+    session.add(user("Go."))
+    for name in "abc":
+        step(session, name, f"Of {MAIL}.")
+    session.snip(ids=[fake.last.tag_of("BEGIN-a")])
+    for name in "de":
+        step(session, name)
+    before = fake.last
+    session.pin(before.tag_of("BEGIN-b"))  # this reads the log again
+    step(session, "f")
+    assert extends(fake.last, before) and fake.last.text.count(CARD) >= 4
+
+    session = opened()
+    for name in "gh":
+        step(session, name)
+    assert not fake.rejections and not session.warnings
+    assert leaks(tmp_path) == []
+
+
+def test_thinking_that_was_redacted_is_never_sent_under_its_signature(tmp_path):
+    fake = Anthropic([[think(f"Of {MAIL}."), "Hello."], [think(), "Fine."]])
+    for words in ("Hi.", "And?", "Bye."):
+        session = Session("job", store=tmp_path, headless=True, redact=redact)
+        session.add(user(words))
+        session.send(lambda **sent: fake.respond(sent), ANTHROPIC.head() | {"tools": [READ]})
+    assert not fake.rejections and "Of " not in fake.last.text and "Let me think." in fake.last.text
+
+
+def raising(text):
+    if "4929" in text or "@" in text:
+        raise ValueError(text)
+    return text
+
+
+@pytest.mark.parametrize("hook", [raising, lambda text: None if "4929" in text or "@" in text else text])
+def test_a_hook_that_fails_stores_none_of_that_text_and_stops_nothing(hook, tmp_path, caplog):
+    with client_through(Library, tmp_path, redact=hook) as client:
+        serve_a_customer(client)
+        assert leaks(tmp_path) == [] and "zelda" not in caplog.text
+        (warning,) = client.session.warnings
+        assert "`redact`" in warning and CARD in client.sent.text and not client.fake.rejections
+        assert client.session.history()[0] == user(FAILED)
+
+
+def test_what_waits_for_a_store_that_is_away_is_redacted_too():
+    class Flaky(MemoryStore):
+        away = True
+
+        def append(self, *arguments, **named):
+            if self.away:
+                raise StoreUnavailable("it is away")
+            return super().append(*arguments, **named)
+
+    session = Session(store=(store := Flaky()), redact=redact)
+    session.prepare(model="m", messages=[user(MAIL)])
+    store.away = False
+    session.prepare(model="m", messages=[user(MAIL), {"role": "assistant", "content": "Yes."}, user(CARD)])
+    assert [each["content"] for each in session.history()] == ["[mail]", "Yes.", "[card]"]
