@@ -29,7 +29,8 @@ class LangChain:
 
         self.saved = saved or InMemorySaver()
         self.model = self.chat_model(provider, url, **dict(model))
-        self.graph = self.build(Ctxsnip(**settings), list(tools), before)
+        self.graph = self.build(snip := Ctxsnip(**settings), list(tools), before)
+        self.session = snip.session
 
     @staticmethod
     def chat_model(provider, url, **options):
@@ -102,9 +103,9 @@ class PydanticAI:
             kind = OpenAIResponsesModel if provider == "responses" else OpenAIChatModel
             model = kind(name, provider=OpenAIProvider(base_url=f"{url}/v1", api_key="dummy"))
         self.saved = saved or {}
-        self.agent = Agent(
-            model, instructions=SYSTEM, tools=tools, model_settings=options, capabilities=[Ctxsnip(**settings)]
-        )
+        snip = Ctxsnip(**settings)
+        self.agent = Agent(model, instructions=SYSTEM, tools=tools, model_settings=options, capabilities=[snip])
+        self.session = snip.session
 
     async def say(self, text, thread="thread", mode="async"):
         from pydantic_ai import ModelMessagesTypeAdapter, UsageLimits
@@ -138,6 +139,7 @@ class OpenAIAgents:
         self.config = RunConfig(model_provider=models, tracing_disabled=True)
         self.agent = Agent("finder", instructions=SYSTEM, model=MODELS[provider], tools=[*map(function_tool, tools)])
         self.saved, self.runner, self._items = saved or {}, Ctxsnip(**settings), {}
+        self.session = self.runner.session
 
     async def say(self, text, thread="thread", mode="async"):
         from agents import SQLiteSession
@@ -170,13 +172,15 @@ class Sdk:
 
             options = {"base_url": url, "api_key": "dummy", "max_retries": 0, "middleware": [Ctxsnip(**settings)]}
             self.clients = Anthropic(**options), AsyncAnthropic(**options)
+            self.session = options["middleware"][0].session
         else:
             from openai import AsyncOpenAI, OpenAI
 
-            from ctxsnip.adapters.openai import wrap
+            from ctxsnip.adapters.openai import session, wrap
 
             options = {"base_url": f"{url}/v1", "api_key": "dummy", "max_retries": 0}
             self.clients = [wrap(kind(**options), **settings) for kind in (OpenAI, AsyncOpenAI)]
+            self.session = lambda name: session(self.clients[1], name)
 
     async def say(self, text, thread="thread", mode="async"):
         history = [*json.loads(self.saved.get(thread, "[]")), {"role": "user", "content": text}]

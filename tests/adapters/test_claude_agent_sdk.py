@@ -17,12 +17,16 @@ from tests.harness.story import ANSWER, NOISY, check_story, story
 RESUME = """
 import asyncio, sys
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
-from ctxsnip.adapters.claude_agent_sdk import wrap
+from ctxsnip.adapters.claude_agent_sdk import session, wrap
 
 async def main():
-    async with ClaudeSDKClient(wrap(ClaudeAgentOptions(tools=["Read"], resume=sys.argv[1]))) as client:
+    options = ClaudeAgentOptions(tools=["Read"], resume=sys.argv[1])
+    options = wrap(options, redact=lambda text: text.replace("Thanks", "Ta"))
+    async with ClaudeSDKClient(options) as client:
         await client.query("Thanks.")
         print([message async for message in client.receive_response()][-1].result)
+    held = session(options, sys.argv[1])
+    assert len(held.boundaries()) == 1 and "Ta." in str(held.history()) and "Thanks" not in str(held.log())
 
 asyncio.run(main())
 """

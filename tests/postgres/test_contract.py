@@ -10,12 +10,15 @@ import pytest
 from ctxsnip import Session
 from ctxsnip.store.base import Conflict, LogGone
 from ctxsnip.store.opening import open_store
+from examples.sqlite_store import SqliteStore
 
 A, B, C = b'{"a":1}\n', b'{"b":"two"}\n', b'{"c":[3]}\n'
 
 
-@pytest.fixture(params=["memory", "files", "postgres"])
+@pytest.fixture(params=["memory", "files", "postgres", "example"])
 def logs(request, tmp_path):
+    if request.param == "example":
+        return SqliteStore(tmp_path / "logs.db")
     spec = {"memory": ":memory:", "files": tmp_path}.get(request.param)
     return open_store(spec or request.getfixturevalue("postgres_store"))
 
@@ -99,11 +102,16 @@ def test_a_deleted_log_is_gone_for_its_readers_and_can_start_again(logs):
     for key in ("k", "other"):
         logs.append(key, [A, B], 0)
         logs.label("l", key)
+    reader = logs.log("k")
+    assert list(reader.read(0)) == [A, B]
     logs.delete("k")
     logs.delete("never written")
     assert ([log.key for log in logs.listing()], logs.labelled("l")) == (["other"], ["other"])
     with pytest.raises(LogGone):
-        list(logs.read("k", len(A)))
+        list(reader.read(len(A + B)))
+    if not isinstance(logs, SqliteStore):  # a store of one's own may leave this to `Log`
+        with pytest.raises(LogGone):
+            list(logs.read("k", len(A)))
     with pytest.raises(Conflict):
         logs.append("k", [C], len(A + B))
     logs.append("k", [C], 0)
@@ -149,6 +157,7 @@ def test_a_session_follows_a_log_that_was_forgotten_and_begun_again(logs, words)
     assert Session.resume("k", store=logs).history() == said("Ccc.") and not first.warnings
 
 
+@pytest.mark.parametrize("logs", ["memory", "files", "postgres"], indirect=True)
 def test_tenants_share_nothing(logs):
     ann, bob = logs.scoped("ann"), logs.scoped("bob")
     ann.append("k", [A], 0)
