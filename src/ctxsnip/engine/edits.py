@@ -130,7 +130,11 @@ def seal(situation: Situation, change: Change, preserved: Segment | None = None)
     after = situation.under(_view_after(situation, edit))
     end = after.layout.end
     freed = round((before.tokens - end.tokens) * situation.scale)
-    dropped = round(max(0, before.thinking_tokens - end.thinking_tokens) * situation.scale)
+    lost = before.thinking_tokens - end.thinking_tokens
+    if change.trigger == "user":  # an undo may bring old thinking back, which must not hide that the newest goes
+        kept = {piece.message for piece in after.layout.pieces if piece.thinking}
+        lost = sum(piece.thinking for piece in situation.layout.pieces if piece.message not in kept)
+    dropped = round(max(0, lost) * situation.scale)
     edit = replace(edit, snip_metadata=replace(change, tokens_freed=freed, thinking_dropped=dropped))
     return edit, after
 
