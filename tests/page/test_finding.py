@@ -65,7 +65,7 @@ def test_one_click_near_a_dot_reaches_its_cut_also_from_before_a_rewind_or_a_com
     for dot, (name, state) in zip(dots.all(), cuts.items(), strict=True):
         page.locator("#context-chart").scroll_into_view_if_needed()
         box = dot.bounding_box()
-        page.mouse.click(box["x"] + box["width"] + 2, box["y"], delay=30)
+        page.mouse.click(box["x"] - 2, box["y"], delay=30)
         expect(page.locator(":focus")).to_have_attribute("aria-label", f"Cut {name}")
         expect(page.locator(":focus")).to_contain_text(state)
         expect(page.locator(":focus")).to_be_in_viewport(ratio=0.99)

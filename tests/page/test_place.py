@@ -1,5 +1,6 @@
 """The reader's place is kept."""
 
+import pytest
 from playwright.sync_api import expect
 
 from ctxsnip import Session
@@ -38,7 +39,7 @@ def test_in_an_open_result_through_new_requests_and_show_more(page, served, long
     client.explore(*"abcdefghij")
     requests_shown(page, client)
     expect(round(page, "BEGIN-i")).to_be_attached()
-    assert place(text) == before
+    assert place(text) == pytest.approx(before, abs=1)
     assert "line 7" in page.evaluate("getSelection().toString()")
 
     more = text.get_by_role("button", name="more characters")
@@ -46,7 +47,7 @@ def test_in_an_open_result_through_new_requests_and_show_more(page, served, long
     before = place(text)
     more.click()
     expect(text).to_contain_text("line 899")
-    assert place(text) == before
+    assert place(text) == pytest.approx(before, abs=1)
 
     page.get_by_role("button", name="Jump to the latest").click()
     client.ask("Latest words.")
@@ -62,7 +63,7 @@ def test_when_a_cut_takes_what_is_being_read(page, served, long_talk):
     client.snip_range("BEGIN-r05", "BEGIN-short")
     client.ask()
     expect(page.locator(".removed", has_text="BEGIN-long")).to_be_visible()
-    assert place(text) == before
+    assert place(text) == pytest.approx(before, abs=1)
 
 
 def test_on_a_reload_and_on_back(page, served, long_talk):
@@ -80,9 +81,9 @@ def test_on_a_reload_and_on_back(page, served, long_talk):
 
     page.reload()
     expect(text).to_contain_text("[id:")
-    assert place(text) == before
+    assert place(text) == pytest.approx(before, abs=1)
     page.get_by_role("link", name="Elsewhere.").click()
     expect(round(page, "Elsewhere.")).to_be_visible()
     page.go_back()
     expect(page.locator("#matches")).to_have_text("1 match")
-    assert place(text) == before
+    assert place(text) == pytest.approx(before, abs=1)

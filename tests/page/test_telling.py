@@ -48,7 +48,7 @@ def test_thinking_that_an_action_would_drop_is_listed_put_to_the_user_and_then_m
     expect(round(page, "I see.").last.locator(".thinking")).not_to_contain_text("dropped")
 
     page.get_by_role("button", name="Undo cut").click()
-    expect(dialog).to_contain_text(re.compile("Undo cut .*thinking.*the context (grows|shrinks)"))
+    expect(dialog).to_contain_text(re.compile(r"Undo cut .*drops about 5,\d+ tokens.*the context grows", re.DOTALL))
 
 
 def test_a_result_that_is_cleared_while_the_page_is_open_is_marked_and_leads_to_its_cut(page, served, client):

@@ -7,12 +7,13 @@ from collections.abc import Iterable
 from ctxsnip.conversation.reader import paths_in
 from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import OUTPUT, Part
+from ctxsnip.core.ids import chain
 from ctxsnip.reports.escape import printable
 from ctxsnip.reports.scrollback import text_of
 
 # Characters: at first, and when the user asks for all. A browser crawls past the second.
 _START, _MOST = 2500, 1_000_000
-_GIST = 160
+_GIST, _KEYED = 160, 40
 _TELLING = ("command", "cmd", "pattern", "query", "file_path", "filePath", "path", "url", "description")
 _FILE_NAME = re.compile(r"[^/\\]*\Z")
 
@@ -21,6 +22,8 @@ def card(side: str, part: Part, in_view: bool, *, whole: bool) -> Json:
     text = text_of(part)
     shown = text[: _MOST if whole else _START]
     return {
+        # By this the page remembers which parts are open. A tag at the end of a text does not change it.
+        "key": chain(part.kind, part.call_id + text[:_KEYED])[:8],
         "side": side,
         "kind": part.kind,
         "output": part.call_id == OUTPUT,

@@ -47,7 +47,7 @@ function folded(parts, name, look) {
   const lines = results.reduce((sum, part) => sum + part.lines, 0);
   const hit = look.query && parts.some((part) => part.text.toLowerCase().includes(look.query.toLowerCase()));
   const gone = !look.removed && parts.some((part) => isGone(part, look));
-  return el("details", { class: `${first.kind}${gone ? " gone" : ""}`, open: Boolean(hit), "data-part": `${first.call} ${first.gist}` },
+  return el("details", { class: `${first.kind}${gone ? " gone" : ""}`, open: Boolean(hit), "data-part": first.key },
     el("summary", {}, icon("right"), el("b", {}, marked(name, look.query)), gist(first.gist),
       gone && el("span", { class: "badge cut", title: "The model no longer gets this" }, first.kind === "thinking" ? "dropped" : "cleared"),
       parts.some((part) => part.failed) && el("span", { class: "badge loss" }, "failed"),
@@ -130,7 +130,7 @@ function cutRow({ cut }, _, { query }) {
     cut.thinking_dropped > 0 && `${tokens(cut.thinking_dropped)} ${cut.thinking_dropped > cut.tokens_freed ? "of thinking dropped" : "of them thinking"}`,
   ];
   const when = inForce(cut) && cut.request == null && ` · applies ${waits ? AFTER_TURN : "from the next request"}`;
-  const summary = { kind: "summary", text: cut.summary, gist: [], inView: true };
+  const summary = { kind: "summary", key: "summary", text: cut.summary, gist: [], inView: true };
   const make = () => el("div", {},
     icon("snip"),
     el("div", {},

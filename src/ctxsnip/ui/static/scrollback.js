@@ -10,7 +10,7 @@ const STRIDE = 30, MOST = 180, NEAR = 900, END = "end";
 const box = $("scrollback"), feed = $("rows");
 
 export const focusedRow = () => document.activeElement.closest("#rows > *");
-const distance = (node) => node.offsetTop - box.scrollTop;
+const distance = (node) => node.getBoundingClientRect().top - box.getBoundingClientRect().top;
 const belowScreen = () => box.scrollHeight - box.scrollTop - box.clientHeight;
 
 function showing(node) {
@@ -124,7 +124,7 @@ export class Scrollback {
   hold(key, top) {
     const node = this.nodeFor(key);
     // A row that has shrunk, or a fold in its place, would else end above the screen.
-    if (node) box.scrollTop = node.offsetTop - (top + node.offsetHeight > 0 ? top : 0);
+    if (node) box.scrollTop += Math.round(distance(node) - (top + node.offsetHeight > 0 ? top : 0));
   }
 
   noteUnfolded() {
