@@ -25,7 +25,7 @@ SETTINGS = """\ufeff{\r
 @pytest.fixture
 def port(machine):
     yield free_port()
-    machine.ctxsnip("disable")
+    machine.ctxsnip("disable", "--now")
 
 
 def proxy_pid(port):
@@ -49,8 +49,12 @@ def files_of(machine):
     return {path: path.read_bytes() for path in machine.home.rglob("*") if path.is_file() and not is_cache(path)}
 
 
-def enable(machine, port, *flags, **options):
-    return machine.ctxsnip("enable", "claude", f"--port={port}", *flags, **{"input": "y\n", **options})
+def project_of(log):
+    return json.loads(log.read_text().partition("\n")[0])["project"]
+
+
+def enable(machine, port, *flags, client="claude", **options):
+    return machine.ctxsnip("enable", client, f"--port={port}", *flags, **{"input": "y\n", **options})
 
 
 def test_plain_claude_snips_and_recalls_until_disable_even_after_a_reboot(claude, port):
@@ -73,7 +77,7 @@ def test_plain_claude_snips_and_recalls_until_disable_even_after_a_reboot(claude
     assert extends(fake.turns[REQUESTS], fake.turns[REQUESTS - 1])
     assert {each.path.split("/")[1] for each in fake.requests} == {"gateway"}
     assert "ctxsnip" not in json.dumps(fake.last.body["tools"])
-    assert len(claude.logs) == 1
+    assert list(map(project_of, claude.logs)) == [str(claude.project)]
     assert settings.read_bytes() == before.encode()
     assert "mcpServers" not in json.loads((claude.home / ".claude.json").read_text())
     assert proxy_pid(port) is None

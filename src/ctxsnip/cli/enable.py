@@ -1,70 +1,84 @@
 """ctxsnip enable and disable"""
 
 import os
-from collections.abc import Iterator
 
 import click
 
-from ctxsnip.cli.options import proxy_options
+from ctxsnip.cli.options import flags_given, proxy_options
+from ctxsnip.cli.terminal import examples
+from ctxsnip.clients.always_on.record import CLIENTS, Installed, folder_of
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy.config import ProxyConfig
 
 
-@click.command()
-@click.argument("client", metavar="claude")
+@click.command(
+    epilog=examples(
+        ("ctxsnip enable claude", "show the changes, ask, and make them"),
+        ("ctxsnip enable codex --cutting lean", "change an option, also for the sessions that are open"),
+        ("ctxsnip enable codex --reset", "forget the options of an earlier `enable`"),
+    )
+)
+@click.argument("client", type=click.Choice(CLIENTS))
 @click.option("--port", type=click.IntRange(1, 65535), help="The proxy's port, in place of a free one from 17640 on.")
+@click.option("--reset", is_flag=True, help="Forget the options of an earlier `enable`.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @proxy_options
-def enable(config: ProxyConfig, client: str, port: int | None, yes: bool) -> None:
-    """Make plain `claude` and its IDE extensions use ctxsnip, until `ctxsnip disable`."""
+def enable(config: ProxyConfig, client: str, port: int | None, reset: bool, yes: bool) -> None:
+    """Make plain claude, codex or opencode use ctxsnip, until `ctxsnip disable`.
+
+    Run it again to change an option. Open sessions are not interrupted.
+    """
     from ctxsnip.clients.always_on import switch
 
-    if client != "claude":
-        raise click.UsageError(f"Only claude can be always on. For another, use `ctxsnip run -- {client}`.")
-    flags = list(_serve_flags())
-    if record := switch.already_on(os.environ, config.upstream, port, flags):
-        click.echo(f"ctxsnip is on already: requests go through {record.url} to {record.upstream}.")
-        return
-    proposal = switch.propose(os.environ, config.upstream, port, flags)
+    # OpenCode has no one upstream for a settings file to name.
+    upstream = click.get_current_context().params["upstream"] if client == "opencode" else config.upstream
+    proposal = switch.propose(client, os.environ, upstream, port, list(flags_given()), afresh=reset)
     for line in proposal.describe():
         click.echo(line)
-    if not yes:
+    if not yes and any(proposal.changes()):
         click.confirm("Make these changes?", abort=True)
-    proposal.apply()
-    click.echo(f"ctxsnip is on for new sessions of {client}. Run `ctxsnip disable` before you uninstall or move it.")
+    started = proposal.apply()
+    if not proposal.earlier:
+        click.echo(f"ctxsnip is on for new sessions of {client}. {proposal.hookup.advice}".strip())
+    else:
+        click.echo("A new proxy has taken over, also for open sessions." if started else "ctxsnip is on already.")
 
 
-def _serve_flags() -> Iterator[str]:
-    """Spell the shared options out again, whichever they are, for the proxy that will run in another folder."""
-    context = click.get_current_context()
-    for option in context.command.params:
-        value = context.params.get(option.name or "")
-        if not value or option.name in ("client", "port", "yes", "upstream"):
-            continue
-        if option.name == "store" and ":" not in value:
-            value = os.path.abspath(value)
-        if isinstance(value, dict):
-            value = tuple(f"{key}={each}" for key, each in value.items())
-        for each in value if isinstance(value, tuple) else [value]:
-            yield option.opts[0] if each is True else f"{option.opts[0]}={each}"
+@click.command(
+    epilog=examples(
+        ("ctxsnip disable", "turn it off for every client"),
+        ("ctxsnip disable codex --now", "for one, and do not wait for its open sessions"),
+    )
+)
+@click.argument("client", type=click.Choice(CLIENTS), required=False)
+@click.option("--now", is_flag=True, help="Stop the proxy at once. Open sessions must then be restarted.")
+def disable(client: str | None, now: bool) -> None:
+    """Revert what `ctxsnip enable` changed. Its proxy stops when the last open session ends. Logs are kept."""
+    found = {each: Installed.in_use(folder_of(each, os.environ)) for each in ([client] if client else CLIENTS)}
+    if not any(found.values()):
+        click.echo(f"ctxsnip is not enabled for {client or 'any client'}.")
+    for record in filter(None, found.values()):
+        _disable(record, now)
 
 
-@click.command()
-@click.argument("client", type=click.Choice(["claude"]), default="claude")
-def disable(client: str) -> None:
-    """Revert what `ctxsnip enable` changed, and stop its proxy. Logs are kept."""
-    from ctxsnip.clients.always_on import switch
-    from ctxsnip.clients.always_on.record import Installed
-    from ctxsnip.clients.claude import always_on_folder
+def _disable(record: Installed, now: bool) -> None:
+    from ctxsnip.clients.always_on import control, off, sessions, switch
 
-    folder = always_on_folder(os.environ)
-    record = Installed.load(folder)
-    if record is None:
-        click.echo(f"ctxsnip is not enabled for {client}.")
-        return
-    for line in switch.disable(folder, record):
+    folder = folder_of(record.client, os.environ)
+    waits = bool(not now and sessions.still_open(folder) and control.health(folder, record.port))
+    if waits and not control.is_supervised(folder):  # somebody has to end it
+        switch.upgrade(folder)
+    with control.switching(folder):
+        lines = off.revert(folder, for_new_sessions=waits)
+    for line in lines:
         click.echo(line)
-    click.echo(f"ctxsnip is off. Restart any session of {client} that is still open.")
+    if waits:
+        click.echo(
+            f"ctxsnip is off for new sessions of {record.client}. The proxy stops when the open ones have ended."
+        )
+    else:
+        off.stop(folder, record.port)
+        click.echo(f"ctxsnip is off for {record.client}.")
     try:
         for line in switch.left_behind(record):
             click.echo(f"ctxsnip: {line}", err=True)

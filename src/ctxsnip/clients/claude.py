@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ctxsnip.clients import claude_settings, claude_window, flags, network
-from ctxsnip.clients.always_on.record import Installed
+from ctxsnip.clients.always_on.record import folder_of, stood_for
 from ctxsnip.clients.claude_settings import Layer, Settings, is_on
 from ctxsnip.clients.plan import Command, Env, Interactive, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
@@ -93,15 +93,11 @@ def base_url(settings: Settings, env: Env) -> tuple[str, str]:
         return ANTHROPIC, "the default"
     source = f"{BASE_URL} in {layers[-1].name}"
     url = network.checked(layers[-1].env[BASE_URL], source)
-    record = Installed.load(always_on_folder(env))
-    if record and record.url == url:
-        return record.upstream, "`ctxsnip enable`"
-    return network.behind(url, env) or ANTHROPIC, source
+    return network.behind(url, env) or ANTHROPIC, "`ctxsnip enable`" if url in stood_for(env) else source
 
 
 def always_on_folder(env: Env) -> Path:
-    """It lies beside the settings that point to it, so it is found whatever becomes of the log folder."""
-    return claude_settings.config_folder(env) / "ctxsnip"
+    return folder_of("claude", env)
 
 
 def check_reachable(settings: Settings) -> None:

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import tomlkit
-
 from ctxsnip.clients import flags, network, plugins
+from ctxsnip.clients.always_on.toml_text import inline
 from ctxsnip.clients.plan import Command, Env, Interactive, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
@@ -22,15 +21,13 @@ from ctxsnip.prices.clients import CODEX_SHARE
 SYSTEM = Path("/etc/codex")
 
 _BEDROCK = "amazon-bedrock"
-_LOCAL_PORTS = {"ollama": "11434", "lmstudio": "1234"}
+LOCAL_PORTS = {"ollama": "11434", "lmstudio": "1234"}
 _HOUSEKEEPING = (
     "archive", "completion", "debug", "delete", "doctor", "exec-server", "features", "help", "login", "logout", "mcp",
     "migrate-nfs-db", "migrate-rollouts", "plugin", "sandbox", "unarchive", "update", "-h", "--help", "-V", "--version",
 )  # fmt: skip
 _UNATTENDED = ("exec", "e", "review", "app-server", "mcp-server")
 _DETACHED = ("agents", "queue", "remote-control")
-# Without both of `omit_tools_from`, the default model reaches the tools only from inside its `exec` tool.
-_SERVER = 'required=true,default_tools_approval_mode="approve",omit_tools_from=["deferred","code_mode"]'
 
 Layers = list[tuple[str, Json]]
 
@@ -42,16 +39,9 @@ def plan(start: Start) -> Plan:
     if word := first if first in _DETACHED else flags.given(start.args, "--remote", "--cloud"):
         raise Untouched(f"with `{word}` the conversation runs in another process", would_use_upstream=True)
     layers = list(layers_of(start))
-    chosen = _provider(start, layers)
-    base, source = (None, "--upstream") if start.upstream else _base_url(chosen, layers, start.env)
-    bases = {chosen: base}
-    # A resumed session or a subagent may use another provider. Only the chosen one may use --upstream.
-    for other in ["openai", *(name for _, content in layers for name in _table(content, "model_providers"))]:
-        with contextlib.suppress(CtxsnipError):
-            base = _base_url(other, layers, start.env)[0]
-            plain = "." not in other and not other.startswith((_BEDROCK, *_LOCAL_PORTS))
-            if plain and (base or (other == "openai" and not start.upstream)):
-                bases.setdefault(other, base)
+    chosen, source, bases = providers(start, layers)
+    # One override can hold a name with a dot, but a second would replace it.
+    bases = {name: base for name, base in bases.items() if name == chosen or "." not in name}
     routes, paths = {}, dict.fromkeys(bases, "/v1")
     for number, (provider, base) in enumerate(bases.items()):
         if base:
@@ -60,22 +50,22 @@ def plan(start: Start) -> Plan:
             routes[name], paths[provider] = base, f"/to/{name}"
 
     def command(url: str, _private: Path) -> Command:
-        overrides = [f'mcp_servers.ctxsnip={{url="{url}/mcp",{_SERVER}}}']
+        overrides = [f"mcp_servers.ctxsnip={inline(mcp_server(url))}"]
         env = network.direct_to_loopback(start.env)
         for provider, path in paths.items():
-            if provider in _LOCAL_PORTS:
+            if provider in LOCAL_PORTS:
                 env["CODEX_OSS_BASE_URL"] = url + path
             elif "." in provider:  # which a key's path cannot spell
                 overrides.append(f'model_providers={{{json.dumps(provider)}={{base_url="{url}{path}"}}}}')
             else:
-                overrides.append(f'{".".join(_key(provider))}="{url}{path}"')
+                overrides.append(f'{".".join(base_key(provider))}="{url}{path}"')
         return Command(_overridden(start.args, overrides), env)
 
     def with_plugin(command: Command, folder: Path) -> Command:
         # The hooks of its files add up, but those of its flags replace each other.
         given = [layer for layer in layers if layer[0] == "-c"]
         overrides = [
-            f"hooks.{event}={_inline([*(_look_up(given, 'hooks', event)[0] or ()), *ours])}"
+            f"hooks.{event}={inline([*(_look_up(given, 'hooks', event)[0] or ()), *ours])}"
             for event, ours in plugins.codex_hooks().items()
         ]
         env = {**command.env, plugins.CODEX_ADDRESS: str(folder / plugins.ADDRESS)}
@@ -86,16 +76,31 @@ def plan(start: Start) -> Plan:
     return Plan("codex", command, start.upstream, routes, source, windows=windows(layers), interactive=interactive)
 
 
+def providers(start: Start, layers: Layers) -> tuple[str, str, dict[str, str | None]]:
+    """Return the chosen provider, what sets its base URL, and each provider's base URL."""
+    chosen = _provider(start, layers)
+    base, source = (None, "--upstream") if start.upstream else _base_url(chosen, layers, start.env)
+    bases = {chosen: base}
+    # A resumed session or a subagent may use another provider. Only the chosen one may use --upstream.
+    for other in ["openai", *(name for _, content in layers for name in _table(content, "model_providers"))]:
+        with contextlib.suppress(CtxsnipError):
+            base = _base_url(other, layers, start.env)[0]
+            plain = not other.startswith((_BEDROCK, *LOCAL_PORTS))
+            if plain and (base or (other == "openai" and not start.upstream)):
+                bases.setdefault(other, base)
+    return chosen, source, bases
+
+
+def mcp_server(url: str) -> Json:
+    # Without both of `omit_tools_from`, the default model reaches the tools only from inside its `exec` tool.
+    direct = ["deferred", "code_mode"]
+    return {"url": f"{url}/mcp", "required": True, "default_tools_approval_mode": "approve", "omit_tools_from": direct}
+
+
 def _overridden(args: Sequence[str], overrides: Sequence[str]) -> list[str]:
     options, rest = flags.split(args)
     # The last override of a key wins.
     return [*options, *(word for each in overrides for word in ("-c", each)), *rest]
-
-
-def _inline(values: Sequence[object]) -> str:
-    array = tomlkit.array()
-    array.extend(values)
-    return array.as_string()
 
 
 def windows(layers: Layers) -> ByModel:
@@ -105,7 +110,7 @@ def windows(layers: Layers) -> ByModel:
     return {"": Chosen(min(sizes))} if sizes and min(sizes) > 0 else {}
 
 
-def _key(provider: str) -> tuple[str, ...]:
+def base_key(provider: str) -> tuple[str, ...]:
     return ("openai_base_url",) if provider == "openai" else ("model_providers", provider, "base_url")
 
 
@@ -123,19 +128,19 @@ def _provider(start: Start, layers: Layers) -> str:
     provider = str(_look_up(layers, "model_provider")[0] or "openai")
     if provider.startswith(_BEDROCK):
         raise Untouched("Codex talks to Amazon Bedrock directly")
-    if provider not in ("openai", *_LOCAL_PORTS) and _look_up(layers, "model_providers", provider)[0] is None:
+    if provider not in ("openai", *LOCAL_PORTS) and _look_up(layers, "model_providers", provider)[0] is None:
         raise Untouched(f"Codex's configuration does not define the provider {provider!r}", would_use_upstream=True)
     return provider
 
 
 def _base_url(provider: str, layers: Layers, env: Env) -> tuple[str | None, str]:
     """None leaves it to the proxy, which tells a ChatGPT login from an API key by each request's headers."""
-    if provider in _LOCAL_PORTS:
-        default = f"http://localhost:{env.get('CODEX_OSS_PORT') or _LOCAL_PORTS[provider]}/v1"
+    if provider in LOCAL_PORTS:
+        default = f"http://localhost:{env.get('CODEX_OSS_PORT') or LOCAL_PORTS[provider]}/v1"
         url, source = env.get("CODEX_OSS_BASE_URL") or default, f"the provider {provider}"
     else:
-        url, where = _look_up(layers, *_key(provider))
-        source = f"{'.'.join(_key(provider))} in {where}"
+        url, where = _look_up(layers, *base_key(provider))
+        source = f"{'.'.join(base_key(provider))} in {where}"
     return (network.behind(network.checked(url, source), env), source) if url else (None, "the default")
 
 

@@ -3,6 +3,7 @@
 import json
 from urllib.parse import urlsplit
 
+from ctxsnip.clients.always_on.record import stood_for
 from ctxsnip.clients.plan import Env, Plan
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy.network import exempt_hosts
@@ -53,8 +54,8 @@ def for_nested_runs(plan: Plan, url: str, env: Env) -> dict[str, str]:
 
 
 def behind(url: str, env: Env) -> str | None:
-    """Return the URL, or if it is that of an enclosing run, what that stands for. None is the provider itself."""
-    for prefix, base in _enclosing(env).items():
+    """Return the URL, or what it stands for if it is an enclosing run's or `enable`'s. None is the provider."""
+    for prefix, base in (stood_for(env) | _enclosing(env)).items():
         if url in (prefix, prefix + "/v1"):
             return base and (base if url == prefix else base.removesuffix("/v1") + "/v1")
     return url

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from ctxsnip.clients import flags, network, plugins
-from ctxsnip.clients.plan import Command, Interactive, Plan, Start, Untouched
+from ctxsnip.clients.plan import Command, Env, Interactive, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.windows import ENDLESS, Chosen
@@ -25,7 +25,7 @@ _HOUSEKEEPING = (
     "providers", "session", "stats", "uninstall", "upgrade", "-h", "--help", "-v", "--version",
 )  # fmt: skip
 # The SDK packages that speak one of our dialects, and the URL that each has built in.
-_PACKAGES = {
+PACKAGES = {
     "@ai-sdk/anthropic": "https://api.anthropic.com/v1",
     "@ai-sdk/openai": "https://api.openai.com/v1",
     "@ai-sdk/openai-compatible": "",
@@ -38,7 +38,7 @@ _PACKAGES = {
 }
 _URL_VARIABLES = {"@ai-sdk/anthropic": "ANTHROPIC_BASE_URL", "@ai-sdk/openai": "OPENAI_BASE_URL"}
 # Their plugins work out the URL from the login, and a configured one would override that.
-_OWN_TRANSPORT = ("github-copilot", "azure", "amazon-bedrock", "google-vertex", "cloudflare-ai-gateway", "gitlab")
+OWN_TRANSPORT = ("github-copilot", "azure", "amazon-bedrock", "google-vertex", "cloudflare-ai-gateway", "gitlab")
 # The room that it keeps for a reply, at most: in a model's whole window, and in one for input alone.
 _LONGEST_REPLY, _RESERVED = 32_000, 20_000
 
@@ -68,18 +68,14 @@ def plan(start: Start) -> Plan:
             paths[name] = f"/to/{route}{base.removeprefix(routes[route])}"
 
     def command(url: str, _private: Path) -> Command:
-        ours = {
-            "provider": {name: {"options": {"baseURL": url + path}} for name, path in paths.items()},
-            "mcp": {"ctxsnip": {"type": "remote", "url": f"{url}/mcp", "oauth": False, "enabled": True}},
-            "permission": {"ctxsnip_snip": "allow", "ctxsnip_recall": "allow"},
-        }
+        ours = {"provider": {name: {"options": {"baseURL": url + path}} for name, path in paths.items()}, **tools(url)}
         env = {_INLINE: json.dumps(_merged(inline, ours), ensure_ascii=False), **network.direct_to_loopback(start.env)}
         return Command(start.args, env)
 
     source = "--upstream" if start.upstream else "its configuration"
     # A request names only the model. Where providers share a name, the chosen one counts, or else the lowest limit.
     limits = [
-        (name == chosen, _api(model).get("id", ""), _compacts_at(model, config, start))
+        (name == chosen, _api(model).get("id", ""), compacts_at(model, config, start.env))
         for name in paths
         for model in models.get(name, ())
     ]
@@ -88,6 +84,14 @@ def plan(start: Start) -> Plan:
     attended = sys.stdout.isatty() and not flags.given(start.args, *_UNATTENDED)
     interactive = Interactive(partial(_with_plugin, start), ["--session"]) if attended else None
     return Plan("opencode", command, start.upstream, routes, source, windows=windows, interactive=interactive)
+
+
+def tools(url: str) -> Json:
+    """Return the configuration that declares and allows snip and recall."""
+    return {
+        "mcp": {"ctxsnip": {"type": "remote", "url": f"{url}/mcp", "oauth": False, "enabled": True}},
+        "permission": {"ctxsnip_snip": "allow", "ctxsnip_recall": "allow"},
+    }
 
 
 def _with_plugin(start: Start, command: Command, folder: Path) -> Command:
@@ -103,9 +107,9 @@ def _api(model: Json) -> Json:
     return model.get("api") or {}
 
 
-def _compacts_at(model: Json, config: Json, start: Start) -> Chosen:
+def compacts_at(model: Json, config: Json, env: Env) -> Chosen:
     limit, compaction = model.get("limit") or {}, config.get("compaction") or {}
-    switched_off = start.env.get("OPENCODE_DISABLE_AUTOCOMPACT", "").lower() in ("1", "true")
+    switched_off = env.get("OPENCODE_DISABLE_AUTOCOMPACT", "").lower() in ("1", "true")
     if switched_off or compaction.get("auto") is False or not limit.get("context"):
         return ENDLESS
     reply = min(limit.get("output") or _LONGEST_REPLY, _LONGEST_REPLY)
@@ -123,8 +127,8 @@ def _only_provider(config: Json) -> str:
 
 def _base_url(name: str, apis: list[Json], config: Json, start: Start) -> str | None:
     """Return the one URL that all of a provider's models use. With any doubt the provider is left alone."""
-    spoken = [api for api in apis if api.get("npm") in _PACKAGES]
-    if name.startswith(_OWN_TRANSPORT) or not spoken:
+    spoken = [api for api in apis if api.get("npm") in PACKAGES]
+    if name.startswith(OWN_TRANSPORT) or not spoken:
         return None
     options = (config.get("provider") or {}).get(name, {}).get("options") or {}
     urls = {options.get("baseURL") or api.get("url") or _built_in_url(api.get("npm", ""), start) for api in apis}
@@ -133,11 +137,11 @@ def _base_url(name: str, apis: list[Json], config: Json, start: Start) -> str | 
     if urls or not re.match(r"https?://(?!.*(\$\{|\*\*\*))", url):
         return None
     url = network.checked(url, f"OpenCode's provider {name!r}")
-    return network.behind(url, start.env) or _PACKAGES[spoken[0]["npm"]]
+    return network.behind(url, start.env) or PACKAGES[spoken[0]["npm"]]
 
 
 def _built_in_url(package: str, start: Start) -> str:
-    return start.env.get(_URL_VARIABLES.get(package, "")) or _PACKAGES.get(package, "")
+    return start.env.get(_URL_VARIABLES.get(package, "")) or PACKAGES.get(package, "")
 
 
 def _inline_config(start: Start) -> Json:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ctxsnip.clients import claude_settings, claude_window, codex
 from ctxsnip.clients.always_on import sessions
-from ctxsnip.clients.claude import always_on_folder
+from ctxsnip.clients.always_on.record import CLIENTS, folder_of
 from ctxsnip.clients.plan import Env, Start, Untouched
 from ctxsnip.core.windows import ByModel
 
@@ -17,16 +17,17 @@ _PLACES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME")
 class OwnWindows:
     """A `FindWindows`. A file is read again when it has changed."""
 
-    def __init__(self, env: Env) -> None:
+    def __init__(self, env: Env, always_on: Path | None = None) -> None:
+        """`always_on` is the folder that this proxy's hooks write their notes in."""
         self._env = {name: env[name] for name in _PLACES if name in env}
-        self._always_on = always_on_folder(env)
+        self._notes = {client: always_on or folder_of(client, env) for client in CLIENTS}
         self._files = {
             "claude": (claude_settings.config_folder(env) / "settings.json", self._claude),
             "codex": (codex.home(env) / "config.toml", self._codex),
         }
 
     def __call__(self, client: str, session: str) -> ByModel:
-        if client == "claude" and (version := _version(note := sessions.note_of(self._always_on, session))):
+        if client in self._notes and (version := _version(note := sessions.note_of(self._notes[client], session))):
             return _read(sessions.read_note, note, version)
         if client not in self._files:
             return {}

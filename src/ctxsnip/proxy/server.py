@@ -132,7 +132,7 @@ class Proxy:
                 yield
                 for site in sites:
                     await site.stop()
-                await self._routes.drain(grace)
+                await self._routes.drain(grace, handing_over=bool(self.config.listeners))
             finally:
                 await runner.cleanup()
                 await upstream.close()

@@ -1,1 +1,1 @@
-"""Keeps plain `claude` going through a proxy that starts by itself."""
+"""Keeps a plain coding agent going through a proxy that starts by itself."""

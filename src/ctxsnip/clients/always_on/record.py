@@ -3,52 +3,124 @@
 A hook imports this before each prompt, so it stays light.
 """
 
+import contextlib
+import hashlib
 import json
 import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
+from ctxsnip.clients.claude_settings import config_folder
 from ctxsnip.core.errors import CtxsnipError
+
+CLIENTS = ("claude", "codex", "opencode")
+# The record has the second name from `disable` until the last open session has ended.
+ENABLED, DISABLED = "enabled.json", "disabled.json"
+# What the plugins show to the proxy. It opens nothing else.
+SECRET = "plugin-secret"
+
+
+def folder_of(client: str, env: Mapping[str, str]) -> Path:
+    """It lies beside the settings that point to it, so it is found whatever becomes of the log folder."""
+    homes = {
+        "claude": config_folder(env),
+        "codex": Path(env.get("CODEX_HOME") or Path.home() / ".codex"),
+        "opencode": Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config", "opencode"),
+    }
+    return homes[client].absolute() / "ctxsnip"
 
 
 class Installed(NamedTuple):
     port: int
-    upstream: str
+    upstream: str  # empty where each provider has a route
     logs: str
-    flags: list[str]  # for `ctxsnip serve`
+    flags: list[str]  # for the proxy
     edits: list[dict[str, Any]]
     login_files: list[str]
+    client: str = "claude"
+    files: Sequence[str] = ()  # the other files and folders that are wholly ours
+    folders: Sequence[str] = ()  # made to hold those
+    config: str = ""  # the user's settings file
+    former_urls: Sequence[str] = ()  # open sessions may still have them
 
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
     @classmethod
-    def load(cls, folder: Path) -> "Installed | None":
-        file = folder / "enabled.json"
+    def load(cls, folder: Path, name: str = ENABLED) -> "Installed | None":
+        file = folder / name
         try:
-            return cls(**json.loads(file.read_bytes()))
+            return cls(**{key: value for key, value in json.loads(file.read_bytes()).items() if key in cls._fields})
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except (OSError, ValueError, TypeError) as error:
+        except (OSError, ValueError, TypeError, AttributeError) as error:
             raise CtxsnipError(
-                f"{file} is damaged ({error}). Delete it, and take ANTHROPIC_BASE_URL and whatever names ctxsnip out "
-                "of Claude Code's settings by hand."
+                f"{file} is damaged ({error}). Delete it, and take the base URL and whatever names ctxsnip out of "
+                f"the settings in {folder.parent} by hand."
             ) from error
 
-    def save(self, folder: Path) -> None:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        replace_file(folder / "enabled.json", json.dumps(self._asdict(), indent=2).encode())
+    @classmethod
+    def in_use(cls, folder: Path) -> "Installed | None":
+        """Also return one that has been disabled, but may still serve open sessions."""
+        return cls.load(folder) or cls.load(folder, DISABLED)
+
+    def save(self, folder: Path, name: str = ENABLED) -> None:
+        replace_file(folder / name, json.dumps(self._asdict(), indent=2).encode())
+        (folder / (DISABLED if name == ENABLED else ENABLED)).unlink(missing_ok=True)
+
+
+class Routes(Mapping[str, str]):
+    """Base URLs by name, a file each. A name stands for one URL for ever, so no key can stray to another."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder / "routes"
+        self._known: dict[str, str] = {}
 
     @staticmethod
-    def delete(folder: Path) -> None:
-        (folder / "enabled.json").unlink(missing_ok=True)
+    def name(base: str) -> str:
+        # The host stays in our URL, because that is how Codex recognises Azure.
+        return re.sub(r"[^\w.-]", "-", f"{hashlib.sha256(base.encode()).hexdigest()[:12]}-{urlsplit(base).hostname}")
+
+    def add(self, base: str) -> str:
+        if (name := self.name(base)) not in self:
+            replace_file(self._folder / name, base.encode())
+        return name
+
+    def __getitem__(self, name: str) -> str:
+        if name not in self._known:
+            if name not in list(self):
+                raise KeyError(name)
+            self._known[name] = (self._folder / name).read_text("utf-8")
+        return self._known[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return (file.name for file in self._folder.glob("[!.]*"))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def stood_for(env: Mapping[str, str]) -> dict[str, str | None]:
+    """Return what each address of an always-on proxy leads to. None is the provider itself."""
+    found: dict[str, str | None] = {}
+    for folder in (folder_of(client, env) for client in CLIENTS):
+        with contextlib.suppress(CtxsnipError):  # one client's damaged record must not stop another
+            if record := Installed.in_use(folder):
+                for url in (*record.former_urls, record.url):
+                    found |= {f"{url}/to/{name}": base for name, base in Routes(folder).items()}
+                    found[url] = record.upstream or None
+    return found
 
 
 def replace_file(file: Path, content: bytes) -> None:
     """Write all or nothing. The file keeps its mode, and a link to it (as from a dotfiles repository) stays a link."""
     file = file.resolve()
     new = file.with_name(f".{file.name}.{os.getpid()}")
+    file.parent.mkdir(0o700, parents=True, exist_ok=True)
     try:
         new.touch(0o600)
         with new.open("wb") as out:

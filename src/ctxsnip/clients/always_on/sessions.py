@@ -1,4 +1,4 @@
-"""Each session's window, noted by its hook for the proxy. Only the hook knows its project, shell and flags."""
+"""What the hooks note of each session: its window, its project and its process. Only a hook knows these."""
 
 import contextlib
 import json
@@ -15,20 +15,18 @@ from ctxsnip.core.windows import ByModel, Chosen
 
 # A session that goes on after this long gets a new note with its next prompt.
 _KEPT_SECONDS = 7 * 86_400
+# Version 0.1.0 noted no process, so a session of its time counts as open for this long after its last prompt.
+_MAYBE_OPEN_SECONDS = 12 * 3600
 
 
-def note_of(folder: Path, session: str) -> Path:
-    return folder / "windows" / (re.sub(r"[^\w-]", "-", session)[:100] + ".json")
+def note_of(folder: Path, session: str, kind: str = "windows") -> Path:
+    return folder / kind / (re.sub(r"[^\w-]", "-", session)[:100] + ".json")
 
 
-def write_note(folder: Path, event: bytes, env: Env) -> None:
-    """`event` is what Claude Code gives a hook. No failure here may hold a prompt up."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        file = note_of(folder, json.loads(event)["session_id"])
-        settings = Settings(Start("claude", (), env, Path(env.get("CLAUDE_PROJECT_DIR") or Path.cwd())))
-        content = json.dumps(claude_window.windows(settings, _flag(env))).encode()
+def write_notes(folder: Path, session: str, project: str, windows: ByModel) -> None:
+    for kind, value in (("projects", project), ("windows", windows)):
+        file, content = note_of(folder, session, kind), json.dumps(value).encode()
         if not file.exists():
-            file.parent.mkdir(exist_ok=True)
             replace_file(file, content)
             for old in [each for each in file.parent.iterdir() if each.stat().st_mtime < time.time() - _KEPT_SECONDS]:
                 old.unlink()
@@ -45,10 +43,63 @@ def read_note(file: Path) -> ByModel:
         return {}
 
 
-def _flag(env: Env) -> str | None:
+def claude_windows(project: str, env: Env) -> ByModel:
     """Only Linux shows another process's command line as a file."""
-    try:
+    flag = None
+    with contextlib.suppress(OSError, ValueError, KeyError):
         words = Path(f"/proc/{int(env['CLAUDE_PID'])}/cmdline").read_text(errors="replace").split("\0")
-    except (OSError, ValueError, KeyError):
+        flag = flags.last(words, claude_window.FLAG)
+    return claude_window.windows(Settings(Start("claude", (), env, Path(project))), flag)
+
+
+def project_of(folder: Path, client: str, session: str) -> str:
+    """Codex runs no hook until the user has trusted it, but names the folder in the first line of a session's file."""
+    with contextlib.suppress(OSError, ValueError):
+        return str(json.loads(note_of(folder, session, "projects").read_bytes()))
+    if client != "codex" or not re.fullmatch(r"[\w-]+", session):
+        return ""
+    for file in folder.parent.glob(f"sessions/*/*/*/rollout-*-{session}.jsonl"):
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError), file.open("rb") as lines:
+            return str(json.loads(lines.readline())["payload"]["cwd"])
+    return ""
+
+
+def note_process(folder: Path, pid: int) -> None:
+    file, born = folder / "open" / str(pid), _birth(pid)
+    if pid > 1 and born is not None and not (file.exists() and file.read_text() == born):
+        replace_file(file, born.encode())
+        still_open(folder)
+
+
+def still_open(folder: Path) -> int:
+    """Count the clients that have used the proxy and are still running, and forget the others."""
+    count = 0
+    for file in folder.glob("open/[0-9]*"):
+        with contextlib.suppress(OSError, ValueError):
+            if file.read_text() == _birth(int(file.name)):
+                count += 1
+            else:
+                file.unlink()
+    for file in folder.glob("windows/*.json"):
+        with contextlib.suppress(OSError):
+            recent = file.stat().st_mtime > time.time() - _MAYBE_OPEN_SECONDS
+            count += recent and not (folder / "projects" / file.name).exists()
+    return count
+
+
+def forget_open(folder: Path) -> None:
+    for file in (*folder.glob("open/*"), *folder.glob("windows/*")):
+        file.unlink(missing_ok=True)
+
+
+def _birth(pid: int) -> str | None:
+    """Return None if no such process of ours runs. On Linux, return what tells it from a later one with that id."""
+    try:
+        os.kill(pid, 0)
+    except (OSError, OverflowError):
         return None
-    return flags.last(words, claude_window.FLAG)
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
+    except OSError:
+        return ""
+    return None if state == "Z" else fields[18]

@@ -1,73 +1,129 @@
-"""Runs the proxy, and again whenever it ends, until `disable`. One runs at a time.
+"""Keeps the proxy running, until it is disabled and its last session has ended. One runs at a time.
+
+It holds the port and lends it to each proxy, so no request is refused while one takes over from another.
 
 python -m ctxsnip.clients.always_on.supervisor FOLDER
 """
 
 import contextlib
 import os
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from ctxsnip.clients.always_on.record import Installed
-from ctxsnip.clients.always_on.wake import LOG, PID, health, is_taken, python
+from ctxsnip.clients.always_on import control, copies, off, sessions
+from ctxsnip.clients.always_on.control import LOCK, LOG, PATIENCE, PIDS, RUNNING, WANTED, Order
+from ctxsnip.clients.always_on.record import ENABLED, replace_file
+from ctxsnip.core.errors import CtxsnipError
 
 _LOG_LIMIT = 1 << 20
-_TRIES = 3
-# In seconds.
-_HEALTHY_AFTER, _WAIT = 10, 20
+_PAUSE_SECONDS = 0.2
 
 
-def supervise(folder: Path) -> int:
-    failures = 0
-    while record := Installed.load(folder):
-        if health(folder, record.port):
-            return 0  # it has outlived an earlier supervisor
-        if failures == _TRIES or is_taken(record.port):
-            return 1  # the next prompt tries again
-        began = time.monotonic()
-        status = _serve(folder, record)
-        failures = failures + 1 if status > 0 and time.monotonic() - began < _HEALTHY_AFTER else 0
-    return 0
+class _Supervisor:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        # A port that has been given up stays too, for the sessions that know no other.
+        self._listeners: dict[int, socket.socket] = {}
+        self._proxy: subprocess.Popen[bytes] | None = None
+        # With those that are finishing their last requests.
+        self._alive: list[subprocess.Popen[bytes]] = []
+
+    def run(self) -> int:
+        folder = self._folder
+        while True:
+            self._alive = [proxy for proxy in self._alive if proxy.poll() is None]
+            if wanted := Order.load(folder / WANTED):
+                started = self._start(wanted)
+                (folder / WANTED).unlink(missing_ok=True)
+                if not (started or self._alive):
+                    return 1
+            elif self._is_unwanted():
+                with control.switching(folder, wait=False) as alone:
+                    if alone and self._is_unwanted() and self._stop():
+                        shutil.rmtree(folder, ignore_errors=True)
+                        return 0
+            elif self._proxy not in self._alive:
+                order = Order.load(folder / RUNNING)
+                if not (order and self._start(order)):
+                    return 1  # the next prompt tries again
+            time.sleep(_PAUSE_SECONDS)
+
+    def _is_unwanted(self) -> bool:
+        return not ((self._folder / ENABLED).exists() or sessions.still_open(self._folder))
+
+    def _stop(self) -> bool:
+        """Say whether the last response has been delivered."""
+        try:
+            off.revert(self._folder)
+        except (CtxsnipError, OSError):  # the settings still lead here
+            return False
+        while self._listeners:
+            self._listeners.popitem()[1].close()
+        self._replace(None)
+        return not self._alive
+
+    def _replace(self, proxy: subprocess.Popen[bytes] | None) -> None:
+        if self._proxy:
+            self._proxy.terminate()  # once only: a second time would not wait for open requests
+        self._proxy = proxy
+
+    def _start(self, order: Order) -> bool:
+        if not self._listen(order.port):
+            return False
+        # Only the new proxy has this port, so an answer from it shows that it is ready.
+        with socket.create_server(("127.0.0.1", 0)) as own:
+            proxy, port = self._spawn(order, own), own.getsockname()[1]
+        if control.report_at(port, PATIENCE).get("pid") != proxy.pid:
+            proxy.kill()
+            proxy.wait()
+            self._alive.remove(proxy)
+            return False
+        order.save(self._folder / RUNNING)
+        self._replace(proxy)
+        return True
+
+    def _listen(self, port: int) -> bool:
+        deadline = time.monotonic()
+        if port not in self._listeners and (stray := control.health(self._folder, port)):
+            # It has outlived its supervisor, or an earlier version started it. It lets go of the port at once.
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(stray["pid"], signal.SIGTERM)
+            deadline = time.monotonic() + PATIENCE
+        while port not in self._listeners:
+            try:
+                self._listeners[port] = socket.create_server(("127.0.0.1", port), backlog=1024)
+            except OSError:
+                if time.monotonic() >= deadline:
+                    return False
+                time.sleep(0.001)
+        return True
+
+    def _spawn(self, order: Order, own: socket.socket) -> subprocess.Popen[bytes]:
+        lent = [each.fileno() for each in (self._listeners[order.port], *self._listeners.values(), own)]
+        command = copies.command(Path(order.copy), *order.args, *(f"--listener={each}" for each in dict.fromkeys(lent)))
+        # A CTXSNIP_STORE of the shell that happened to wake us would move the logs from under open conversations.
+        env = {name: value for name, value in os.environ.items() if not name.startswith("CTXSNIP_")}
+        with (self._folder / LOG).open("ab") as log:
+            if log.tell() > _LOG_LIMIT:
+                log.truncate(0)
+            proxy = subprocess.Popen(
+                command, stdout=log, stderr=log, cwd=self._folder, env=env | order.variables, pass_fds=lent
+            )
+        self._alive.append(proxy)
+        replace_file(self._folder / PIDS, " ".join(str(each.pid) for each in self._alive).encode())
+        return proxy
 
 
-def stop(folder: Path, record: Installed) -> None:
-    """End the proxy and its supervisor for good. Responses that are under way are still delivered."""
-    Installed.delete(folder)
-    deadline = time.monotonic() + _WAIT
-    # The id comes from the live proxy: one from a file alone may be another program's after a reboot.
-    while not (report := health(folder, record.port)):
-        with contextlib.suppress(Timeout), _lock(folder, timeout=0.1):
-            return  # none is starting, either
-        if time.monotonic() > deadline:
-            return
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(report["pid"], signal.SIGTERM)
-    while is_taken(record.port) and time.monotonic() < deadline:
-        time.sleep(0.02)
-
-
-def _serve(folder: Path, record: Installed) -> int:
-    where = (f"--port={record.port}", f"--upstream={record.upstream}")
-    command = python("ctxsnip", "serve", "--only-declared", "--client=claude", *where, *record.flags)
-    # A CTXSNIP_STORE of the shell that happened to wake us would move the logs from under open conversations.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("CTXSNIP_")}
-    with (folder / LOG).open("ab") as log:
-        if log.tell() > _LOG_LIMIT:
-            log.truncate(0)
-        proxy = subprocess.Popen(command, stdout=log, stderr=log, env={**env, "CTXSNIP_HOME": record.logs})
-    (folder / PID).write_text(str(proxy.pid))
-    return proxy.wait()
-
-
-def _lock(folder: Path, timeout: float) -> FileLock:
-    return FileLock(folder / "supervisor.lock", timeout=timeout)
+def main() -> int:
+    folder = Path(sys.argv[1])
+    with control.locked(folder / LOCK, wait=False) as alone:
+        return _Supervisor(folder).run() if alone else 0
 
 
 if __name__ == "__main__":
-    with contextlib.suppress(Timeout), _lock(Path(sys.argv[1]), timeout=0):
-        sys.exit(supervise(Path(sys.argv[1])))
+    sys.exit(main())

@@ -1,180 +1,230 @@
-"""Turning it on and off. At every moment in between, Claude Code still works."""
+"""Turning it on, changing its options and taking up an upgrade. At every moment in between, the client still works."""
 
 import contextlib
-import plistlib
-import re
+import os
+import secrets
 import shlex
-import shutil
-import sys
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from ctxsnip.clients import claude, claude_settings, network
-from ctxsnip.clients.always_on import supervisor
-from ctxsnip.clients.always_on.edits import FileChange, SettingEdit
-from ctxsnip.clients.always_on.record import Installed
-from ctxsnip.clients.always_on.wake import LOG, is_taken, python, supervisor_command, wake
-from ctxsnip.clients.claude_settings import Settings
+from ctxsnip.clients import network
+from ctxsnip.clients.always_on import control, copies, hookups, off, sessions
+from ctxsnip.clients.always_on.control import LOG, RUNNING, Order, is_taken
+from ctxsnip.clients.always_on.edits import SettingEdit
+from ctxsnip.clients.always_on.hookups import SECRET_IN_URL, Hookup, Wish
+from ctxsnip.clients.always_on.login import login_files
+from ctxsnip.clients.always_on.record import CLIENTS, ENABLED, SECRET, Installed, Routes, folder_of, replace_file
 from ctxsnip.clients.launch import rescues
-from ctxsnip.clients.plan import Env, Start, Untouched
+from ctxsnip.clients.plan import Env, Untouched
 from ctxsnip.core.errors import CtxsnipError, DamagedLog
 from ctxsnip.core.options import Options
 from ctxsnip.reports.status import outcome
+from ctxsnip.settings.current import Settings
+from ctxsnip.settings.files import user_file
 from ctxsnip.store.opening import home, open_store
 
 # Below the range that systems hand out to outgoing connections, so that it is still free after a reboot.
 _PORTS = range(17640, 17740)
 _SMALLEST_WINDOW = 100_000
-# A database's user is no secret, but a gateway's is often a token.
-_SECRET_IN_URL = re.compile(r"://[^/]*:[^/]*@|https?://[^/]*@|://.*\?|password=", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Proposal:
     folder: Path
     record: Installed
-    edits: list[SettingEdit]
+    earlier: Installed | None  # if it is on now
+    in_use: Installed | None  # also if it is off, but for open sessions
+    hookup: Hookup
     login_files: dict[Path, bytes | Path]
     env: dict[str, str]
 
+    def changes(self) -> Iterator[str]:
+        """Say what would change in the user's files."""
+        earlier = _edits_of(self.in_use)
+        for file, edit in (earlier | {each.file: each for each in self.hookup.edits}).items():
+            wanted = edit.changes if edit in self.hookup.edits else []
+            before = earlier[file].changes if file in earlier else []
+            gone = [each for each in before if not any(each.path == other.path for other in wanted)]
+            lines = [*map(str, edit.missing() if wanted else ()), *(f"{each.name} is put back" for each in gone)]
+            if lines:
+                yield from (f"In {file}:", *(f"  {line}" for line in lines))
+        new = {
+            str(self.folder): "what was changed, the proxy's own output, and a copy of ctxsnip to run it from",
+            **dict.fromkeys(self.record.files, "the plugin"),
+            **dict.fromkeys(self.record.login_files, "starts the proxy at login"),
+        }
+        if lines := [f"  {file} ({what})" for file, what in new.items() if not os.path.lexists(file)]:
+            yield from ("New:", *lines)
+
     def describe(self) -> Iterator[str]:
-        for edit in self.edits:
-            yield f"In {edit.file}:"
-            yield from (f"  {change}" for change in edit.changes)
-        yield "New:"
-        yield f"  {self.folder} (what was changed, and the proxy's own output)"
-        yield from (f"  {file} (starts the proxy at login)" for file in self.login_files)
-        yield f"Requests will go through {self.record.url} to {self.record.upstream}, whatever your shell sets."
+        yield from self.changes()
+        if self.record.flags:
+            yield f"Options: {shlex.join(self.record.flags)}"
+        yield f"Requests will go through {self.record.url} to {self.hookup.leads_to}."
 
-    def apply(self) -> None:
-        try:
-            self.record.save(self.folder)
-            wake(self.folder, self.record, self.env)
-            _write_login_files(self.login_files)
-            for edit in self.edits:
-                edit.apply()
-        except BaseException as error:
-            log = self.folder / LOG
-            last_words = log.read_text(errors="replace").strip().rpartition("\n")[2] if log.exists() else ""
-            disable(self.folder, self.record)
-            if isinstance(error, OSError | CtxsnipError):
-                cause = last_words if str(log) in str(error) and last_words else error
-                raise CtxsnipError(f"Nothing was changed. {cause}") from error
-            raise
+    def apply(self) -> bool:
+        """Return whether a new proxy was started."""
+        folder, earlier = self.folder, _edits_of(self.in_use)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with control.switching(folder), contextlib.ExitStack() as undo:
+            if Installed.in_use(folder) != self.in_use:
+                raise CtxsnipError("ctxsnip has been enabled or disabled meanwhile. Run this again.")
+            try:
+                self._on_failure(undo)
+                for base in self.hookup.bases:
+                    Routes(folder).add(base)
+                started = _run(folder, self.record, self.env)
+                self.record.save(folder)  # first, so that `disable` can tidy up after a crash
+                undo.callback(_restore_files, folder, self.record, self.earlier)
+                _write_files(folder, self.record, self.login_files)
+                for edit in self.hookup.edits:
+                    edit.apply(before := earlier.pop(edit.file, None))
+                    undo.callback(before.apply, edit) if before else undo.callback(edit.revert)
+                for edit in earlier.values():
+                    edit.revert()
+                self.record._replace(edits=[asdict(edit) for edit in self.hookup.edits]).save(folder)
+            except (OSError, CtxsnipError) as error:
+                raise CtxsnipError(f"Nothing was changed. {_cause(folder, error)}") from error
+            undo.pop_all()
+        if self.earlier:
+            off.remove([each for each in self.earlier.login_files if each not in self.record.login_files])
+        return started
+
+    def _on_failure(self, undo: contextlib.ExitStack) -> None:
+        folder, order = self.folder, Order.load(self.folder / RUNNING)
+
+        def bring_back() -> None:
+            if order and Order.load(folder / RUNNING) != order:
+                control.change(folder, order)
+
+        if self.earlier:
+            undo.callback(self.earlier.save, folder)
+            undo.callback(bring_back)
+        else:
+            undo.callback(off.abandon, folder)
 
 
-def already_on(env: Env, upstream: str | None, port: int | None, flags: list[str]) -> Installed | None:
-    """Return the record if it is enabled as asked, and see that its proxy runs."""
-    folder = claude.always_on_folder(env)
-    record = Installed.load(folder)
-    if record is None:
-        return None
-    differs = (upstream or record.upstream).rstrip("/") != record.upstream or (port or record.port) != record.port
-    if (
-        differs
-        or flags not in ([], record.flags)
-        or any(SettingEdit.from_json(saved).missing() for saved in record.edits)
-    ):
-        raise CtxsnipError("ctxsnip was enabled with other settings. Run `ctxsnip disable` first.")
-    wake(folder, record)
-    return record
-
-
-def propose(env: Env, upstream: str | None, port: int | None, flags: list[str]) -> Proposal:
-    folder = claude.always_on_folder(env)
-    # What the current project sets says nothing about all the others.
-    settings = Settings(Start("claude", ["--setting-sources=user"], env, Path.cwd()))
+def propose(
+    client: str, env: Env, upstream: str | None, port: int | None, flags: Sequence[str], *, afresh: bool
+) -> Proposal:
+    """Flags add to those of an earlier `enable`, unless it is `afresh`."""
+    if os.name != "posix":
+        raise CtxsnipError(f"`enable` needs Linux or macOS. Use `ctxsnip run -- {client}`.")
+    folder = folder_of(client, env)
+    earlier, in_use = Installed.load(folder), Installed.in_use(folder)
+    port = _port(folder, in_use, port, env)
+    url = f"http://127.0.0.1:{port}"
+    upstream = upstream and network.checked(upstream, "--upstream")
     try:
-        claude.check_reachable(settings)
+        hookup = hookups.HOOKUPS[client](Wish(folder, url, upstream, env, list(_edits_of(in_use).values())))
     except Untouched as reason:
         raise CtxsnipError(f"ctxsnip cannot be in the path: {reason}.") from reason
-    upstream = network.checked(upstream, "--upstream") if upstream else claude.base_url(settings, env)[0]
-    if any(_SECRET_IN_URL.search(text) for text in (upstream, *flags)):
+    if earlier and not afresh:
+        flags = [*(each for each in earlier.flags if _name(each) not in map(_name, flags)), *flags]
+    if any(SECRET_IN_URL.search(text) for text in (hookup.upstream, *hookup.bases, *flags)):
         raise CtxsnipError("A password, token or query in a URL would have to be stored. Use `ctxsnip run` with it.")
-    if port and is_taken(port):
-        raise CtxsnipError(f"Port {port} is in use. Choose another with --port, or leave the flag out.")
-    port = port or next(each for each in _PORTS if not is_taken(each))
-    url = f"http://127.0.0.1:{port}"
-    if upstream.removesuffix("/v1") == url:
+    if any(f"{base}/".startswith(f"{url}/") for base in (hookup.upstream, *hookup.bases)):
         raise CtxsnipError(f"The base URL is {url} already. Name the real one with --upstream.")
-    edits = _edits(folder, url, claude.variables(url, upstream, settings.env), env)
-    # A login item would start without these, and the hook would then find a proxy that reaches nothing.
-    needs_env = claude.network_variables(settings)
-    files = {} if needs_env else login_files(folder, port, env)
-    logs = home().absolute()
-    record = Installed(
-        port, upstream, str(logs), flags, [asdict(edit) for edit in edits], [str(file) for file in files]
-    )
-    return Proposal(folder, record, edits, files, {**env, **needs_env})
-
-
-def disable(folder: Path, record: Installed) -> list[str]:
-    """Revert what is still as we left it, stop the proxy, and say what was done."""
-    lines = []
-    for edit in reversed([SettingEdit.from_json(saved) for saved in record.edits]):
-        reverted = edit.revert()
-        lines += [f"Reverted {len(reverted)} of {len(edit.changes)} changes in {edit.file}."]
-        changed = (change for change in edit.changes if change not in reverted)
-        lines += [f"  {'.'.join(change.path)} has been changed since, and is left as it is." for change in changed]
-    for file in record.login_files:
-        Path(file).unlink(missing_ok=True)
-    if folder.exists():
-        supervisor.stop(folder, record)
-        shutil.rmtree(folder, ignore_errors=True)
-    return lines
-
-
-def left_behind(record: Installed) -> Iterator[str]:
-    """Say which conversations cannot go on without the cuts."""
-    given = dict(flag.partition("=")[::2] for flag in record.flags)
-    store = open_store(given.get("--store") or Path(record.logs, "logs"))
-    options = Options(window=int(given["--window"]) if "--window" in given else None)
-    for listing in store.listing():
-        # A log this small cannot hold more than a window, and reading them all would take long.
-        if listing.size > (options.window or _SMALLEST_WINDOW):
-            with contextlib.suppress(DamagedLog):
-                yield from rescues(filter(None, [outcome(store, listing.key, options)]), given.get("--store"))
-
-
-def _edits(folder: Path, url: str, variables: Env, env: Env) -> list[SettingEdit]:
-    command = shlex.join(python("ctxsnip.clients.always_on.wake", str(folder)))
-    hook = {"hooks": [{"type": "command", "command": f"{command} hook"}]}
-    # Servers are connected while the hooks still run. A headers helper is the one command that comes before.
-    server = {**claude.mcp_server(url), "headersHelper": f"{command} headers"}
-    changes = [
-        *(FileChange(["env", name], value) for name, value in variables.items()),
-        *(FileChange(["permissions", "allow"], tool, append=True) for tool in claude.TOOLS),
-        *(FileChange(["hooks", event], hook, append=True) for event in ("SessionStart", "UserPromptSubmit")),
-    ]
-    edits = [
-        SettingEdit.prepare(claude_settings.global_file(env), [FileChange(["mcpServers", "ctxsnip"], server)]),
-        SettingEdit.prepare(claude_settings.config_folder(env) / "settings.json", changes),
-    ]
-    if any(_SECRET_IN_URL.search(str(change.before)) for edit in edits for change in edit.changes):
+    for edit in hookup.edits:
+        edit.prepare(_edits_of(in_use).get(edit.file))
+    if any(SECRET_IN_URL.search(str(change.before)) for edit in hookup.edits for change in edit.changes):
         raise CtxsnipError(
             "A setting that would be replaced holds a password or a query, which would have to be stored."
         )
-    return edits
+    # A login item would start without these, and the hook would then find a proxy that reaches nothing.
+    needs_env = hookup.network or any(name in env for name in network.NETWORK_VARIABLES)
+    login = {} if needs_env else login_files(folder, port, env)
+    files = hookups.own_places(client, folder)
+    for file in files:
+        if os.path.lexists(file) and not (earlier and str(file) in earlier.files):
+            raise CtxsnipError(f"{file} is in the way of ctxsnip's plugin. Move it first.")
+    missing = {str(each) for file in (*files, *login) for each in file.parents if not each.exists()}
+    keeps_home = earlier and not env.get("CTXSNIP_HOME")
+    record = Installed(
+        port=port,
+        upstream=hookup.upstream,
+        logs=earlier.logs if earlier and keeps_home else str(home().absolute()),
+        flags=list(flags),
+        edits=[asdict(edit) for edit in hookup.edits],
+        login_files=[str(file) for file in login],
+        client=client,
+        files=[str(file) for file in files],
+        folders=sorted({*missing, *(earlier.folders if earlier else ())}),
+        config=(earlier and keeps_home and not env.get("CTXSNIP_CONFIG") and earlier.config) or str(user_file(env)),
+        former_urls=sorted({in_use.url, *in_use.former_urls} - {url}) if in_use else [],
+    )
+    if in_use and _store(in_use) != _store(record) and sessions.still_open(folder):
+        raise CtxsnipError(f"Open sessions of {client} have their cuts in the present store. Close them first.")
+    return Proposal(folder, record, earlier, in_use, hookup, login, {**env, **hookup.network})
 
 
-def login_files(folder: Path, port: int, env: Env) -> dict[Path, bytes | Path]:
-    """Return the files of a login item, each with its content or the target of its link.
+def upgrade(folder: Path) -> None:
+    """Have this install's code take over from whatever runs, with the same options."""
+    with control.switching(folder):
+        if not (record := Installed.in_use(folder)):
+            return
+        _run(folder, record, None)
+        if not (folder / ENABLED).exists():
+            return
+        if record.config:
+            _write_files(folder, record, {})
+        else:
+            _renew_hooks(folder, record)
 
-    It serves the starts of Claude Code that run no hooks. It takes effect at the next login, and until then the proxy
-    is running already.
-    """
-    command, name = supervisor_command(folder), f"ctxsnip-{port}"
-    if sys.platform == "darwin":
-        agent = {"Label": name, "ProgramArguments": command, "RunAtLoad": True}
-        return {Path.home() / f"Library/LaunchAgents/{name}.plist": plistlib.dumps(agent)}
-    if not (env.get("XDG_RUNTIME_DIR") and Path(env["XDG_RUNTIME_DIR"], "systemd").is_dir()):
-        return {}
-    units = Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd/user"
-    unit = units / f"{name}.service"
-    line = " ".join(map(_quoted, command))
-    text = f"[Unit]\nDescription=ctxsnip proxy\n\n[Service]\nExecStart={line}\n\n[Install]\nWantedBy=default.target\n"
-    return {unit: text.encode(), units / "default.target.wants" / unit.name: unit}
+
+def _renew_hooks(folder: Path, record: Installed) -> None:
+    """Version 0.1.0's hooks name the Python of its install, and would go with that."""
+    hooks, server = hookups.claude_starters(folder, record.url)
+    new = {each.name: each for each in (*hooks, server)}
+    edits = _edits_of(record)
+    for file, earlier in edits.items():
+        missing = earlier.missing()
+        edits[file] = replace(
+            earlier, changes=[new.get(each.name, each) for each in earlier.changes if each not in missing]
+        )
+        edits[file].apply(earlier)
+        record._replace(edits=[asdict(edit) for edit in edits.values()]).save(folder)
+    login = login_files(folder, record.port, os.environ)
+    _write_login_files({file: content for file, content in login.items() if str(file) in record.login_files})
+
+
+def _run(folder: Path, record: Installed, env: Env | None) -> bool:
+    """See that this install runs the proxy as the record says. Return whether that took a new one."""
+    if not (folder / SECRET).exists():
+        replace_file(folder / SECRET, secrets.token_urlsafe().encode())
+        replace_file(folder / ".gitignore", b"*\n")  # settings are often kept in a repository
+    copy, running = copies.make(folder), Order.load(folder / RUNNING)
+    where = [str(folder), record.client, *([f"--upstream={record.upstream}"] if record.upstream else [])]
+    variables = {"CTXSNIP_HOME": record.logs, "CTXSNIP_CONFIG": _config(record)}
+    order = Order(str(copy), ["ctxsnip.cli.enabled_proxy", *where, *record.flags], variables, record.port)
+    if order == running:
+        control.wake(folder, record.port)
+    else:
+        control.change(folder, order, env)
+    start = shlex.join(copies.command(copy, "--installed", "ctxsnip.clients.always_on.wake", str(folder)))
+    replace_file(folder / copies.START, f'exec {start} "$@"\n'.encode())
+    if running and running.copy != order.copy:  # the one before may still be finishing a request
+        for old in [each for each in copy.parent.iterdir() if str(each) not in (order.copy, running.copy)]:
+            off.remove([str(old)])
+    return order != running
+
+
+def _write_files(folder: Path, record: Installed, login: dict[Path, bytes | Path]) -> None:
+    for file, text in hookups.own_files(record.client, folder, record.url, (folder / SECRET).read_text()).items():
+        # A client loads a plugin again when its files change.
+        if not (file.exists() and file.read_bytes() == text.encode()):
+            replace_file(file, text.encode())
+        if text.startswith("#!"):
+            file.chmod(0o700)
+    _write_login_files(login)
+
+
+def _restore_files(folder: Path, record: Installed, earlier: Installed | None) -> None:
+    theirs = (*earlier.files, *earlier.login_files) if earlier else ()
+    off.remove([each for each in (*record.files, *record.login_files) if each not in theirs], record.folders)
+    if earlier and earlier.config:
+        _write_files(folder, earlier, {})
 
 
 def _write_login_files(files: dict[Path, bytes | Path]) -> None:
@@ -187,5 +237,52 @@ def _write_login_files(files: dict[Path, bytes | Path]) -> None:
             file.write_bytes(content)
 
 
-def _quoted(word: str) -> str:
-    return '"' + re.sub(r"[%$]", r"\g<0>\g<0>", re.sub(r'["\\]', r"\\\g<0>", word)) + '"'
+def _port(folder: Path, in_use: Installed | None, wanted: int | None, env: Env) -> int:
+    # Another client's proxy may not be running now.
+    others = (Installed.in_use(each) for client in CLIENTS if (each := folder_of(client, env)) != folder)
+    reserved = {record.port for record in others if record}
+    for port in [wanted] if wanted else [*([in_use.port] if in_use else []), *_PORTS]:
+        # Nothing is sent to a port that was never ours.
+        was_ours = in_use and f"http://127.0.0.1:{port}" in (in_use.url, *in_use.former_urls)
+        if port not in reserved and (not is_taken(port) or (was_ours and control.health(folder, port))):
+            return port
+    raise CtxsnipError(f"Port {port} is in use. Choose another with --port, or leave the flag out.")
+
+
+def _name(flag: str) -> str:
+    return flag.partition("=")[0].removeprefix("--").removeprefix("no-")
+
+
+def _edits_of(record: Installed | None) -> dict[str, SettingEdit]:
+    return {saved["file"]: SettingEdit.from_json(saved) for saved in (record.edits if record else ())}
+
+
+def _cause(folder: Path, error: Exception) -> object:
+    """The proxy's last words say more than that it did not start."""
+    log = folder / LOG
+    return (str(log) in str(error) and log.read_text(errors="replace").strip().rpartition("\n")[2]) or error
+
+
+def _config(record: Installed) -> str:
+    chosen = {} if Path(record.logs) == home() and "CTXSNIP_HOME" not in os.environ else {"CTXSNIP_HOME": record.logs}
+    return record.config or str(user_file(chosen))
+
+
+def _given(record: Installed, name: str) -> object:
+    flags = dict(flag.partition("=")[::2] for flag in record.flags)
+    return flags.get(f"--{name}") or Settings([], {"CTXSNIP_CONFIG": _config(record)}).values().get(name)
+
+
+def _store(record: Installed) -> str:
+    return str(_given(record, "store") or Path(record.logs, "logs"))
+
+
+def left_behind(record: Installed) -> Iterator[str]:
+    """Say which conversations cannot go on without the cuts."""
+    store, window = open_store(_store(record)), _given(record, "window")
+    options = Options(window=int(str(window)) if window else None)
+    for listing in store.listing():
+        # A log this small cannot hold more than a window, and reading them all would take long.
+        if listing.size > (options.window or _SMALLEST_WINDOW):
+            with contextlib.suppress(DamagedLog):
+                yield from rescues(filter(None, [outcome(store, listing.key, options)]), _given(record, "store"))

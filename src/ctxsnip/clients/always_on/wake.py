@@ -1,82 +1,105 @@
-"""Starts the proxy if it is not running. Claude Code runs this before it connects to the tools and before each prompt.
+"""What a client runs before it connects to the tools, and before each prompt.
 
-python -m ctxsnip.clients.always_on.wake FOLDER hook|headers
+It starts the proxy if that is not running, notes the session, and notices an upgrade or an uninstall.
+
+python -m ctxsnip.clients.always_on.wake FOLDER hook|headers|unattended [CLIENT_PID]
 """
 
+import contextlib
 import json
 import os
-import socket
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
-from ctxsnip.clients.always_on.record import Installed
-from ctxsnip.clients.always_on.sessions import write_note
+from ctxsnip.clients.always_on import control, copies, sessions
+from ctxsnip.clients.always_on.control import RUNNING, is_taken as is_taken
+from ctxsnip.clients.always_on.record import ENABLED, Installed, Routes, replace_file
 from ctxsnip.core.errors import CtxsnipError
 
-LOG = "proxy.log"
-PID = "proxy.pid"
-_PATIENCE = 30
+# An upgrade takes the package away too, but not for this long.
+_GONE, _GONE_SECONDS = "gone", 300
+_RETRY_SECONDS = 3600
+# OpenCode's ChatGPT login has a transport of its own.
+_LEFT_ALONE = "https://chatgpt.com"
 
 
-def python(module: str, *args: str) -> list[str]:
-    """A command that imports nothing from the project that it happens to be run in."""
-    return [sys.executable, "-E", "-P", "-m", module, *args]
-
-
-def supervisor_command(folder: Path) -> list[str]:
-    return python("ctxsnip.clients.always_on.supervisor", str(folder))
-
-
-def health(folder: Path, port: int) -> dict[str, Any] | None:
-    """Return the proxy's report, if what listens on the port is the proxy that we started."""
+def _follow_install(folder: Path, record: Installed, role: str) -> str:
+    """Return what the user should be told."""
+    if copies.is_running_from_copy(folder):
+        return _after_uninstall(folder)
+    (folder / _GONE).unlink(missing_ok=True)
+    copy, start = copies.place(folder), folder / copies.START
+    refused = copy.with_suffix(".refused")
+    if start.exists() and (copy.name in start.read_text("utf-8") or _age(refused) < _RETRY_SECONDS):
+        return ""
+    if start.exists() and role == "headers":  # a client gives this only ten seconds
+        control.detach(folder, ["/bin/sh", str(start), "unattended"])
+        return ""
     try:
-        with socket.create_connection(("127.0.0.1", port), timeout=3) as connection:
-            connection.sendall(b"GET /ctxsnip/health HTTP/1.0\r\nHost: 127.0.0.1:%d\r\n\r\n" % port)
-            with connection.makefile("rb") as answer:
-                report: dict[str, Any] = json.loads(answer.read(1 << 20).partition(b"\r\n\r\n")[2])
-        return report if report["pid"] == int((folder / PID).read_text()) else None
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
+        from ctxsnip.clients.always_on import switch
+
+        switch.upgrade(folder)
+    except Exception as error:  # whatever is wrong with the new version must not stop the old one
+        replace_file(refused, b"")
+        return f"the upgrade has not been taken up, and the earlier version goes on. {error}"
+    again = "" if record.config else f" Run `ctxsnip enable {record.client}` again to get /ctxsnip and the status line."
+    return f"the upgrade is running now.{again}"
 
 
-def is_taken(port: int) -> bool:
-    with socket.socket() as probe:
-        if sys.platform != "win32":
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", port))
-        except OSError:
-            return True
-    return False
+def _after_uninstall(folder: Path) -> str:
+    if not (folder / ENABLED).exists():
+        return ""
+    if not (gone := folder / _GONE).exists():
+        gone.touch()
+        return f"it is no longer installed. Unless it is back in {_GONE_SECONDS // 60} minutes, it disables itself."
+    if _age(gone) < _GONE_SECONDS:
+        return ""
+    _disable(folder, for_new_sessions=True)
+    return "it is no longer installed, so it has disabled itself. Open sessions go on as they are."
 
 
-def wake(folder: Path, record: Installed, env: dict[str, str] | None = None) -> dict[str, Any]:
-    if report := health(folder, record.port):
-        return report
-    import subprocess
-
-    with (folder / LOG).open("ab") as log:
-        # In a session of its own and with none of our pipes, or Claude Code would wait for it and then end it.
-        supervisor = subprocess.Popen(
-            supervisor_command(folder), stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=folder, env=env,
-            start_new_session=True, creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
-        )  # fmt: skip
-    deadline = time.monotonic() + _PATIENCE
-    # It exits with 0 when another supervisor is at work.
-    while time.monotonic() < deadline and not supervisor.poll():
-        if report := health(folder, record.port):
-            return report
-        time.sleep(0.02)
-    if is_taken(record.port):
-        raise CtxsnipError(
-            f"Another program is using port {record.port}. Stop it, or run `ctxsnip disable` and then enable again."
-        )
-    raise CtxsnipError(f"The proxy does not start: see {folder / LOG}. `ctxsnip disable` takes it out of the path.")
+def _age(file: Path) -> float:
+    return time.time() - file.stat().st_mtime if file.exists() else float("inf")
 
 
-def _news(folder: Path, report: dict[str, Any]) -> list[str]:
+def _disable(folder: Path, *, for_new_sessions: bool) -> None:
+    from ctxsnip.clients.always_on import off
+
+    with control.switching(folder):
+        off.revert(folder, for_new_sessions=for_new_sessions)
+
+
+def wake(folder: Path, record: Installed) -> dict[str, Any]:
+    """Start the proxy unless it is running, and return its report."""
+    if not (folder / RUNNING).exists():  # version 0.1.0 enabled it
+        _follow_install(folder, record, "unattended")
+    try:
+        return control.wake(folder, record.port)
+    except CtxsnipError as error:
+        if not copies.is_running_from_copy(folder):
+            raise
+        _disable(folder, for_new_sessions=False)
+        again = f"it is no longer installed, so it has put your settings back. Start {record.client} again."
+        raise CtxsnipError(again) from error
+
+
+def _note(folder: Path, record: Installed, event: Any) -> dict[str, str]:
+    """Note a session from what the client gives a hook, and return what the client needs to know."""
+    if record.client == "claude":
+        project = os.environ.get("CLAUDE_PROJECT_DIR") or os.getcwd()
+        sessions.write_notes(folder, event["session_id"], project, sessions.claude_windows(project, os.environ))
+        return {}
+    from ctxsnip.clients.opencode import compacts_at
+
+    windows = dict(sessions.read_note(sessions.note_of(folder, event["session_id"])))
+    windows[event["model"]] = compacts_at(event, event, os.environ)
+    sessions.write_notes(folder, event["session_id"], event["cwd"], windows)
+    return {} if event["origin"] == _LEFT_ALONE else {"url": f"{record.url}/to/{Routes(folder).add(event['origin'])}"}
+
+
+def _unseen(folder: Path, report: dict[str, Any]) -> list[str]:
     """Return the warnings that the user has not been shown."""
     file = folder / "told"
     told = file.read_text("utf-8") if file.exists() else ""
@@ -87,17 +110,37 @@ def _news(folder: Path, report: dict[str, Any]) -> list[str]:
     return news
 
 
-def main(folder: Path, role: str) -> int:
+def _serve(folder: Path, record: Installed, role: str, pid: str) -> dict[str, str]:
+    with contextlib.suppress(OSError, ValueError):
+        sessions.note_process(folder, int(pid))
+    # Only a prompt's hook can show anything, and it need not be the first to run.
+    kept = folder / "news"
+    with contextlib.suppress(OSError):  # a full disk is no reason to stop
+        if notice := _follow_install(folder, record, role):
+            kept.write_text(notice, "utf-8")
+    report = wake(folder, record)
+    answer: dict[str, str] = {}
+    if role != "hook":
+        return answer
+    # No failure here may hold a prompt up.
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        answer = {} if sys.stdin.isatty() else _note(folder, record, json.loads(sys.stdin.buffer.read()))
+    news = _unseen(folder, report)
+    with contextlib.suppress(OSError):
+        news.insert(0, kept.read_text("utf-8"))
+        kept.unlink()
+    return answer | ({"systemMessage": "\n".join(f"ctxsnip: {line}" for line in news)} if news else {})
+
+
+def main() -> int:
+    folder, role, pid = Path(sys.argv[1]), sys.argv[2], "".join(sys.argv[3:4]) or os.environ.get("CLAUDE_PID", "")
     answer = {}
     try:
-        record = Installed.load(folder)
+        record = Installed.in_use(folder)
+        base = os.environ.get("ANTHROPIC_BASE_URL") if record and (record.client, role) == ("claude", "hook") else None
         # A session with another base URL, as under `ctxsnip run`, must not be held up.
-        if record and (role == "headers" or os.environ.get("ANTHROPIC_BASE_URL", record.url) == record.url):
-            report = wake(folder, record)
-            if role == "hook" and not sys.stdin.isatty():
-                write_note(folder, sys.stdin.buffer.read(), os.environ)
-            if role == "hook" and (news := _news(folder, report)):
-                answer = {"systemMessage": "\n".join(f"ctxsnip: {warning}" for warning in news)}
+        if record and base in (None, record.url, *record.former_urls):
+            answer = _serve(folder, record, role, pid)
     except CtxsnipError as error:
         print(f"ctxsnip: {error}", file=sys.stderr)
         return 2  # holds the prompt back, so that the key does not go to whatever has the port
@@ -106,4 +149,4 @@ def main(folder: Path, role: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), sys.argv[2]))
+    sys.exit(main())

@@ -1,0 +1,138 @@
+"""`ctxsnip enable codex` and `ctxsnip enable opencode`, with the real clients."""
+
+import json
+import tomllib
+
+import pytest
+
+from tests.clients.machine import free_port
+from tests.clients.test_codex import EXEC, read_in_javascript
+from tests.clients.test_enable import enable, files_of, port, project_of, proxy_pid, reboot  # noqa: F401
+from tests.clients.test_opencode import custom, reader
+from tests.fakes import Chat, Responses, extends, serve
+from tests.harness.story import REQUESTS, check_story, story
+
+pytestmark = pytest.mark.timeout(400)
+
+CODEX = """\ufeff# Mine.\r
+openai_base_url = 'SERVER/built-in/v1'  # the gateway\r
+analytics.enabled = false\r
+features = {plugins = false, apps = false}\r
+\r
+# The lab.\r
+[model_providers."my.lab"]\r
+name = "Lab"\r
+base_url = "SERVER/lab"\r
+experimental_bearer_token = "dummy-key"\r
+"""
+TUI = """{
+\t// Mine.
+\t"plugin": [], /* none yet */
+}
+"""
+
+
+def test_plain_codex_snips_and_recalls_until_disable_even_after_a_reboot(codex, port):  # noqa: F811
+    fake = Responses(story(read_in_javascript), key="dummy-key")
+    with serve(fake) as server:
+        before = CODEX.replace("SERVER", server.url)
+        config = codex.write(codex.home / ".codex/config.toml", before)
+        enable(codex, port, client="codex")
+        assert [path for path, content in files_of(codex).items() if b"dummy-key" in content] == [config]
+        assert "# the gateway" in config.read_text()
+        reboot(port)
+        codex.call(*EXEC, "Why does it fail?", CTXSNIP_HOME=None)
+        codex.run(*EXEC, "resume", "--last", "Go on.")
+        codex.call(*EXEC, "-c", 'model_provider="my.lab"', "Hello.")
+        codex.ctxsnip("disable")
+        codex.call(*EXEC, "Hello.")
+
+    check_story(fake, fake.turns[:REQUESTS])
+    resumed, lab, plain = fake.turns[REQUESTS:]
+    assert extends(resumed, fake.turns[REQUESTS - 1])
+    assert (resumed.path, lab.path, plain.path) == ("/built-in/v1/responses", "/lab/responses", resumed.path)
+    assert lab.tags and not plain.tags
+    assert list(map(project_of, codex.logs)) == [str(codex.project)] * 2
+    assert config.read_bytes().startswith(before.encode())
+    assert "ctxsnip" not in config.read_text() and not (codex.home / ".codex/hooks.json").exists()
+    assert proxy_pid(port) is None
+
+
+def test_plain_opencode_snips_and_recalls_with_a_provider_that_enable_never_saw(opencode, port):  # noqa: F811
+    fake = Chat(story(reader(opencode)), key="dummy-key")
+    opencode.env["npm_config_offline"] = "true"  # with any plugin, it tries to install a package for a minute
+    tui = opencode.write(opencode.home / ".config/opencode/tui.json", TUI)
+    enable(opencode, port, client="opencode")
+    assert "// Mine." in tui.read_text() and "/* none yet */" in tui.read_text()
+    reboot(port)
+    with serve(fake) as server:
+        opencode.write(
+            opencode.project / "opencode.json", {"provider": {"lab": custom(f"{server.url}/lab", "dummy-key")}}
+        )
+        opencode.call("opencode", "run", "-m", "lab/mock", "Why does it fail?", CTXSNIP_HOME=None)
+    assert not any(b"dummy-key" in content for path, content in files_of(opencode).items() if "ctxsnip" in path.parts)
+    opencode.ctxsnip("disable", "opencode")
+
+    check_story(fake)
+    assert {each.path for each in fake.requests} == {"/lab/chat/completions"}
+    assert not any("ctxsnip" in name for each in fake.requests for name in each.headers)
+    assert list(map(project_of, opencode.logs)) == [str(opencode.project)]
+    assert tui.read_text() == TUI
+    assert not list(tui.parent.rglob("*ctxsnip*"))
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "",
+        "#:schema ./schema.json\n# About the screen.\n[tui]\nanimations = false",
+        'mcp_servers = {a = {url = "http://127.0.0.1:9"}}\nhooks.Stop = [{hooks = []}]\n',
+        'mcp_servers.a.url = "http://127.0.0.1:9"\nmodel = "m"\n\n[tui]\n',
+        '[[hooks.Stop]]\nhooks = []\n\n# A.\n[mcp_servers.a]\ncommand = "a"\n[[hooks.Stop]]\nhooks = []\n# End.\n',
+    ],
+    ids=["empty", "comments", "inline", "dotted", "scattered"],
+)
+def test_disable_takes_only_its_own_lines_out_of_a_file_that_has_grown(machine, port, before):  # noqa: F811
+    config, later = machine.write(machine.home / ".codex/config.toml", before), '\n# Later.\n[projects."/a"]\nx = 1\n'
+    enable(machine, port, client="codex")
+    during = config.read_text()
+    assert tomllib.loads(during)["mcp_servers"]["ctxsnip"]["url"] == f"http://127.0.0.1:{port}/mcp"
+    assert during.startswith("#:schema") == before.startswith("#:schema")
+    config.write_text(during + later)
+
+    machine.ctxsnip("disable", "codex")
+
+    assert config.read_text() in (before + later, f"{before}\n{later}")
+
+
+@pytest.mark.parametrize(
+    ("client", "file", "text", "env", "cause"),
+    [
+        ("codex", ".codex/config.toml", "model = ", {}, "cannot be read"),
+        ("codex", ".codex/config.toml", 'openai_base_url = "http://127.0.0.1:9/?key=hunter2"', {}, "query"),
+        ("codex", ".codex/config.toml", "", {"NO_PROXY": None}, "NO_PROXY"),
+        ("opencode", ".config/opencode/tui.json", '{"plugin": [ /* open', {}, "cannot be read as UTF-8 JSONC"),
+        ("opencode", ".config/opencode/plugins/ctxsnip.js", "// mine", {}, "is in the way"),
+    ],
+)
+def test_settings_that_it_cannot_work_with_are_left_alone(machine, client, file, text, env, cause):
+    machine.write(machine.home / file, text)
+    before = files_of(machine)
+
+    done = machine.ctxsnip("enable", client, "--yes", status=1, **env)
+
+    assert cause in done.stderr
+    assert "hunter2" not in done.stdout + done.stderr
+    assert files_of(machine) == before
+
+
+def test_each_client_has_a_port_of_its_own_and_disable_turns_all_off(machine, port):  # noqa: F811
+    enable(machine, port, client="codex")
+    reboot(port)
+    assert "in use" in enable(machine, port, client="opencode", status=1).stderr
+    machine.ctxsnip("enable", "opencode", "--yes", f"--port={free_port()}")
+    assert json.loads((machine.home / ".config/opencode/tui.json").read_text())["plugin"]
+
+    machine.ctxsnip("disable")
+
+    assert not files_of(machine)
