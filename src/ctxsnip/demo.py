@@ -2,21 +2,21 @@
 
 import re
 import tempfile
-import textwrap
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from ctxsnip.conversation.reader import Record
 from ctxsnip.core.codec import Json, dumps, loads
 from ctxsnip.core.facts import BYTES_PER_TOKEN
 from ctxsnip.core.options import Options
-from ctxsnip.dialects.registry import DIALECTS
 from ctxsnip.proxy.config import ProxyConfig
 from ctxsnip.proxy.server import running
 from ctxsnip.session import Session
@@ -24,7 +24,8 @@ from ctxsnip.session import Session
 PROMPT = "The service fails to start with ECONNREFUSED."
 FOLLOW_UP = "Did db.ts set a timeout?"
 CONVERSATION = "demo"
-_FIRST_TEN = 10
+FINDING = "The port in config.ts should be 5432, not 6543."
+_TIMEOUT = "const timeoutMs = "
 
 
 def _lines(size: int, template: str, first: str = "") -> str:
@@ -34,8 +35,8 @@ def _lines(size: int, template: str, first: str = "") -> str:
 # Each round: the tool, its argument, and what it returns.
 ROUNDS = (
     ("search", "ECONNREFUSED", _lines(4096, "logs/boot-{n}.log:12: connect ECONNREFUSED 127.0.0.1\n")),
-    ("read", "db.ts", _lines(3072, "export const query{n} = sql`select {n}`;\n", "const timeoutMs = 2500;\n")),
-    ("search", "connect(", _lines(6144, "src/jobs/job{n}.ts:8: await pool.connect()\n")),
+    ("read", "db.ts", _lines(3072, "export const query{n} = sql`select {n}`;\n", f"{_TIMEOUT}2500;\n")),
+    ("search", "pool.connect", _lines(6144, "src/jobs/job{n}.ts:8: await pool.connect()\n")),
     ("read", "config.ts", "export const db = { host: 'localhost', port: 6543 };"),
 )
 
@@ -45,15 +46,15 @@ def _call(number: int, name: str, **arguments: str) -> Json:
 
 
 class ScriptedModel:
-    """Plays its part, one reply a request, and keeps what it was sent."""
+    """Plays its part, one reply a request."""
 
     def __init__(self) -> None:
-        self.requests: list[Json] = []
+        self._replies = 0
         self._tags: list[str] = []
 
     def reply(self, request: Json) -> Json:
-        self.requests.append(request)
-        content = self._content(len(self.requests), request)
+        self._replies += 1
+        content = self._content(self._replies, request)
         size = len(dumps([request["tools"], request["messages"]])) // BYTES_PER_TOKEN
         return {"role": "assistant", "content": content, "usage": {"input_tokens": size, "output_tokens": 30}}
 
@@ -63,10 +64,13 @@ class ScriptedModel:
         if number == len(ROUNDS) + 1:
             self._tags = re.findall(r"\[id:(\w+)\]", dumps(request["messages"]).decode())
             snip = _call(number, "mcp__ctxsnip__snip", **{"from": self._tags[0], "to": self._tags[3]})
-            return [{"type": "text", "text": "The port should be 5432, not 6543."}, snip]
+            return [{"type": "text", "text": FINDING}, snip]
         if number == len(ROUNDS) + 2:
             return [{"type": "text", "text": "Change it in config.ts."}]
-        return [_call(number, "mcp__ctxsnip__recall", id=self._tags[2])]
+        if number == len(ROUNDS) + 3:
+            return [_call(number, "mcp__ctxsnip__recall", id=self._tags[2])]
+        (timeout,) = re.findall(rf"{_TIMEOUT}(\d+)", dumps(request["messages"]).decode())
+        return [{"type": "text", "text": f"Yes, {timeout} ms."}]
 
 
 @contextmanager
@@ -137,65 +141,65 @@ class Agent:
         return output
 
 
-def play(console: Console) -> None:
-    console.print("A [bold]scripted model[/] (no key, no network) debugs a service through the real proxy.")
+def play(console: Console, *, with_log: bool = False) -> None:
     model = ScriptedModel()
     with tempfile.TemporaryDirectory() as logs, serving(model) as upstream:
-        with running(ProxyConfig(upstream=upstream, store=logs, options=Options(auto=False))) as proxy:
+        with running(
+            ProxyConfig(upstream=upstream, store=logs, options=Options(auto=False, tool_kinds={"search": "read"}))
+        ) as proxy:
             agent = Agent(proxy.url)
             agent.type(PROMPT)
             for _ in ROUNDS:
                 agent.ask()
                 agent.run_tool()
             before = agent.ask()["usage"]["input_tokens"]
-            answer = agent.run_tool()
+            agent.run_tool()
             after = agent.ask()["usage"]["input_tokens"]
-            uncut, cut = model.requests[-2:]
             agent.type(FOLLOW_UP)
             agent.ask()
             recalled = agent.run_tool()
+            answer = agent.ask()["content"][0]["text"]
         # The proxy is gone: all that follows comes from its log.
         session = Session.resume(CONVERSATION, store=logs)
-        names = {record.uuid: f"U{number}" for number, record in enumerate(session.records())}
+        records = session.records()
+        results = records[2 : 2 * len(ROUNDS) + 1 : 2]
+        gone = sum(bool(each.removed_by) for each in results)
 
-        _heading(console, "The model finds the cause, and snips its dead ends")
-        console.print(Text(answer))
-        _heading(console, "Two views of one history")
-        console.print(_views(session, names))
-        _heading(console, "What the provider was sent")
-        console.print(f"before the snip: {len(uncut['messages'])} messages, {before:,} tokens")
-        console.print(f"after the snip:  {len(cut['messages'])} messages, {after:,} tokens (with the snip's own two)")
-        _heading(console, "The boundary, one line in the log")
-        line = next(entry for entry in session.log() if entry.get("subtype") == "snip_boundary")
-        console.print(Text(dumps(line).decode(), "dim"))
-        _heading(console, f'Asked "{FOLLOW_UP}", the model calls recall')
-        console.print(Text("\n".join([*recalled.splitlines()[:6], f"… {len(recalled):,} characters in all"])))
-        _heading(console, "Resumed from the log")
-        console.print(f"{session.resumed.removed} removed, {session.resumed.relinked} relinked")
-        for record in session.records():
-            if record.relinked:
-                console.print(f"{names[record.uuid]}'s parent is now {names[record.parent_uuid or '']}")
+        console.print("A scripted model hunts a bug through the real ctxsnip, with no key or network.")
+        _heading(console, "1. You ask, and the model looks around")
+        console.print(Text(f"You: {PROMPT}"))
+        console.print(_rounds(results))
+        console.print(Text(f"Model: {FINDING}"))
+        _heading(console, "2. It snips its dead ends")
+        console.print(f"Every later request would pay for those {gone} results again.")
+        console.print(f"After its snip, the request has [bold]{after:,} tokens[/] in place of {before:,}.")
+        _heading(console, "3. Nothing is lost")
+        console.print(Text(f"You: {FOLLOW_UP}"))
+        console.print("The model no longer sees db.ts. It recalls the file, word for word:")
+        first, *rest = recalled[recalled.index(_TIMEOUT) :].splitlines()
+        console.print(Text(f"    {first}\n    … and {len(rest)} more lines", "dim"))
+        console.print(Text(f"Model: {answer}"))
+        console.print(f"The log still has all {len(records)} messages, and you can undo any cut.")
+        if with_log:
+            _heading(console, "The cut, as one line of the log")
+            line = next(entry for entry in session.log() if entry.get("subtype") == "snip_boundary")
+            console.print(Text(dumps(line).decode(), "dim"))
+            console.print(f"On resuming: {session.resumed.removed} removed, {session.resumed.relinked} relinked.")
+    _heading(console, "Next")
+    console.print("Real models seldom snip unasked, so ctxsnip also cuts by itself when that pays.")
+    console.print("    ctxsnip replay           what it would have saved on your own history")
+    console.print("    ctxsnip run -- claude    try it; or codex, or opencode")
 
 
 def _heading(console: Console, text: str) -> None:
     console.print(Text(f"\n{text}", "bold cyan"))
 
 
-def _views(session: Session, names: dict[str, str]) -> Table:
-    table = Table("", "id", "People see", "tokens", "The model sees", box=None, pad_edge=False)
-    for record, message in list(zip(session.records(), session.history(), strict=True))[:_FIRST_TEN]:
-        table.add_row(
-            names[record.uuid],
-            record.id if record.side == "user" else "",
-            Text(_gist(message)),
-            f"{record.tokens:,}",
-            "snipped" if record.removed_by else "yes",
-            style="dim" if record.removed_by else "",
-        )
-    return table
-
-
-def _gist(message: Json) -> str:
-    part = DIALECTS["anthropic"].parts(message)[0]
-    text = f"{part.name} {' '.join((part.arguments or {}).values())}" if part.kind == "call" else part.text
-    return textwrap.shorten(f"{'result' if part.kind == 'result' else message['role']}: {text}", 42, placeholder="…")
+def _rounds(results: Sequence[Record]) -> Padding:
+    table = Table(box=None, pad_edge=False, show_header=False)
+    table.add_column()
+    table.add_column(justify="right")
+    for (tool, what, _), result in zip(ROUNDS, results, strict=True):
+        did = f"It searches for {what}" if tool == "search" else f"It reads {what}"
+        table.add_row(Text(did), f"{result.tokens:,} tokens", "a dead end" if result.removed_by else "the cause")
+    return Padding.indent(table, 4)

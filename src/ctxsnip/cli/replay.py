@@ -85,11 +85,12 @@ def replay(
 
 
 @click.command(epilog=examples(("ctxsnip demo", "play the story in the terminal")))
-def demo() -> None:
+@click.option("--log", "with_log", is_flag=True, help="Also show the cut as it stands in the log.")
+def demo(with_log: bool) -> None:
     """Watch a scripted model snip and recall. Needs no key and no network."""
     from rich.console import Console
 
     from ctxsnip.demo import play
 
     bear_any_text("replace")
-    play(Console(highlight=False))
+    play(Console(highlight=False), with_log=with_log)
