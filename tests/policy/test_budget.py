@@ -95,3 +95,14 @@ def test_a_budget_that_cannot_be_met_is_warned_of_and_leaves_the_model_its_work(
         assert len(client.session.boundaries()) <= 10
         (warning,) = client.door.warnings
         assert "budget of 5,000 tokens" in warning
+
+
+@dialects(ANTHROPIC)
+@pytest.mark.parametrize("size", [6000, 40_000])
+def test_what_is_to_be_kept_is_never_shortened_for_a_budget(dialect, tmp_path, size):
+    with client_through(Library, tmp_path, auto=True, budget=9000, tool_kinds={"Read": "keep"}) as client:
+        client.type("Read the policies.")
+        client.read_each(*"abcdef", size=size)
+        client.ask()
+        assert all(noise(name, size) in client.sent.text for name in "abcdef")
+        assert "cannot be met" in client.door.warnings[0]

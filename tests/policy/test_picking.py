@@ -107,8 +107,8 @@ def test_a_file_that_is_being_edited_stays_and_an_idle_one_goes(agent):
 
 
 def test_keep_tools_protects_a_tools_rounds(make_agent):
-    agent = make_agent(keep_tools=["Grep"])
-    agent.run("Grep", log("kept"), pattern="x")
+    agent = make_agent(keep_tools=["Read"])
+    agent.run("Read", log("kept"), file_path="x.py")
 
     assert log("kept") in agent.come_back().text
     assert agent.cuts

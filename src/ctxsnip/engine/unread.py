@@ -19,8 +19,7 @@ def shortened(situation: Situation, larger_than: float) -> Change | None:
     unread = [
         (tokens, message, call_id)
         for message in branch.messages[branch.read_until() :]
-        if situation.is_visible(message) and not situation.why_held([message], "auto")
-        if not any(each.why_fixed() for each in message.rounds)
+        if _may_shorten(situation, message)
         for call_id, tokens in message.clearable().items()
         if tokens * scale > larger_than and call_id not in view.cleared.get(message.uuid, ())
     ]
@@ -32,6 +31,12 @@ def shortened(situation: Situation, larger_than: float) -> Change | None:
             cleared.setdefault(message.uuid, {})[call_id] = _start_of(situation, message, call_id, share)
             wanted -= tokens - share
     return proposal("microcompact", "a result was too large to fit", cleared=cleared) if cleared else None
+
+
+def _may_shorten(situation: Situation, message: Message) -> bool:
+    tools = () if situation.overflows() else (tool for each in message.rounds for tool in situation.tools_of(each))
+    held = situation.why_held([message], "auto") or any(map(situation.options.keeps_tool, tools))
+    return situation.is_visible(message) and not held and not any(each.why_fixed() for each in message.rounds)
 
 
 def _start_of(situation: Situation, message: Message, call_id: str, tokens: int) -> str:

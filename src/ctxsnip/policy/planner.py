@@ -29,10 +29,12 @@ _LAST_RESORTS: list[Callable[[Situation], Change | None]] = [
     lambda now: ladder.microcompact(now, ladder.expendable(now)),
     lambda now: ladder.thin_out(now, ladder.expendable(now)),
     lambda now: ladder.thin_out(now, ladder.expendable(now, replies=True)),
-    lambda now: unread.shortened(now, 0),
+    # A budget is no reason to hold back what a page of recall would bring anyway.
+    lambda now: unread.shortened(now, 0 if now.overflows() else _MORE_THAN_A_PAGE * now.space),
 ]
 # Where a budget cannot be met, the prompt grows by this share of it between two cuts.
 _PAST_BUDGET = 0.25
+_MORE_THAN_A_PAGE = 0.4
 # What a cut frees is known only once its notices are laid out, so a budget may take several tries.
 _MOST_TRIES = 3
 # The least share of the window that is worth a summary.
