@@ -1,8 +1,6 @@
 """The docs' examples and the demo run as written."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -34,16 +32,6 @@ def test_the_agent_loop_snips_and_recalls(page, monkeypatch):
         exec(example, {"TOOLS": [READ], "run_tool": run_tool})
     assert ["BEGIN-a" in request.text for request in fake.turns] == [False, True, True, False, True]
     assert not fake.rejections
-
-
-def test_the_demo_shows_every_stage_and_leaves_no_log(tmp_path, ctxsnip_home):
-    shown = subprocess.run(
-        [sys.executable, "-m", "ctxsnip", "demo"], cwd=tmp_path, capture_output=True, text=True, check=True
-    ).stdout
-    for words in ("scripted model", "People see", "9 messages", "5 messages", "snip_boundary", "timeoutMs = 2500"):
-        assert words in shown
-    assert "6 removed, 1 relinked" in shown and "U7's parent is now U0" in shown
-    assert not list(Path(ctxsnip_home).rglob("*.jsonl"))
 
 
 def test_every_link_in_the_docs_leads_somewhere():

@@ -122,8 +122,6 @@ def test_the_support_agent_makes_each_refund_once(run, tmp_path):
     assert max(each.usage.prompt for each in fake.requests) <= 20_000
     assert str(names["history"]).count("name='get_policy'") == 1
     assert "@shop.example" in fake.turns[2].text and "shop.example" not in str(Session.resume("morning-shift").log())
-        len(fake.requests), len(cuts_in(fake.requests)), len(due), sum("recall" in str(e.parts) for e in fake.requests)
-    )
 
 
 def test_the_same_model_refunds_twice_when_old_rounds_are_just_dropped(run, tmp_path):
