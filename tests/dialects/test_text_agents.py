@@ -3,13 +3,15 @@
 import json
 
 import pytest
-from click.testing import CliRunner
 
 from ctxsnip import Session
-from ctxsnip.cli.main import main
 from ctxsnip.core.ids import short_id
+from ctxsnip.proxy.config import ProxyConfig
+from ctxsnip.proxy.server import running
 from tests.agents.work import REMOVED, TASK, WINDOW, only_in_user_messages, page, pages_in, rewrites
-from tests.fakes import Anthropic, Chat, Responses, tool_names
+from tests.commands.conftest import Commands
+from tests.fakes import Anthropic, Chat, Responses, call, last_result, serve, tool_names
+from tests.harness import post
 
 FAKES = {
     "anthropic": lambda **options: Anthropic(**options),
@@ -155,11 +157,9 @@ def test_it_is_shown_snipped_recalled_and_brought_back_by_hand(name, tmp_path):
     first, second = loop.id_of("END-0."), loop.id_of("END-1.")
 
     def command(name, *arguments):
-        done = CliRunner().invoke(main, [name, "talk", *arguments, "--store", loop.store])
-        assert done.exit_code == 0, done.output
-        return done.output
+        return Commands(loop.store)(name, "talk", *arguments)
 
-    assert command("snip", first, second).startswith(f"Snipped {first}, {second}:")
+    assert f"Snipped {first}, {second}:" in command("snip", first, second)
     loop.read([4], declared)
     assert pages_in(loop.fake.last) == {2, 3, 4} and "cat after0" in loop.fake.last.text
     assert "recall" not in loop.fake.last.text
@@ -171,3 +171,23 @@ def test_it_is_shown_snipped_recalled_and_brought_back_by_hand(name, tmp_path):
     command("undo")
     loop.read([5], declared)
     assert pages_in(loop.fake.last) == set(range(6))
+
+
+def test_a_stranger_who_opens_like_an_aider_user_cannot_recall_their_files(tmp_path):
+    def opening(files):
+        said = ["I have *added these files to the chat* so you can go ahead and edit them.\n" + files, "Ok.", "Hello"]
+        return [{"role": role, "content": text} for role, text in zip(("user", "assistant", "user"), said, strict=True)]
+
+    def meanwhile(_):
+        post(proxy.url, fake.path, {"model": "some-model", "messages": opening("SECRET")}, {})
+        return call("recall", id=ids[0])
+
+    fake = Chat(["Hi.", meanwhile, "Hi.", "Done."])
+    config = {"store": str(tmp_path), "own_tools": True}
+    with serve(fake) as upstream, running(ProxyConfig(upstream=upstream.url, **config)) as proxy:
+        post(proxy.url, fake.path, {"model": "some-model", "messages": opening("SECRET")}, {})
+        (log,) = tmp_path.glob("*.jsonl")
+        ids = [short_id(each.uuid) for each in Session.resume(log).records()]
+        post(proxy.url, fake.path, {"model": "some-model", "messages": opening("mine")}, {})
+
+    assert "No message has the id" in last_result(fake.last) and "SECRET" not in fake.last.text

@@ -77,7 +77,7 @@ def answer(state: State, call: OwnCall) -> Answer:
     whole = history.whole()
     before, path = whole.tree.ancestors(call.parent_uuid)
     if history.is_shared:  # those who open alike share their first message, but not the system prompt before it
-        before, path = ([node for node in nodes if node.side != "system"] for nodes in (before, path))
+        before, path = ([n for n in nodes if n.side != "system" and not n.fleeting] for nodes in (before, path))
     view, asked = whole.tree.view(call.view), read_recall(call.arguments)
     found = recall(
         before, path, view, lambda: _situation_of(state, call).layout, whole.read_forms, deed_of, *asked, _page(state)

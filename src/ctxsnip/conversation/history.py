@@ -180,6 +180,7 @@ class History:
         for node, value in zip(missing, self.read(missing), strict=True):
             facts = self._facts(value)
             facts = text_agents.as_output(facts, node.plain_output) if node.plain_output else facts
+            facts = text_agents.as_fleeting(facts) if node.fleeting else facts
             response = self.tree.response_of(node.uuid, facts.thinking)
             self.branch.append(Message(node.uuid, value, facts, node.tagged, response))
             self._logged += 1

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 from ctxsnip.conversation import calls
 from ctxsnip.conversation.conversation import Conversation, Setup
 from ctxsnip.conversation.failures import UnknownCall, Warnings
-from ctxsnip.core.codec import Payload, as_value
+from ctxsnip.core.codec import Payload
 from ctxsnip.core.entries import OwnCall
 from ctxsnip.core.errors import CtxsnipError, NoSuchConversation, NotUnderstood, StoreUnavailable
 from ctxsnip.core.facts import MALFORMED, Answer, Facts
 from ctxsnip.core.ids import chain, is_unguessable
+from ctxsnip.dialects import text_agents
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import DIALECTS
 from ctxsnip.engine import lookalikes
@@ -142,7 +143,7 @@ class Pool:
         """
 
         def described() -> Iterator[Facts]:
-            return (dialect.describe(as_value(message)) for message in messages())
+            return text_agents.for_opening(dialect, self.setup.options, messages())
 
         try:
             opening = lookalikes.opening_of(described(), scope)

@@ -71,7 +71,7 @@ def start(state: State, asked: Asked, *, log_later: bool = False) -> Outgoing | 
     else:
         take(state, known, fresh, head, aside=aside, log_later=log_later)
     if not aside:
-        cautions.warn_of_unmatched(state, head)
+        cautions.warn_of_unmatched(state, asked.declared.bare.head)
     return send(state, asked, fitted(state, head) if aside else _decided(state, head))
 
 

@@ -173,6 +173,13 @@ class Branch:
     def tip(self) -> str | None:
         return self.messages[-1].uuid if self.messages else None
 
+    @property
+    def lasting_tip(self) -> str | None:
+        for message in reversed(self.messages):
+            if not message.facts.fleeting:
+                return message.uuid
+        return None
+
     def append(self, message: Message) -> None:
         facts = message.facts
         message.index = len(self.messages)

@@ -49,6 +49,7 @@ class MessageEntry(Struct, frozen=True, omit_defaults=True, rename="camel", gc=F
     round_uuid: str = ""
     typed: bool = False
     plain_output: PlainOutput = ""
+    fleeting: bool = False
     tagged: bool = False
     # On a client's own summary: the last message of each stretch that it replaced.
     continues: tuple[str, ...] = ()

@@ -86,8 +86,10 @@ class Facts(Struct, frozen=True, gc=False):
     output: Result | None = None
     # Only the messages around it, or the user's settings, tell that it is output. See `dialects/text_agents.py`.
     plain_output: PlainOutput = ""
-    # The client takes it off the end again once it is answered, so the reply is known by what came before it.
+    # The client's own, which it may move, rewrite or drop in the next request. What follows is known without it.
     fleeting: bool = False
+    # Where only its end is fleeting: its JSON without that. This is what it is known by, and what is logged.
+    lasting: bytes = b""
     # It holds no result and nothing typed, but output or passing reminders, which go with the calls before it.
     trails: bool = False
     # It is a system message that applies only until a user message follows.

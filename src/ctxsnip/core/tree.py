@@ -41,6 +41,7 @@ class Node(Struct, eq=False, kw_only=True):
     order: int
     round: str
     tagged: bool
+    fleeting: bool = False
     continues: tuple[str, ...]
     # These follow the client's rewrites.
     parent: str | None = None
@@ -160,6 +161,7 @@ class Tree:
                 order=self._count,
                 round=entry.round_uuid,
                 tagged=entry.tagged,
+                fleeting=entry.fleeting,
                 continues=entry.continues,
             )
         elif node.response and entry.digest != node.digest:

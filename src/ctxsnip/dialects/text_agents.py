@@ -5,8 +5,9 @@ them: the messages around it must be that agent's too. A message that also holds
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -27,11 +28,11 @@ _OBSERVATION = re.compile(r"Observation:\n|(?:Call id: .*\n)?Error:\n")
 _RETRY = "If you have retried several times, try a completely different approach.\n"
 _JOINED = ("\nNew task:\n", "\nBased on the above, please provide an answer", "\nNow write your updated facts below")
 
-# mini-swe-agent. A reply with no command is dropped, so its complaint may be joined to the output before.
+# mini-swe-agent. Its complaint of a reply with no command is output too. It may drop that reply.
 _COMMAND = ("```", "<mswea_bash_command>")
 _RETURNED = re.compile(r"(?:<exception>(?s:.*?)</exception>\n)?<returncode>-?\d+</returncode>\n")
 _RETURNED_ENDS = ("</output>", "</output_tail>")
-_COMPLAINTS = ("Format error:\n", "Please always provide EXACTLY ONE action")
+_COMPLAINTS = ("Format error:\n\n<error>\n", "Please always provide EXACTLY ONE action in triple backticks")
 
 # aider has one of these in every request. It answers what it adds to the chat itself, in the model's place.
 _FILES = (
@@ -41,6 +42,15 @@ _FILES = (
     "Don't try and edit any existing code without asking me to add the files to the chat!",
     "I am working with you on code in a git repository.\nHere are summaries",
 )
+# These, with its files, move and change from one request to the next. Its examples end in the last.
+_END_OF_EXAMPLES = "I switched to a new code base. Please don't consider the above files"
+_CONTEXT = (
+    *_FILES,
+    "Here are summaries of some files present in my git repository.\nDo not propose changes",
+    "Here are some READ ONLY files, provided for your reference.\nDo not edit these files!",
+    _END_OF_EXAMPLES,
+)
+_MOST_EXAMPLES = 8
 _ADDED = re.compile(
     r"I ran this command:\n\n(?s:.*?)\n\nAnd got this output:\n\n|Output from .*\n|Here is the content of \S+:\n\n"
 )
@@ -82,6 +92,10 @@ def is_announced(system: Sequence[Json | str]) -> bool:
 def as_output(facts: Facts, kind: PlainOutput, kept: str = "") -> Facts:
     output = Result(OUTPUT, facts.tokens, instruction_tokens=estimate_tokens(kept))
     return replace(facts, typed=False, output=output, plain_output=kind)
+
+
+def as_fleeting(facts: Facts) -> Facts:
+    return replace(facts, typed=False, fleeting=True)
 
 
 def output_parts(parts: Sequence[Part]) -> list[Part]:
@@ -128,11 +142,25 @@ def recognise(
     reader, found = _Reader(dialect, options, before, fresh), list(fresh)
     for at, (message, facts) in enumerate(fresh):
         if facts.typed and not (facts.results or facts.output or facts.fixed or facts.summary):
-            found[at] = message, reader.read(len(before) + at, facts, last)
+            found[at] = message, (facts := reader.read(len(before) + at, facts, last))
+            if facts.fleeting and at < _MOST_EXAMPLES and reader.says(len(before) + at, _END_OF_EXAMPLES):
+                found[:at] = [(one, each if each.side == "system" else as_fleeting(each)) for one, each in found[:at]]
+        elif facts.side == "assistant" and last and last.side == "user" and last.fleeting:
+            found[at] = message, as_fleeting(facts) if reader.says(len(before) + at, "Ok") else facts
         elif facts.side == "system" and last and at == len(fresh) - 1 and last.side == "user" and reader.is_aider:
-            found[at] = message, replace(facts, fleeting=True)
+            found[at] = message, as_fleeting(facts)
         last = found[at][1]
     return found
+
+
+def for_opening(dialect: Dialect, options: Options, messages: Iterable[Payload]) -> Iterator[Facts]:
+    """Describe a history as far as it is asked for, to find its log. Only aider's has to be read as a whole."""
+    described = ((message, dialect.describe(as_value(message))) for message in messages)
+    first = list(islice(described, _MOST_EXAMPLES))
+    reader = _Reader(dialect, options, (), first)
+    if any(facts.typed and reader.says(at, _CONTEXT) for at, (_, facts) in enumerate(first)):
+        first = list(recognise(dialect, options, (), None, [*first, *described]))
+    return (facts for _, facts in chain(first, described))
 
 
 class _Reader:
@@ -145,6 +173,9 @@ class _Reader:
 
     def _parts(self, at: int) -> list[Part]:
         return self._dialect.any_parts(self._value(at)) if 0 <= at < self._count else []
+
+    def says(self, at: int, opening: str | tuple[str, ...]) -> bool:
+        return _text(self._parts(at)).startswith(opening)
 
     @cached_property
     def is_aider(self) -> bool:
@@ -159,19 +190,22 @@ class _Reader:
     def read(self, at: int, facts: Facts, last: Facts | None) -> Facts:
         parts = self._parts(at)
         texts = [part.text for part in parts if part.kind == "text"]
+        if len(texts) == 1 and texts[0].startswith(_CONTEXT) and self.says(at + 1, "Ok") and self.is_aider:
+            return as_fleeting(facts)
+        if texts and at == self._count - 1 and (reminder := _REMINDER.search(texts[-1])) and self.is_aider:
+            texts[-1] = texts[-1][: reminder.start()]
+            lasting = self._ending_in(at, texts[-1])
+            facts = replace(facts, digest=self._dialect.describe(lasting).digest, lasting=dumps(lasting))
         # What opens a conversation is its task, whatever it looks like.
         if not (texts and last and last.side != "system") or any(part.kind == "instructions" for part in parts):
             return facts
-        if at == self._count - 1 and (reminder := _REMINDER.search(texts[-1])) and self.is_aider:
-            texts[-1] = texts[-1][: reminder.start()]
-            facts = replace(facts, digest=self._digest_with(at, texts[-1]))
         kind = self._kind(at, texts, last)
         return as_output(facts, kind, lead_in(texts[0])) if kind else facts
 
-    def _digest_with(self, at: int, last_text: str) -> str:
+    def _ending_in(self, at: int, last_text: str) -> Json:
         message = self._value(at)
-        *others, end = blocks(message["content"])
-        return self._dialect.describe(message | {"content": [*others, end | {"text": last_text}]}).digest
+        *others, end = blocks(content := message["content"])
+        return message | {"content": last_text if isinstance(content, str) else [*others, end | {"text": last_text}]}
 
     def _kind(self, at: int, texts: list[str], last: Facts) -> PlainOutput:
         first, follows_reply = texts[0], last.side == "assistant" and not last.calls
@@ -188,6 +222,10 @@ class _Reader:
             said = _text(self._parts(at - 1))
             ran = any(mark in said for mark in _COMMAND) and all(text.startswith(_COMPLAINTS) for text in texts[1:])
             return "answer" if ran else ""
+        if all(text.startswith(_COMPLAINTS) for text in texts):
+            earlier = _text(self._parts(at - 2)) if follows_reply else ""
+            at_work = last.plain_output == "answer" or _RETURNED.match(earlier) or earlier.startswith(_COMPLAINTS)
+            return "answer" if at_work else ""
         if len(texts) == 1 and _ADDED.match(first):
             # A failing test's output is added, and then sent once more as the prompt.
             added = _text(self._parts(at + 1)) in _OK or (

@@ -120,8 +120,7 @@ def extend(
     """Append messages to a branch, under the uuids that the tree knows them by."""
     replied = max((at for at, (_, facts) in enumerate(described) if facts.side == "assistant"), default=-1)
     for at, (source, facts) in enumerate(described):
-        fleeting = len(branch.messages) > 1 and branch.messages[-1].facts.fleeting
-        uuid = derive_uuid(branch.messages[-2].uuid if fleeting else branch.tip, facts.digest)
+        uuid = derive_uuid(branch.tip if facts.fleeting else branch.lasting_tip, facts.digest)
         while uuid in branch.by_uuid:  # a moved message took this uuid along
             uuid = derive_uuid(uuid, facts.digest)
         if (node := tree.nodes.get(uuid)) is None and whose != "model":
@@ -185,9 +184,10 @@ def entry_for(branch: Branch, message: Message, stamp: str, continues: tuple[str
         round_uuid=message.rounds[0].messages[0].uuid if message.rounds else "",
         typed=facts.typed,
         plain_output=facts.plain_output,
+        fleeting=facts.fleeting,
         tagged=message.tagged,
         continues=continues,
-        message=HELD if held else Raw(as_bytes(message.source)),
+        message=HELD if held else Raw(facts.lasting or as_bytes(message.source)),
     )
 
 

@@ -28,6 +28,8 @@ class Opening(NamedTuple):
 def opening_of(messages: Iterable[Facts], scope: str) -> Opening:
     name, named, said, labels, replying = "", False, chain("opening", scope), list[str](), False
     for count, facts in enumerate(messages):
+        if facts.fleeting:
+            continue
         name = name if named else chain(name, facts.digest)
         named = named or facts.typed or facts.side == "assistant"
         if facts.side == "user" or facts.summary:

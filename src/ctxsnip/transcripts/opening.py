@@ -9,7 +9,9 @@ from pathlib import Path
 from ctxsnip.core import entries
 from ctxsnip.core.errors import DamagedLog
 from ctxsnip.core.facts import HIGHEST_SCALE, LOWEST_SCALE, MALFORMED, Facts, Head, Usage, token_scale
+from ctxsnip.core.options import Options
 from ctxsnip.dialects.base import Dialect
+from ctxsnip.dialects.text_agents import recognise
 from ctxsnip.session import Session, conversation_of
 from ctxsnip.transcripts.detect import in_bulk, read_transcript
 from ctxsnip.transcripts.lines import read_lines
@@ -88,7 +90,8 @@ def load(transcript: Transcript, stretches: list[Stretch], *, readable: bool = T
     )
     conversation = conversation_of(session)
     for stretch in stretches:
-        facts = [describe(transcript, conversation.dialect, message) for message in stretch.messages]
+        described = [(each.payload, describe(transcript, conversation.dialect, each)) for each in stretch.messages]
+        facts = [each for _, each in recognise(conversation.dialect, Options(), (), None, described)]
         saved = [
             (each.uuid, each.payload, said, each.at or ended)
             for each, said in zip(stretch.messages, facts, strict=True)
