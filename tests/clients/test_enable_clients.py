@@ -60,7 +60,6 @@ def test_plain_codex_snips_and_recalls_until_disable_even_after_a_reboot(codex, 
 
 def test_plain_opencode_snips_and_recalls_with_a_provider_that_enable_never_saw(opencode, port):  # noqa: F811
     fake = Chat(story(reader(opencode)), key="dummy-key")
-    opencode.env["npm_config_offline"] = "true"  # with any plugin, it tries to install a package for a minute
     tui = opencode.write(opencode.home / ".config/opencode/tui.json", TUI)
     enable(opencode, port, client="opencode")
     assert "// Mine." in tui.read_text() and "/* none yet */" in tui.read_text()
@@ -77,7 +76,7 @@ def test_plain_opencode_snips_and_recalls_with_a_provider_that_enable_never_saw(
     assert {each.path for each in fake.requests} == {"/lab/chat/completions"}
     assert not any("ctxsnip" in name for each in fake.requests for name in each.headers)
     assert list(map(project_of, opencode.logs)) == [str(opencode.project)]
-    assert tui.read_text() == TUI
+    assert tui.read_text() == TUI and not tui.with_name(".npmrc").exists()
     assert not list(tui.parent.rglob("*ctxsnip*"))
 
 

@@ -11,7 +11,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from ctxsnip.clients.always_on import json_text, toml_text
+from ctxsnip.clients.always_on import json_text, npmrc_text, toml_text
 from ctxsnip.clients.always_on.record import replace_file
 from ctxsnip.core.errors import CtxsnipError
 
@@ -45,7 +45,7 @@ class _Document:
 
     def __init__(self, file: Path, syntax: str) -> None:
         self.file, self._syntax = file, syntax
-        self._editor = toml_text if syntax == "TOML" else json_text
+        self._editor = {"TOML": toml_text, "npmrc": npmrc_text}.get(syntax, json_text)
         try:
             self.exists = file.exists()
             whole = file.read_bytes().decode() if self.exists else ""
@@ -131,7 +131,7 @@ class SettingEdit:
     changes: list[FileChange]
     layout: list[str] | None = None  # None if there was no file
     digest: str = ""
-    syntax: str = "JSON"  # or JSONC, or TOML
+    syntax: str = "JSON"  # or JSONC, TOML or npmrc
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "SettingEdit":

@@ -130,7 +130,13 @@ def _opencode(wish: Wish) -> Hookup:
         raise CtxsnipError("OpenCode's requests go on to its own providers. Set `options.baseURL` there instead.")
     file = next(filter(Path.exists, [wish.folder.parent / "tui.jsonc"]), wish.folder.parent / "tui.json")
     change = FileChange(["plugin"], plugins.opencode_entry(wish.folder / "plugin"), append=True)
-    return Hookup([SettingEdit(str(file), [change], syntax="JSONC")], "each of OpenCode's providers")
+    edits = [SettingEdit(str(file), [change], syntax="JSONC")]
+    # With any plugin, OpenCode waits for a package that it installs here. Offline, it would retry for a minute.
+    npmrc = wish.folder.parent / ".npmrc"
+    is_ours = any(edit.file == str(npmrc) for edit in wish.earlier)
+    if is_ours or not (npmrc.exists() and b"fetch-retries" in npmrc.read_bytes()):
+        edits.append(SettingEdit(str(npmrc), [FileChange(["fetch-retries"], "0")], syntax="npmrc"))
+    return Hookup(edits, "each of OpenCode's providers")
 
 
 def _check_loopback(env: Env, client: str) -> None:

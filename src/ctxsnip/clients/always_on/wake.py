@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ctxsnip.clients.always_on import control, copies, sessions
-from ctxsnip.clients.always_on.control import RUNNING, is_taken as is_taken
+from ctxsnip.clients.always_on.control import RUNNING
 from ctxsnip.clients.always_on.record import ENABLED, Installed, Routes, replace_file
 from ctxsnip.core.errors import CtxsnipError
 

@@ -55,6 +55,8 @@ def discover(target: Target) -> Iterator[Finding | Found]:
         return
     start = Start(program, [], dict(os.environ), Path.cwd(), upstream)
     try:
+        if client in CLIENTS:
+            yield from machine.always_on(client, start.env)
         if client == "claude":
             yield from _claude(start)
         start = tap.trial(start, client, model) if client in CLIENTS else start

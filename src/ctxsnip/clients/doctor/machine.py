@@ -7,16 +7,15 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ctxsnip.clients import claude, network
+from ctxsnip.clients.always_on.control import is_taken
 from ctxsnip.clients.always_on.edits import SettingEdit
-from ctxsnip.clients.always_on.record import Installed
-from ctxsnip.clients.always_on.wake import is_taken, wake
+from ctxsnip.clients.always_on.record import Installed, folder_of
+from ctxsnip.clients.always_on.wake import wake
 from ctxsnip.clients.claude_settings import Settings
 from ctxsnip.clients.doctor.findings import Finding, note, ok, problem, quoted
 from ctxsnip.clients.plan import Env, Start
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.store.opening import home, open_store
-
-_AGAIN = "Run `ctxsnip disable` and then `ctxsnip enable claude`."
 
 
 def logs(store: str | None) -> Finding:
@@ -66,15 +65,12 @@ def port(number: int) -> Finding:
 
 def claude_settings(start: Start) -> Iterator[Finding]:
     settings = Settings(start)
-    folder = claude.always_on_folder(start.env)
-    record = Installed.load(folder)
+    record = Installed.in_use(folder_of("claude", start.env))
     layers = settings.setting(claude.BASE_URL)
     values = [layer.env[claude.BASE_URL].rstrip("/") for layer in layers]
-    if record:
-        yield from _always_on(folder, record)
-        if record.url in values[:-1] and values[-1] != record.url:
-            text = f"{layers[-1].name} sets its own {claude.BASE_URL}, so plain `claude` bypasses ctxsnip here."
-            yield problem(text, "Remove it from that file, or use `ctxsnip run -- claude` in this project.")
+    if record and record.url in values[:-1] and values[-1] != record.url:
+        text = f"{layers[-1].name} sets its own {claude.BASE_URL}, so plain `claude` bypasses ctxsnip here."
+        yield problem(text, "Remove it from that file, or use `ctxsnip run -- claude` in this project.")
     if layers and layers[0].kind == "environment" and values[0] != values[-1]:
         as_meant = record and values[-1] == record.url and values[0] in (record.upstream, record.url)
         if not as_meant:
@@ -82,11 +78,17 @@ def claude_settings(start: Start) -> Iterator[Finding]:
             yield problem(text, "Remove the one that you do not mean. `ctxsnip run --upstream URL` overrides both.")
 
 
-def _always_on(folder: Path, record: Installed) -> Iterator[Finding]:
+def always_on(client: str, env: Env) -> Iterator[Finding]:
+    if not (record := Installed.load(folder := folder_of(client, env))):
+        return
+    again = f"Run `ctxsnip enable {client}` again."
+    for file in record.files:
+        if not Path(file).exists():
+            yield problem(f"The plugin {file} has gone.", again)
     try:
         for edit in map(SettingEdit.from_json, record.edits):
             for change in edit.missing():
-                yield problem(f"{'.'.join(change.path)} in {edit.file} is no longer as `enable` left it.", _AGAIN)
+                yield problem(f"{change.name} in {edit.file} is no longer as `enable` left it.", again)
         report = wake(folder, record)
     except CtxsnipError as error:
         cause, _, fix = str(error).partition(". ")
