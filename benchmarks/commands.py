@@ -43,10 +43,15 @@ def on_a_log(folder, messages):
     log = Path(folder, "long.jsonl")
     data = log.read_bytes()
     commands = {
-        **{each: each.split() for each in ("status", "show", "show --json", "show --model-view", "undo")},
+        **{
+            each: each.split()
+            for each in ("status", "cuts", "stats", "show", "show --json", "show --model-view", "undo")
+        },
         "recall ID": ["recall", removed],
         "recall --query": ["recall", "--query", "src/17.py"],
         "snip ID": ["snip", in_view],
+        "snip --auto --dry-run": ["snip", in_view, "--auto", "--dry-run"],
+        "pin PATH": ["pin", "src/17.py"],
         "pin ID": ["pin", in_view],
         "forget": ["forget", "long", "--yes"],
     }

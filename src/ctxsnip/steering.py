@@ -6,22 +6,25 @@ The commands, the page and the commands inside a client all come here. A refusal
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from ctxsnip.conversation.conversation import Conversation
 from ctxsnip.conversation.outcomes import Pinned, Taken, warning
 from ctxsnip.conversation.overruling import COMPACTED_SINCE, when
-from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.errors import CtxsnipError, NotUnderstood
 from ctxsnip.reports import cuts as listing
 from ctxsnip.reports.scrollback import Cut
-from ctxsnip.reports.status import Status
+from ctxsnip.reports.status import BYPASSED, Status
 from ctxsnip.reports.wording import count
 from ctxsnip.transcripts.since import News, news
 
 
 def status_of(conversation: Conversation, *, weighed: bool) -> Status:
     """A status bar asks often, and leaves out what is stale: to have that `weighed` takes about as long as a cut."""
-    outlook = conversation.outlook() if weighed and not conversation.damage else None
+    outlook = None
+    with suppress(NotUnderstood):
+        outlook = conversation.outlook() if weighed and not conversation.damage else None
     return Status(conversation.standing(), outlook, _news(conversation))
 
 
@@ -169,7 +172,7 @@ def _out_of_step(conversation: Conversation) -> str:
     found = _news(conversation)
     if found == "compacted":
         raise CtxsnipError(f"Nothing was changed: {COMPACTED_SINCE}. `recall` still reads it.")
-    return "But the client is bypassing ctxsnip, so this has no effect yet. See `ctxsnip status`." if found else ""
+    return f"But {BYPASSED}, so this has no effect until one comes through it." if found else ""
 
 
 def _lines(*lines: str) -> str:

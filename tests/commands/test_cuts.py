@@ -101,3 +101,13 @@ def test_a_command_takes_the_session_of_its_shell_and_names_it(cli, two, tmp_pat
 )
 def test_a_shell_that_names_no_one_session_gets_no_guess(cli, two, env):
     assert "nothing says which conversation" in cli("undo", env=env, status=1)
+
+
+def test_a_logged_message_that_is_not_in_its_format_is_named_and_status_goes_on(cli, tmp_path):
+    with client_through(Library, cli.store) as client:
+        client.type([{"type": "text", "text": "Hello."}])
+        client.read_each("a", "b")
+    log = tmp_path / "store/talk.jsonl"
+    log.write_text(log.read_text().replace('"Hello."', "null"))
+    assert "is not in the anthropic format" in cli("snip", "--auto", "--dry-run", status=1)
+    assert "context" in cli("status")

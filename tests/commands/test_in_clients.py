@@ -37,9 +37,19 @@ def test_claude_undoes_its_own_cut_and_status_sees_a_compaction_and_a_bypass(cla
         assert f"Conversation {session[:8]} · project · claude · Why does it fail?" in last_result(fake.turns[-1])
         assert "NOISE-two line 149" in fake.turns[-1].text and not fake.rejections
         assert (cut_states(claude, session), cut_states(claude, "zz-stranger")) == (["undone"], ["in force"])
-        assert "bypassing" not in claude.ctxsnip("status", session).stdout
+        assert "bypassed" not in claude.ctxsnip("status", session).stdout
 
-        claude.ctxsnip("snip", session, "--budget", "1k")
+        costs = json.loads(claude.ctxsnip("stats", session, "--json").stdout)
+        unused = {each["name"] for each in costs["unused_tools"]}
+        assert "Edit" in unused and unused.isdisjoint({"Read", "Bash"})
+        assert costs["unused_servers"] == costs["cache_breaks"] == []
+
+        claude.ctxsnip("snip", session, *(fake.turns[-1].tag_of(f"NOISE-{name} line 75") for name in ("one", "two")))
+        claude.ctxsnip("pin", session, "two.txt")
+        ask("Go on.", "--resume", session)
+        assert "NOISE-two line 149" in fake.turns[-1].text and "NOISE-one line 75" not in fake.turns[-1].text
+        assert not fake.rejections
+
         ask("/compact", "--resume", session)
         assert "the client has compacted" in claude.ctxsnip("undo", session, status=1).stderr
         ask("Go on.", "--resume", session)
@@ -48,10 +58,10 @@ def test_claude_undoes_its_own_cut_and_status_sees_a_compaction_and_a_bypass(cla
 
         claude.call("claude", "-p", "Go on.", "--resume", session, ANTHROPIC_BASE_URL=server.url)
         said = claude.ctxsnip("status", CLAUDE_CODE_SESSION_ID=session).stdout
-        assert "bypassing ctxsnip" in said and f"ctxsnip run -- claude --resume {session}" in said
+        assert "bypassed ctxsnip" in said and f"ctxsnip run -- claude --resume {session}" in said
         claude.ctxsnip("forget", session, "--yes")
         assert (
-            "bypassing ctxsnip" in claude.ctxsnip("status", "--stdin", input=json.dumps({"session_id": session})).stdout
+            "bypassed ctxsnip" in claude.ctxsnip("status", "--stdin", input=json.dumps({"session_id": session})).stdout
         )
 
 
@@ -65,9 +75,9 @@ def test_codex_undoes_its_own_cut_and_status_sees_a_bypass(codex):  # noqa: F811
         thread = codex.logs[0].stem
         assert f"Conversation {thread[:8]} · project · codex" in last_result(fake.turns[-1])
         assert "NOISE-two line 149" in fake.turns[-1].text and not fake.rejections
-        assert "bypassing" not in codex.ctxsnip("status").stdout
+        assert "bypassed" not in codex.ctxsnip("status").stdout
 
         codex.configure(f'openai_base_url = "{server.url}/v1"')
         codex.call(*EXEC, *model, "resume", thread, "Go on.")
         assert f"ctxsnip run -- codex resume {thread}" in codex.ctxsnip("status").stdout
-        assert "has no effect yet" in codex.ctxsnip("snip", "--budget", "1k").stdout
+        assert "has no effect until" in codex.ctxsnip("snip", "--budget", "1k").stdout

@@ -1,6 +1,8 @@
 """What `stats` says of the client's own costs."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -63,3 +65,10 @@ def test_a_cache_that_the_client_broke_is_told_apart_from_our_cuts(cli, cause):
     assert found["tokens"] == pytest.approx(rewritten, rel=0.1)
     assert found["dollars"] == pytest.approx(found["tokens"] * (PRICES["write"] - PRICES["read"]) / 1e6, rel=0.1)
     assert "broke its own cache 1 time" in cli("stats")
+
+
+def test_a_released_log_has_a_cost_for_its_tools_but_not_their_names(cli):
+    shutil.copytree(Path(__file__).parents[1] / "released/0.1.0/logs", cli.store)
+    found = cli.json("stats")
+    assert 0 < found["system_and_tools"]["dollars"] < found["dollars"] and found["unused_tools"] == []
+    assert "did not log which tools were declared" in cli("stats")

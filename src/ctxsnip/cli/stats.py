@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 import time
 from collections import Counter
@@ -195,7 +196,8 @@ def _without_a_log(client: str, session: str | None, as_json: bool) -> None:
     from ctxsnip.reports.status import BYPASSED, way_back
     from ctxsnip.transcripts.since import news
 
-    if not (session and news(client, session, 0) == "bypassed"):
+    # Under `run`, a transcript that is older than any log has just been resumed or forked.
+    if not session or os.environ.get("CTXSNIP_BEHIND") or news(client, session, 0) != "bypassed":
         click.echo("null" if as_json else "ctxsnip: no conversation yet")
     elif as_json:
         print_json({"id": session, "bypassed": True})

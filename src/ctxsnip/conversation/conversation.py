@@ -25,12 +25,13 @@ from ctxsnip.conversation.summariser import Summarise as Summarise
 from ctxsnip.core.branch import Message
 from ctxsnip.core.codec import Json, Payload
 from ctxsnip.core.entries import Boundary, Event, Header, OwnCall, seconds
-from ctxsnip.core.errors import CtxsnipError
-from ctxsnip.core.facts import Answer, Facts, Head
+from ctxsnip.core.errors import CtxsnipError, NotUnderstood
+from ctxsnip.core.facts import MALFORMED, Answer, Facts, Head
 from ctxsnip.core.tools import by_hand, own_tools
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import dialect_named
 from ctxsnip.engine import snip
+from ctxsnip.engine.situation import Situation
 from ctxsnip.policy.planner import Decision
 from ctxsnip.store.base import Store
 from ctxsnip.store.memory import MemoryStore
@@ -266,6 +267,14 @@ class Conversation(Reader):
     def _by_hand(self, plan: Callable[[Decision], tuple[Decision, _Told]], *, unfree: bool, dry_run: bool) -> _Told:
         state, told = self._state, list[_Told]()
 
+        def now() -> Situation:
+            try:
+                return state.current(waiting=True)
+            except MALFORMED as error:
+                raise NotUnderstood(
+                    f"A message in {self.location} is not in the {self.dialect.name} format."
+                ) from error
+
         def planned(made: Decision, _: object) -> Decision:
             made, outcome = plan(made)
             told.append(outcome)
@@ -274,5 +283,5 @@ class Conversation(Reader):
         with state:
             if unfree:
                 state.unfree()
-            (state.weigh if dry_run else state.decide)(lambda: state.current(waiting=True), planned)
+            (state.weigh if dry_run else state.decide)(now, planned)
         return told[-1]

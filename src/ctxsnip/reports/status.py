@@ -18,12 +18,13 @@ from ctxsnip.store.base import Store
 if TYPE_CHECKING:
     from ctxsnip.transcripts.since import News
 
-BYPASSED = "the client is bypassing ctxsnip"
+# It may since have been resumed through ctxsnip, which only its next request will show.
+BYPASSED = "the client's last request bypassed ctxsnip"
 _RESUME = {"claude": "claude --resume", "codex": "codex resume"}
 
 
 def way_back(client: str, session: str) -> str:
-    return f"To bring it back: ctxsnip run -- {_RESUME[client]} {shlex.quote(session)}"
+    return f"If it still runs alone: ctxsnip run -- {_RESUME[client]} {shlex.quote(session)}"
 
 
 class Status:
@@ -61,7 +62,7 @@ class Status:
     def lines(self, now: float) -> list[str]:
         said = [self.line(now)]
         if self.news == "bypassed":
-            said.append("Its own transcript has gone on, and our log has not. It sends its whole history, uncut.")
+            said.append("Its own transcript has gone on, and our log has not. Alone, it sends its whole history.")
         elif self.outlook and not self.news:
             said.append(f"No cut for now: {self.outlook.why}.")
             if self.outlook.stale_tokens:
