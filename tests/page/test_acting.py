@@ -3,6 +3,11 @@
 from playwright.sync_api import expect
 
 from ctxsnip import Session
+from ctxsnip.conversation.conversation import Conversation
+from ctxsnip.core.ids import short_id
+from ctxsnip.store.opening import open_store
+from tests.fakes import call
+from tests.harness import noise
 from tests.page.browser import keys, round, visit
 
 
@@ -102,3 +107,20 @@ def test_an_offer_to_undo_does_not_outlive_its_conversation(page, served, talk):
     page.get_by_role("link", name="Elsewhere.").click()
     expect(round(page, "Elsewhere.")).to_be_visible()
     assert not page.locator("#toast").inner_text()
+
+
+def test_notices_that_read_alike_each_belong_to_their_own_cut(page, served, client):
+    client.type("Build it.")
+    for turn in range(6):
+        for step in range(4):
+            builds = (call("Bash", command=f"make {turn}{step}{at} {'target ' * 12}") for at in range(8))
+            client.play(*builds, results=[noise("built", 400)] * 8)
+        client.finish()
+        if turn % 3 == 2:
+            Conversation.existing(open_store(served[0]), client.session.name).tidy(1000)
+    first, second = (f"cut {short_id(cut.uuid)}" for cut in client.session.boundaries())
+    visit(page, served[1])
+    keys(page, "m g")
+    notices = page.locator(".round.ctxsnip", has_text="4 steps removed")
+    expect(notices.first).to_contain_text(first)
+    expect(notices.last).to_contain_text(second)

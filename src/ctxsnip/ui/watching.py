@@ -103,7 +103,7 @@ class Watched:
         rounds = self._rounds
         view, shares = rounds.view, self._breakdown.measure(rounds.view)
         cuts = rounds.scrollback.standing.in_force
-        authors = {text: cut.uuid for cut in cuts for text in cut.snip_metadata.notes.values()}
+        notices = {text for cut in cuts for text in cut.snip_metadata.notes.values()}
         return {
             "version": self.version,
             "window": view.window,
@@ -113,7 +113,7 @@ class Watched:
                     rounds.stamp(key, model=True),
                     round(view.scale * sum(message.tokens for message in messages)),
                     any(message.lost_thinking for message in messages),
-                    authors.get(messages[0].key),
+                    messages[0].key in notices,
                 )
                 for key, messages in rounds.sent.items()
             ],

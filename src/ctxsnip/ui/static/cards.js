@@ -72,13 +72,13 @@ function contents(parts, look) {
   }).flat();
 }
 
-function fate({ removedBy, cut, returning, asSent }) {
+function fate({ uuid, removedBy, cut, returning }) {
   const badge = (text) => cut
     ? el("button", { class: "badge cut", "data-do": "why", title: `Go to cut ${cut.id} (w)` }, text)
     : el("span", { class: "badge cut" }, text);
   if (returning) return badge(`back ${AFTER_TURN}`);
   if (cut?.waits) return badge(`goes ${AFTER_TURN}`);
-  return removedBy ? badge("removed") : cut && badge(asSent ? `cut ${cut.id}` : "result cleared");
+  return removedBy ? badge("removed") : cut && badge(uuid ? "result cleared" : `cut ${cut.id}`);
 }
 
 function header(row, content, anchor) {

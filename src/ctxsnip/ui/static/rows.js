@@ -47,12 +47,20 @@ function everything(outline, model, opened) {
 }
 
 function asSent(outline, model) {
-  const logged = new Map(rounds(outline, model).map((round) => [round.key, round]));
-  return model.rounds.map(([key, stamp, tokens, , author]) => {
-    const round = logged.get(key), cut = round?.cut ?? outline.cuts.find((each) => each.uuid === author);
+  const logged = rounds(outline, model), places = new Map(logged.map((round, index) => [round.key, index]));
+  // A notice stands in a gap. It is a cut's only if that cut made all of the gap.
+  const authorAfter = (index) => {
+    const cuts = new Set();
+    while (logged[++index]?.removedBy) cuts.add(logged[index].cut);
+    return cuts.size === 1 ? [...cuts][0] : undefined;
+  };
+  let last = -1;
+  return model.rounds.map(([key, stamp, tokens, , isNotice]) => {
+    last = places.get(key) ?? last;
+    const round = logged[places.get(key)], cut = isNotice ? authorAfter(last) : round?.cut;
     // What is left of a removed round is in view, and no longer to be steered.
     const left = round?.removedBy && !cut?.waits;
-    return { kind: "round", key, cut, ...(!left && round), stamp, tokens, lostThinking: false, asSent: true };
+    return { kind: "round", key, cut, ...(!left && round), stamp, tokens, lostThinking: false };
   });
 }
 

@@ -8,7 +8,7 @@ const VERBS = { snip: "Snip", undo: "Undo", pin: "Pin", unpin: "Unpin" };
 function confirmed(question, verb, { thinking, freed }) {
   $("question").textContent = question;
   $("cost").textContent = [
-    thinking > 0 && `It drops about ${count(thinking, "token")} of the model’s thinking, which is bound to all that came before it.`,
+    thinking > 0 && `It drops about ${count(thinking, "token")} of the model’s thinking.`,
     `In all, the context ${freed < 0 ? "grows" : "shrinks"} by about ${count(Math.abs(freed), "token")}.`,
   ].filter(Boolean).join(" ");
   $("go-ahead").textContent = verb;
