@@ -44,6 +44,7 @@ def _above_zero(key: Key, value: Any) -> float:
 _CHECKS: dict[str, Callable[[Key, Any], Any]] = {
     "upstream": _upstream,
     "own_tools": switch,
+    "sign_aws": switch,
     "store": _store,
     "keep_days": _above_zero,
     "keep_megabytes": _above_zero,
@@ -52,7 +53,7 @@ NAMES = (*OPTION_NAMES, *_CHECKS)
 # A project's file comes with somebody else's repository. A regular expression is a program too: it can run for ever.
 USER_ONLY = (*_CHECKS, "tool_output")
 # A proxy reads these once, since open conversations depend on them.
-AT_START = ("upstream", "own_tools", "store")
+AT_START = ("upstream", "own_tools", "sign_aws", "store")
 
 
 def checked(values: Mapping[str, Any]) -> dict[str, Any]:
