@@ -20,6 +20,8 @@ CLAUDE_IS_READY = "❯"  # noqa: RUF001
 _PATIENCE_SECONDS = 120
 # pyte would print or misread these: keyboard protocols, and questions about the terminal's make.
 _UNKNOWN = re.compile(r"\x1b\[[<>=][\d;]*[a-zA-Z]|\x1b\[\?[\d;]*(?:[un]|\$p)|\x1b[P_].*?\x1b\\", re.DOTALL)
+# pyte has only one screen.
+_BACK_TO_MAIN_SCREEN, _CLEAR = "\x1b[?1049l", "\x1b[2J\x1b[H"
 _UNFINISHED = re.compile(r"\x1b(\[[^a-zA-Z]*|[P_][^\x1b]*\x1b?)?\Z")
 
 
@@ -89,7 +91,7 @@ class Terminal:
             return
         end = unfinished.start() if (unfinished := _UNFINISHED.search(output)) else len(output)
         self._held = output[end:]
-        self._stream.feed(_UNKNOWN.sub("", output[:end]))
+        self._stream.feed(_UNKNOWN.sub("", output[:end]).replace(_BACK_TO_MAIN_SCREEN, _CLEAR))
 
 
 def settle_claude(machine):

@@ -50,8 +50,8 @@ def launch(start: Start, config: ProxyConfig, say: Callable[[str], None], again:
         found = (outcome(proxy.store, key, config.options, since=proxy.started_at) for key in proxy.served)
         outcomes = [each for each in found if each]
         lines = list(summary(outcomes, config))
-        if plan.interactive and outcomes:
-            lines.append(_resuming([*again, *plan.interactive.resume], _foremost(outcomes)))
+        if plan.interactive:
+            lines.append(_resuming([*again, *plan.interactive.resume], outcomes))
     except CtxsnipError as error:  # the exit status stays the client's
         lines = [str(error)]
     for line in (*(f"warning: {warning}" for warning in proxy.warnings), *lines):
@@ -90,9 +90,10 @@ def _foremost(outcomes: Sequence[Outcome]) -> Outcome:
     return next((each for each in reversed(outcomes) if not each.parent), outcomes[-1])
 
 
-def _resuming(command: Sequence[str], outcome: Outcome) -> str:
+def _resuming(command: Sequence[str], outcomes: Sequence[Outcome]) -> str:
     # A second log of one session has its dialect after a dot.
-    words = [_WITH_CREDENTIAL.sub("URL", word) for word in (*command, outcome.key.partition(".")[0])]
+    session = _foremost(outcomes).key.partition(".")[0] if outcomes else "ID"
+    words = [_WITH_CREDENTIAL.sub("URL", word) for word in (*command, session)]
     return f"the client's own command would resume without ctxsnip. Use this one:\n  {shlex.join(words)}"
 
 

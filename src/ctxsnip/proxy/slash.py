@@ -13,13 +13,12 @@ from cachetools import LRUCache
 from ctxsnip import steering
 from ctxsnip.conversation.conversation import Conversation
 from ctxsnip.conversation.pool import Pool
-from ctxsnip.conversation.reader import Standing
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.dialects.registry import DIALECTS
 from ctxsnip.reports.escape import printable
 from ctxsnip.reports.lookup import short_names
-from ctxsnip.reports.status import Status
-from ctxsnip.reports.wording import count
+from ctxsnip.reports.scrollback import Cut
+from ctxsnip.reports.wording import count, tokens
 from ctxsnip.store.base import key_for
 
 _MOST_SESSIONS, _MOST_CUTS = 1000, 10
@@ -54,10 +53,12 @@ class _Command(NamedTuple):
 
 
 def _snip(conversation: Conversation, words: list[str], _folder: str) -> str:
-    start, dots, end = words[0].partition("..") if len(words) == 1 else ("", "", "")
-    if dots:
-        return steering.cut_by_hand(conversation, [], start, end)[1]
-    return steering.cut_by_hand(conversation, words, auto=not words)[1]
+    match words:
+        case [] | ["--auto"]:
+            return steering.cut_by_hand(conversation, [], auto=True)[1]
+        case ["--from", start, "--to", end]:
+            return steering.cut_by_hand(conversation, [], start, end)[1]
+    return steering.cut_by_hand(conversation, words)[1]
 
 
 def _cuts(conversation: Conversation, _words: list[str], _folder: str) -> str:
@@ -75,6 +76,7 @@ def _pin(pinned: bool) -> Callable[[Conversation, list[str], str], str]:
     return lambda conversation, words, folder: steering.pin(conversation, words, pinned=pinned, folder=folder)[1]
 
 
+_FLAGS = {("snip", "--auto"), ("snip", "--from"), ("snip", "--to")}
 _ANY, _SOME = range(1000), range(1, 1000)
 _COMMANDS = {
     "status": _Command("", "the context's size, the saving, and what is stale", lambda c, *_: steering.status(c)),
@@ -99,16 +101,16 @@ class Slash:
             asked = msgspec.json.decode(body, type=Asked)
         except (ValueError, RecursionError) as error:
             raise CtxsnipError(f"The request is malformed: {error}.") from error
-        standing = self._standing(asked)
-        status, news = self._glance(asked, standing)
-        key = standing.key if standing else ""
+        conversation = self._find(asked)
+        status, news = self._glance(asked, conversation)
+        key = conversation.key if conversation else ""
         if asked.command is None:
             return Answer(key, status, news)
-        text = self._run(asked, standing)
+        text = self._run(asked, conversation)
         # A cut that the command made is in its answer already.
-        return Answer(key, self._glance(asked, self._standing(asked))[0], news, printable(text))
+        return Answer(key, self._glance(asked, conversation)[0], news, printable(text))
 
-    def _standing(self, asked: Asked) -> Standing | None:
+    def _find(self, asked: Asked) -> Conversation | None:
         """A client that changes provider has a log for each dialect. The one that was answered last counts."""
         if not asked.session:
             return None
@@ -120,41 +122,51 @@ class Slash:
             keys = map(key_for, [name, *(f"{name}.{dialect}" for dialect in DIALECTS)])
             opened = (Conversation.open(pool.store, key, DIALECTS["anthropic"], setup) for key in keys)
             found = [pool.touch(each) for each in opened if each.header]
-        standings = [standing for each in found if (standing := each.standing()).messages]
-        return max(standings, key=lambda each: each.responses[-1].timestamp if each.responses else "", default=None)
+        found = [each for each in found if each.header]
+        return max(found, key=_last_answered) if len(found) > 1 else next(iter(found), None)
 
-    def _glance(self, asked: Asked, standing: Standing | None) -> tuple[str, list[str]]:
-        status = Status(standing) if standing else None
+    def _glance(self, asked: Asked, conversation: Conversation | None) -> tuple[str, list[str]]:
+        status = steering.status_of(conversation, weighed=False) if conversation else None
         cuts = {cut.boundary.uuid: cut for cut in status.cuts} if status else {}
         with self._lock:
             # What was cut before the window opened is no news.
             told = self._told.setdefault(asked.session, set(cuts))
-            news = [printable(cut.line()) for uuid, cut in cuts.items() if uuid not in told]
+            news = [_news(cut) for uuid, cut in cuts.items() if uuid not in told]
             told.update(cuts)
-        return printable(" ".join(status.line(time.time()).split())) if status else "no requests yet", news
+        return printable(" ".join(status.line(time.time(), brief=True).split())) if status else "no requests yet", news
 
-    def _run(self, asked: Asked, standing: Standing | None) -> str:
+    def _run(self, asked: Asked, held: Conversation | None) -> str:
         name, *words = ["".join(found) for found in _WORD.findall(asked.command or "")] or ["status"]
         prefix = "//ctxsnip" if asked.client == "codex" else "/ctxsnip"
         if (command := _COMMANDS.get(name)) is None:
             opening = "These act on this conversation only." if name == "help" else f"There is no command {name!r}."
             return "\n".join([opening, *(_usage(prefix, each) for each in _COMMANDS)])
-        if len(words) not in command.words:
+        # Somebody who adds --dry-run or --remove must not have it taken for a name.
+        has_flag = any(word.startswith("--") and (name, word) not in _FLAGS for word in words)
+        if has_flag or len(words) not in command.words:
             return f"Nothing was done. It goes like this:\n{_usage(prefix, name)}"
-        if standing is None:
+        if held is None or held.header is None:
             return _NOT_BEGUN
         store, setup = self._pool.store, self._pool.setup
         try:
             # From the log, as the page does: the pool's copy may stand at an aside.
-            options = (
-                setup.options_for(standing.header.project) if setup.options_for and standing.header else setup.options
-            )
-            conversation = Conversation.existing(store, standing.key, options)
+            options = setup.options_for(held.header.project) if setup.options_for else setup.options
+            conversation = Conversation.existing(store, held.key, options)
             said = command.run(conversation, words, asked.folder)
         except CtxsnipError as error:
             said = str(error)
-        short = short_names(log.key for log in store.listing()).get(standing.key, standing.key)
+        short = short_names(log.key for log in store.listing()).get(held.key, held.key)
         return f"conversation {short}: {said}"
+
+
+def _last_answered(conversation: Conversation) -> str:
+    return max((each.timestamp for each in conversation.standing().responses), default="")
+
+
+def _news(cut: Cut) -> str:
+    """It has to fit a row, so the reason is left to `ctxsnip cuts`."""
+    freed = tokens(max(0, cut.boundary.snip_metadata.tokens_freed))
+    return printable(f"cut {cut.id}: {cut.extent}, {freed} tokens freed, by {cut.chooser}")
 
 
 def _usage(prefix: str, name: str) -> str:

@@ -9,6 +9,7 @@ import socket
 import sys
 
 _GLANCE_SECONDS, _COMMAND_SECONDS = 2, 120
+_ID_LENGTH = 36
 # Codex refuses a slash command that it does not know, but lets two slashes through, or one after a space.
 _NAMES = ("//ctxsnip", "/ctxsnip")
 _GONE = "the proxy does not answer. `ctxsnip doctor` checks the set-up."
@@ -18,7 +19,9 @@ def _ask(address_file: str, event: dict[str, str], command: str | None) -> tuple
     with open(address_file, "rb") as file:
         address = json.load(file)
     host, port = address["url"].removeprefix("http://").rsplit(":", 1)
-    body = json.dumps({"client": "codex", "session": event["session_id"], "folder": event["cwd"], "command": command})
+    # A conversation is a thread, and several may share a session. The transcript's name ends in the thread's id.
+    thread = (event.get("transcript_path") or "").removesuffix(".jsonl")[-_ID_LENGTH:] or event["session_id"]
+    body = json.dumps({"client": "codex", "session": thread, "folder": event["cwd"], "command": command})
     head = f"POST /ctxsnip/plugin HTTP/1.0\r\nx-ctxsnip-secret: {address['secret']}\r\ncontent-length: {len(body)}"
     patience = _GLANCE_SECONDS if command is None else _COMMAND_SECONDS
     with socket.create_connection((host, int(port)), patience) as connection, connection.makefile("rb") as response:
