@@ -1,8 +1,10 @@
 """The real smolagents, in this process, with a window that its pages overflow."""
 
+import itertools
 import re
 
 import pytest
+from PIL import Image
 from smolagents import CodeAgent, OpenAIModel, ToolCallingAgent, UserInputTool, tool
 from smolagents.utils import AgentGenerationError
 
@@ -115,3 +117,24 @@ def test_a_tool_calling_agent_can_recall_and_goes_on_seeing_it(beside, tmp_path)
     (log,) = tmp_path.glob("*.jsonl")
     assert len(entries(log, "response")) == len(script)
     assert [each.typed for each in Session.resume(log).records()].count(True) == 1
+
+
+@KINDS
+def test_screenshots_go_while_plans_and_the_last_request_for_an_answer_fit(kind, act, tmp_path):
+    def model(request):
+        if "<end_plan>" in request.body.get("stop", ()):
+            return "The plan is to read on."
+        return "Out of steps." if "Based on the above" in request.text else act("read_page", number=next(numbers))
+
+    def attach(step, agent):
+        step.observations_images = [Image.new("RGB", (1, 1))]
+
+    numbers, fake = itertools.count(), Chat(model, window=WINDOW)
+    with serve(fake) as upstream:
+        agent = agent_at(upstream.url, kind, planning_interval=6, step_callbacks=[attach])
+        agent.model.client = wrap(agent.model.client, store=str(tmp_path), window=WINDOW)
+        assert agent.run(TASK, max_steps=14, images=[Image.new("RGB", (2, 2))]) == "Out of steps."
+
+    assert not fake.rejections
+    assert "image_url" in str(fake.last.messages[1]) and str(fake.last.messages).count("data:image") < 7
+    assert fake.last.text.endswith(TASK)

@@ -98,9 +98,10 @@ def _acts_in_words(state: State, bare: Asked) -> bool:
     if state.setup.options.tool_output or history.tree.has_plain_output:
         return True
     messages, fields = bare.messages or history.branch.sources, bare.declared.fields
-    first = [as_value(message) for message in messages[:1]]
-    system = [each for each in first if isinstance(each, dict) and each.get("role") in ("system", "developer")]
-    if text_agents.is_announced([fields.get("system") or fields.get("instructions") or "", *system]):
+    # For a model that takes no system message, the system prompt is the first user message.
+    if text_agents.is_announced(
+        [fields.get("system") or fields.get("instructions") or "", *map(as_value, messages[:1])]
+    ):
         return True
     newest = text_agents.recognise(state.dialect, state.setup.options, (), None, history.describe(messages[-2:]))
     return any(facts.plain_output for _, facts in newest)

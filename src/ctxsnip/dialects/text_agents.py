@@ -29,7 +29,6 @@ _RETRY = "If you have retried several times, try a completely different approach
 _JOINED = ("\nNew task:\n", "\nBased on the above, please provide an answer", "\nNow write your updated facts below")
 
 # mini-swe-agent. Its complaint of a reply with no command is output too. It may drop that reply.
-_COMMAND = ("```", "<mswea_bash_command>")
 _RETURNED = re.compile(r"(?:<exception>(?s:.*?)</exception>\n)?<returncode>-?\d+</returncode>\n")
 _RETURNED_ENDS = ("</output>", "</output_tail>")
 _COMPLAINTS = ("Format error:\n\n<error>\n", "Please always provide EXACTLY ONE action in triple backticks")
@@ -213,23 +212,31 @@ class _Reader:
         if follows_reply and (declared or _OBSERVATION.match(first)):
             reply = self._parts(at - 1)
             if written_calls(reply) or (first.startswith("Error:\n") and first.endswith(_RETRY)):
-                asks = any(tool == "input" or authors.still_asks(tool, self._options) for tool in written_tools(reply))
-                joined = any(mark in f"\n{text}" for text in texts for mark in _JOINED)
-                return "" if asks or joined else "answer"
+                return "" if self._holds_a_persons_words(reply, texts) else "answer"
+        answers = follows_reply or last.plain_output == "answer"
         if declared:
-            return "answer" if follows_reply or last.plain_output == "answer" else "report"
-        if follows_reply and _RETURNED.match(first) and first.rstrip().endswith(_RETURNED_ENDS):
-            said = _text(self._parts(at - 1))
-            ran = any(mark in said for mark in _COMMAND) and all(text.startswith(_COMPLAINTS) for text in texts[1:])
-            return "answer" if ran else ""
-        if all(text.startswith(_COMPLAINTS) for text in texts):
-            earlier = _text(self._parts(at - 2)) if follows_reply else ""
-            at_work = last.plain_output == "answer" or _RETURNED.match(earlier) or earlier.startswith(_COMPLAINTS)
-            return "answer" if at_work else ""
-        if len(texts) == 1 and _ADDED.match(first):
-            # A failing test's output is added, and then sent once more as the prompt.
-            added = _text(self._parts(at + 1)) in _OK or (
-                _text(self._parts(at - 1)) in _OK and _text(self._parts(at - 2)) == first
-            )
-            return "report" if added and self.is_aider else ""
-        return "report" if len(texts) == 1 and follows_reply and _ERRORS.match(first) and self.is_aider else ""
+            return "answer" if answers else "report"
+        if answers and self._is_minis(at, texts, follows_reply):
+            return "answer"
+        return "report" if len(texts) == 1 and self._is_aiders(at, first, follows_reply) else ""
+
+    def _holds_a_persons_words(self, reply: list[Part], texts: list[str]) -> bool:
+        asks = any(tool == "input" or authors.still_asks(tool, self._options) for tool in written_tools(reply))
+        return asks or any(mark in f"\n{text}" for text in texts for mark in _JOINED)
+
+    def _is_minis(self, at: int, texts: list[str], follows_reply: bool) -> bool:
+        returned = bool(_RETURNED.match(texts[0])) and texts[0].rstrip().endswith(_RETURNED_ENDS)
+        if not all(text.startswith(_COMPLAINTS) for text in texts[returned:]):
+            return False
+        if not follows_reply:
+            return not returned
+        said, earlier = _text(self._parts(at - 1)), _text(self._parts(at - 2))
+        at_work = bool(_RETURNED.match(earlier)) or earlier.startswith(_COMPLAINTS)
+        return at_work or "mswea_bash_command" in said or (said.startswith("THOUGHT") and "```" in said)
+
+    def _is_aiders(self, at: int, text: str, follows_reply: bool) -> bool:
+        if not _ADDED.match(text):
+            return follows_reply and bool(_ERRORS.match(text)) and self.is_aider
+        # A failing test's output is added, and then sent once more as the prompt.
+        again = _text(self._parts(at - 1)) in _OK and _text(self._parts(at - 2)) == text
+        return (again or _text(self._parts(at + 1)) in _OK) and self.is_aider
