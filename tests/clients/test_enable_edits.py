@@ -1,0 +1,46 @@
+"""Edits to a JSON file with comments, however it is laid out."""
+
+import json
+
+from hypothesis import given, settings, strategies as st
+
+from ctxsnip.clients.always_on.edits import FileChange, SettingEdit
+
+KEYS = st.sampled_from(["a", "b", "é", "//"])
+VALUES = st.recursive(
+    st.sampled_from([1, None, "http://a/*b*/", 'é"],']),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=2),
+    max_leaves=4,
+)
+CONTENTS = st.fixed_dictionaries(
+    {}, optional={"plugin": st.lists(VALUES, max_size=2), "env": st.dictionaries(KEYS, VALUES), "other": VALUES}
+)
+GAPS = st.sampled_from(["", "", " ", "\n\t", ' // "note", ]\n', "/* note, } */"])
+
+
+def spelled(value, draw):
+    if not isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=draw(st.booleans()))
+    pairs = [(f"{json.dumps(key)}:", each) for key, each in value.items()] if isinstance(value, dict) else None
+    members = [
+        f"{draw(GAPS)}{key}{draw(GAPS)}{spelled(each, draw)}{draw(GAPS)}"
+        for key, each in pairs or [("", each) for each in value]
+    ]
+    inside = ",".join(members) + (draw(st.sampled_from(["", ","])) if members else "") + draw(GAPS)
+    return f"[{inside}]" if pairs is None else f"{{{inside}}}"
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(CONTENTS, st.data(), st.sampled_from(["\n", "\r\n"]), st.sampled_from(["", "\ufeff"]))
+def test_comments_stay_and_reverting_gives_the_same_bytes(tmp_path_factory, content, data, line_end, bom):
+    before = (bom + data.draw(GAPS) + spelled(content, data.draw) + data.draw(GAPS)).replace("\n", line_end)
+    (file := tmp_path_factory.getbasetemp() / "edited.json").write_bytes(before.encode())
+    changes = [FileChange(["plugin"], "ours", append=True), FileChange(["env", "a"], "x"), FileChange(["new", "b"], [2])]
+    edit = SettingEdit(str(file), changes, syntax="JSONC")
+
+    edit.apply(None)
+    assert not edit.missing()
+    if not isinstance(content.get("env", {}).get("a"), dict | list):  # a value that is replaced takes its comments along
+        assert file.read_text().count("note") == before.count("note")
+        edit.revert()
+        assert file.read_bytes() == before.encode()
