@@ -22,6 +22,7 @@ FILES = {
     "hindi": "भुगतान विफल हो गया",
     "units": "convert the kilograms at the border",
     "turkish": "İİİİİİ İzmir deposu dolu",
+    "script": "reproduce with the default configuration",
     "commit": "[main 4be91c07d2] tidy up",
 }
 
@@ -51,6 +52,7 @@ def found(answer):
         ("ошибки при подключении сервера", "russian"),
         ("विफल भुगतान", "hindi"),
         ("4be91c0", "commit"),
+        ("repro config", "script"),
         ("conversion of kilograms", "units"),
         ("deposu İzmir", "turkish"),
         ("maxRetryCount backoffFactor jitter_seconds", "client"),
@@ -89,7 +91,7 @@ def test_a_rare_word_beats_common_ones_and_the_newer_of_equals_is_first(client):
 )
 def test_of_rounds_on_one_topic_the_kind_that_is_asked_for_is_first(client, query, step):
     client.type("Start.")
-    client.run("Read", "day = parse_date(text)\nEND-read.", file_path="a.py")
+    client.run("Read", "def parse_date(text):\nEND-read.", file_path="a.py")
     client.run("Grep", "b.py:7: parse_date(row)\nEND-search.", pattern="parse_")
     client.run("Edit", "Saved. END-edit.", file_path="a.py", old_string="day", new_string="parse_date(day)")
     client.run("Bash", "parse_date: bad month\nEND-failure.", failed=True, command="make")
@@ -118,6 +120,35 @@ def test_what_a_round_was_for_beats_a_text_that_speaks_of_it(client, said, purpo
     client.run("Bash", "To do: measure the bundle size\nEND-wrong.", command="./agenda")
     client.snip("END-right.", "END-wrong.")
     assert re.findall(r"END-(\w+)", client.recall(query="bundle size measurement"))[0] == "right"
+
+
+@pytest.mark.parametrize(
+    ("query", "step"), [("limit upload retries", "edit"), ("commit that limits upload retries", "commit")]
+)
+def test_a_commit_that_sums_up_an_edit_is_first_only_if_it_is_asked_for(client, query, step):
+    client.type("Start.")
+    edit = {"file_path": "a.py", "old_string": "x = 1", "new_string": "x = 1\n# limit upload retries\ny = 3"}
+    client.run("Edit", "Saved. END-edit.", **edit)
+    client.run("Bash", "1 file. END-commit.", command="git commit -m 'Limit upload retries'")
+    client.snip("END-edit.", "END-commit.")
+    assert re.findall(r"END-(\w+)", client.recall(query=query))[0] == step
+
+
+def test_a_function_with_its_body_beats_the_search_that_found_its_line(client):
+    client.type("Start.")
+    client.run("Grep", "9:def send_mail(to):\n" + "10-    step()\n" * 8 + "END-body.", pattern="send_mail")
+    client.run("Grep", "9:def send_mail(to):\nEND-line. " + "x" * 200, pattern="send_mail")
+    client.snip("END-body.", "END-line.")
+    assert re.findall(r"END-(\w+)", client.recall(query="send_mail"))[0] == "body"
+
+
+def test_of_like_runs_the_one_after_the_named_change_is_first(client):
+    client.type("Start.")
+    for run, name in enumerate(("timezone", "rounding"), 8):
+        client.run("Edit", f"END-{name}-edit.", file_path="a.py", old_string="x = 1", new_string=f"x = {name}")
+        client.run("Bash", f"7 passed\nEND-{run}.", command="pytest")
+    client.snip("END-timezone-edit.", "END-8.", "END-rounding-edit.", "END-9.")
+    assert re.findall(r"END-(\d)", client.recall(query="pytest passed after timezone"))[0] == "8"
 
 
 def test_a_name_is_found_among_many_rounds_that_hold_more_of_the_other_words(client):

@@ -4,47 +4,70 @@ from collections.abc import Iterable
 from math import log1p
 from typing import NamedTuple
 
-from ctxsnip.engine.sections import OPENING, Outline, Section
-from ctxsnip.engine.words import Query, Text
+from ctxsnip.engine.sections import OPENING, Outline, Section, definitions
+from ctxsnip.engine.words import Query, Text, words_in
 
 # In characters.
-_PASSAGE, _LINE, _GAP, _EARLY = 400, 160, 8, 1000
-_USUAL_LABEL, _USUAL_DEFINITIONS = 120, 400
+_PASSAGE, _LINE, _GAP, _EARLY, _START_OF_PART = 400, 160, 8, 1000, 5
+_USUAL_LABEL, _USUAL_DEFINITIONS = 150, 100
 # Beyond so many, further matches of a term are looked for only near rarer terms.
 _MOST_PLACED = 200
 _SATURATION, _LENGTH_MATTERS = 1.2, 0.75
+_FEW_WORDS = 3
+
+
+class Overall(NamedTuple):
+    """What counting the terms in every round tells of one. Each is a share of the query."""
+
+    anywhere: float
+    # A round is often found by the words of the one that led to it, or by what the model then made of it.
+    in_round_before: float
+    in_words_after: float
+    # The terms that it lacks and the rounds around it have.
+    nearby: float
 
 
 class Signs(NamedTuple):
     """Each is a share of the query, unless it says otherwise."""
 
-    # The terms anywhere in the round, in one passage, and in one line or in the round's openings.
     anywhere: float
-    in_passage: float
+    in_round_before: float
+    in_words_after: float
+    nearby: float
+    # In one line or the round's openings, in one line near the start of a call or a result, and in the query's order.
     in_line: float
-    # In one line near the start of a call or a result, and side by side as in the query.
     early: float
     in_order: float
-    # In its label, and in the lines that begin a definition.
+    # In its label, and in the names that it defines, if the query just looks up a name.
     in_label: float
     in_definitions: float
+    # The share of a file's name that the query has. One if it has the whole name, and just wants to see that file.
+    file_named: float
+    file_shown: float
     # One if it is the kind of round that the query asks for.
     is_wanted: float
+    # One for a commit that was not asked for. Its message sums up the work, and so has all the words of other rounds.
+    is_stray_commit: float
     # The logarithm of its calls' and results' length. A round that holds the thing beats one that only speaks of it.
     size: float
 
 
-# Fitted to the queries that docs/recall.md describes. A point more makes a round about e times as likely to be right.
-_WORTH = Signs(
-    anywhere=4.6,
-    in_passage=2.7,
-    in_line=5.4,
-    early=3.3,
-    in_order=5.6,
-    in_label=8.0,
-    in_definitions=2.2,
-    is_wanted=1.6,
-    size=0.25,
+# `python -m benchmarks.recall fit` fits these. A point more makes a round about e times as likely to be the one.
+WORTH = Signs(
+    anywhere=4.26,
+    in_round_before=1.09,
+    in_words_after=1.37,
+    nearby=1.79,
+    in_line=5.27,
+    early=1.53,
+    in_order=3.02,
+    in_label=7.16,
+    in_definitions=7.14,
+    file_named=1.09,
+    file_shown=1.39,
+    is_wanted=1.05,
+    is_stray_commit=-2.28,
+    size=0.29,
 )
 
 
@@ -65,7 +88,7 @@ class Weighed(NamedTuple):
 
     @property
     def score(self) -> float:
-        return sum(sign * worth for sign, worth in zip(self.signs, _WORTH, strict=True))
+        return sum(sign * worth for sign, worth in zip(self.signs, WORTH, strict=True))
 
 
 def bm25(weights: list[float], counts: Iterable[int], relative_length: float) -> float:
@@ -73,7 +96,7 @@ def bm25(weights: list[float], counts: Iterable[int], relative_length: float) ->
     return sum(weight * count / (count + damping) for weight, count in zip(weights, counts, strict=True))
 
 
-def weigh(query: Query, weights: list[float], sections: list[Section], outline: Outline, anywhere: float) -> Weighed:
+def weigh(query: Query, weights: list[float], sections: list[Section], outline: Outline, overall: Overall) -> Weighed:
     passages, lines, pairs = list[Passage](), list[Passage](), set[tuple[int, int]]()
     opening = set[int]()
     for number, section in enumerate(sections):
@@ -100,18 +123,28 @@ def weigh(query: Query, weights: list[float], sections: list[Section], outline: 
         return bm25(weights, (term.frequency(text) for term in query.terms), len(part) / usual)
 
     work = [each for each in lines if sections[each.section].kind in ("call", "result")]
+    wanted = query.kinds or {"read"}
+    is_lookup = "read" in wanted and len(query.lowered.split()) <= _FEW_WORDS
+    is_named = any(name.lower() in query.lowered for name in outline.files)
     signs = Signs(
-        anywhere=anywhere,
-        in_passage=max((share(each.terms) for each in passages), default=0),
+        *overall,
         in_line=max((share(each.terms | opening) for each in lines), default=0),
         early=max((each.weight / (1 + each.start / _EARLY) for each in work), default=0),
         in_order=sum(map(share, pairs)) / 2,
         in_label=held_by(outline.label, _USUAL_LABEL),
-        in_definitions=held_by(outline.definitions, _USUAL_DEFINITIONS),
-        is_wanted=bool(outline.kinds & query.kinds),
+        in_definitions=held_by(definitions(sections, outline.kinds), _USUAL_DEFINITIONS) if is_lookup else 0,
+        file_named=max((_named(query, name) for name in outline.files), default=0),
+        file_shown="read" in outline.kinds and wanted == {"read"} and is_named,
+        is_wanted=bool(outline.kinds & wanted),
+        is_stray_commit="commit" in outline.kinds - wanted,
         size=log1p(sum(len(sections[each.section].text) for each in work)),
     )
     return Weighed(signs, sorted(passages, key=lambda each: -each.weight), opening)
+
+
+def _named(query: Query, file: str) -> float:
+    parts = list(words_in(file.rpartition(".")[0] or file))
+    return sum(part[:_START_OF_PART] in query.lowered for part in parts) / max(1, len(parts))
 
 
 def _places(query: Query, text: Text) -> list[tuple[int, int]]:

@@ -7,16 +7,17 @@ from itertools import groupby, pairwise
 from string import ascii_lowercase
 from typing import Literal, NamedTuple, Self
 
-Kind = Literal["read", "search", "edit", "run", "failure"]
+Kind = Literal["read", "search", "edit", "run", "failure", "commit", "diff"]
 
 _MOST_TERMS, _LONGEST_QUERY, _SHORTEST_PREFIX = 32, 2000, 6
-_LONG_WORD, _SHORTEST_START, _MOST_COUNTED = 7, 5, 8
+_LONG_WORD, _SHORTEST_START, _SHORTEST_ABBREVIATION, _MOST_COUNTED = 7, 6, 5, 8
 _FILLERS = frozenset(
     re.findall(
         r"\w+",
         """a an the and or but if of to in on at by for from with into about as than then so that this these those it
         its i me my we our you your is are was were be been do does did has have had got get gets can could should would
-        will not no what which who when where why how many much make there all any some only just""",
+        will not no what which who when where why how many much make there all any some only just because
+        against whether while vs via""",
     )
 )
 # They say what kind of thing is wanted, and the thing itself seldom says so.
@@ -30,11 +31,15 @@ _KINDS = frozenset(
 _KIND_WORTH = 0.5
 # The beginnings of words that ask for one kind of round.
 _ASKS_FOR: dict[Kind, str] = {
-    "read": "read source code content implement defin struct function method class import section",
-    "search": "search grep find where which list uses usage locat places referenc diff status history",
-    "edit": "edit chang fix add updat remov delet replac switch rewr patch mov new writ wrote insert refactor creat",
-    "run": "run ran result output pass log commit",
-    "failure": "fail error traceback crash exception",
+    "read": """read source code content implement defin struct function method class import section body full whole top
+        how""",
+    "search": "search grep find where which list uses usage locat places referenc caller who",
+    "edit": """edit chang fix add updat remov delet replac switch rewr patch mov new writ wrote insert refactor creat
+        renam""",
+    "run": "run ran rerun result output pass",
+    "failure": "fail error traceback crash exception conflict",
+    "commit": "commit",
+    "diff": "diff",
 }
 # The need for a verb, which is often the asker's own, and for a pair of letters that may span two words.
 _LOOSE = 0.6
@@ -86,12 +91,14 @@ class Term(NamedTuple):
 
 
 class Query(NamedTuple):
+    lowered: str
     phrase: Term
     # Its longest word, without which a text need not be searched for it.
     longest: str
     terms: list[Term]
     # By its number, the term that comes before a term.
     before: dict[int, int]
+    # The kinds of round that it asks for.
     kinds: set[Kind]
 
 
@@ -100,7 +107,7 @@ def read_query(query: str) -> Query:
     query = Text.of(query.strip()[:_LONGEST_QUERY]).written
     terms, order = dict[str, Term](), list[str]()
     for written in query.split():
-        words = list(_words(name := written.strip(_AROUND_NAME)))
+        words = list(words_in(name := written.strip(_AROUND_NAME)))
         for word in words:
             if word not in _FILLERS and (len(word) > 1 or word not in ascii_lowercase):
                 term = _word(word)
@@ -117,10 +124,13 @@ def read_query(query: str) -> Query:
     before = {numbers[root]: numbers[last] for last, root in pairwise(order) if {last, root} <= numbers.keys()}
     plain = [word for word in query.lower().split() if word.strip(_AROUND_NAME).isalpha()]
     kinds = {kind for kind, starts in _ASKS_FOR.items() for word in plain if word.startswith(tuple(starts.split()))}
-    return Query(phrase, max(query.lower().split(), key=len), [terms[root] for root in numbers], before, kinds)
+    if plain and plain[0].endswith(("ed", "ing")):  # as in "trimmed the comments"
+        kinds.add("edit")
+    longest = max(query.lower().split(), key=len)
+    return Query(query.lower(), phrase, longest, [terms[root] for root in numbers], before, kinds)
 
 
-def _words(name: str) -> Iterator[str]:
+def words_in(name: str) -> Iterator[str]:
     # A pattern's `\w` would break a word at each of its vowel signs and accents.
     runs = ("".join(run) for inside, run in groupby(name, lambda c: unicodedata.category(c)[0] in "LMN") if inside)
     for piece in (piece for run in runs for piece in _UNSPACED.split(run) if piece):
@@ -152,6 +162,8 @@ def _word(word: str) -> Term:
         # No list of endings leads from `conversion` to `convert`, and a long word is known by its start.
         root = root[: max(_SHORTEST_START, len(root) - 2)]
         pattern = _pattern(root, "") if len(root) >= _SHORTEST_START else pattern
+    elif root == word and len(word) >= _SHORTEST_ABBREVIATION:  # as `repro` and `config` are
+        pattern = _pattern(root, "")
     return Term(root, pattern, need=need)
 
 
