@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 from unittest import mock
 
-from benchmarks.recall import conversations
+from benchmarks.recall.export import conversations
 from ctxsnip.conversation.simulation import Simulation
 from ctxsnip.core.branch import Message
 from ctxsnip.core.codec import as_value, strings

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from ctxsnip.conversation import calls
+from ctxsnip.conversation.reader import Reader
 from ctxsnip.conversation.simulation import Simulation
 from ctxsnip.core.codec import Json, as_value
 from ctxsnip.core.cost import Model
@@ -131,6 +132,11 @@ class Run:
         state, entry = self._state, sent.request.entry
         with state:
             return calls.answer(state, calls.store(state, tool, arguments, call_id, entry.parent_uuid, entry.view)).text
+
+    def reader(self) -> Reader:
+        """The conversation so far. Unlike a call of the model's, reading it changes no later cut."""
+        journal = self._state.history.journal
+        return Reader.existing(journal.store, journal.key)
 
     def snip(self, arguments: Json) -> tuple[Sent, str]:
         """Have the model reply to the next request with this snip alone. The recorded reply then comes after it."""
