@@ -22,22 +22,23 @@ def place(text):
     return text.evaluate("node => [node.scrollTop, Math.round(node.getBoundingClientRect().top)]")
 
 
-def with_a_long_result(client):
-    client.type("Read on.")
-    client.read("long", LINES)
-    client.read("short")
-    client.ask("That was long.")
-    return client
+@pytest.fixture
+def reading(long_talk):
+    """A long conversation with a long result near its end."""
+    long_talk.type("Read on.")
+    long_talk.read("long", LINES)
+    long_talk.read("short")
+    long_talk.ask("That was long.")
+    return long_talk
 
 
-def test_in_an_open_result_through_new_requests_and_show_more(page, served, long_talk):
-    client = with_a_long_result(long_talk)
+def test_in_an_open_result_through_new_requests_and_show_more(page, served, reading):
     visit(page, served[1])
     text = read_into(page, 700)
     before = place(text)
     text.evaluate("node => getSelection().selectAllChildren(node)")
-    client.explore(*"abcdefghij")
-    requests_shown(page, client)
+    reading.explore(*"abcdefghij")
+    requests_shown(page, reading)
     expect(round(page, "BEGIN-i")).to_be_attached()
     assert place(text) == pytest.approx(before, abs=1)
     assert "line 7" in page.evaluate("getSelection().toString()")
@@ -50,27 +51,25 @@ def test_in_an_open_result_through_new_requests_and_show_more(page, served, long
     assert place(text) == pytest.approx(before, abs=1)
 
     page.get_by_role("button", name="Jump to the latest").click()
-    client.ask("Latest words.")
+    reading.ask("Latest words.")
     expect(page.get_by_text("Latest words.")).to_be_in_viewport()
 
 
-def test_when_a_cut_takes_what_is_being_read(page, served, long_talk):
-    client = with_a_long_result(long_talk)
+def test_when_a_cut_takes_what_is_being_read(page, served, reading):
     visit(page, served[1])
     text = read_into(page, 700)
     before = place(text)
-    client.type("Tidy up.")
-    client.snip_range("BEGIN-r05", "BEGIN-short")
-    client.ask()
+    reading.type("Tidy up.")
+    reading.snip_range("BEGIN-r05", "BEGIN-short")
+    reading.ask()
     expect(page.locator(".removed", has_text="BEGIN-long")).to_be_visible()
     assert place(text) == pytest.approx(before, abs=1)
 
 
-def test_on_a_reload_and_on_back(page, served, long_talk):
-    client = with_a_long_result(long_talk)
-    client.explore(*(f"s{number}" for number in range(40)))
+def test_on_a_reload_and_on_back(page, served, reading):
+    reading.explore(*(f"s{number}" for number in range(40)))
     Session("other", store=served[0]).prepare(model="m", messages=[{"role": "user", "content": "Elsewhere."}])
-    visit(page, f"{served[1]}#{client.session.name}")
+    visit(page, f"{served[1]}#{reading.session.name}")
     page.keyboard.type("/BEGIN-long\n")
     expect(page.locator("#matches")).to_have_text("1 of 1")
     keys(page, "Escape m")
