@@ -1,19 +1,69 @@
 """The docs' examples and the demo run as written."""
 
 import re
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from tests.adapters.agents import read
 from tests.fakes import Anthropic, call, serve, think
-from tests.harness import READ, noise
+from tests.harness import ANTHROPIC, READ, log, noise, user
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
-def test_the_agent_loop_snips_and_recalls(page, monkeypatch):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+def examples(*pages):
+    return [
+        pytest.param(code, id=f"{page}-{number}")
+        for page in pages
+        for number, code in enumerate(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+    ]
+
+
+EXAMPLES = examples("README.md", "docs/library.md", "docs/extending.md", "docs/privacy.md", "docs/adapters.md")
+LOOPS = [each for each in EXAMPLES if "run_tool" in each.values[0]]
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    @contextmanager
+    def provider(fake):
+        with serve(fake) as upstream:
+            for name in ("ANTHROPIC_API_URL", "ANTHROPIC_AUTH_TOKEN"):
+                monkeypatch.delenv(name, raising=False)
+            monkeypatch.setenv("ANTHROPIC_BASE_URL", upstream.url)
+            monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
+            monkeypatch.setenv("LANGSMITH_TRACING", "false")
+            yield
+
+    return provider
+
+
+def run_agent(session, history=None):
+    """Stands for the reader's own loop. It reads twelve logs, and returns its history."""
+    history = history or [user("Find the bug.")]
+    names = [f"build{len(history)}-{number}.log" for number in range(12)]
+    fake = Anthropic([*(call("Read", file_path=name) for name in names), "Done."])
+    head = ANTHROPIC.head() | {"cache_control": {"type": "ephemeral"}}
+    while True:
+        history += (said := ANTHROPIC.said(session.send(lambda **sent: fake.respond(sent), head, messages=history)))
+        if not (calls := ANTHROPIC.calls(said)):
+            return history
+        history += ANTHROPIC.answers([ANTHROPIC.result(calls[0], log(calls[0]["input"]["file_path"], 12_000))])
+
+
+@pytest.mark.parametrize("example", [each for each in EXAMPLES if each not in LOOPS])
+def test_an_example_runs_and_its_own_assertions_hold(example, provider, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with provider(fake := Anthropic([call("read", name=f"file{number}") for number in range(8)])):
+        exec(example, {"run_agent": run_agent, "read": read})
+    assert not fake.rejections
+    assert ("budget" in capsys.readouterr().out) == ("on_cut" in example)
+
+
+@pytest.mark.parametrize("example", LOOPS)
+def test_the_agent_loop_snips_and_recalls(example, provider):
     fake = Anthropic(
         [
             *([think(), call("Read", path=name)] for name in "ab"),
@@ -25,10 +75,7 @@ def test_the_agent_loop_snips_and_recalls(page, monkeypatch):
     def run_tool(block):
         return {"type": "tool_result", "tool_use_id": block.id, "content": noise(block.input["path"])}
 
-    with serve(fake) as upstream:
-        monkeypatch.setenv("ANTHROPIC_BASE_URL", upstream.url)
-        monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
-        monkeypatch.delenv("ANTHROPIC_AUTH_TOKEN", raising=False)
+    with provider(fake):
         exec(example, {"TOOLS": [READ], "run_tool": run_tool})
     assert ["BEGIN-a" in request.text for request in fake.turns] == [False, True, True, False, True]
     assert not fake.rejections

@@ -1,7 +1,6 @@
 """A policy of the caller's own: a function that says which rounds to cut. All else is the default policy's."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -50,14 +49,20 @@ class Round:
         return [part for message in self._held.messages for part in self._situation.parts(message)]
 
 
-@dataclass(frozen=True, slots=True)
 class Prompt:
     """What is about to be sent."""
 
-    tokens: int
-    window: int
-    # Those that may go, oldest first.
-    rounds: list[Round]
+    def __init__(self, situation: Any) -> None:
+        self._situation: Situation = situation
+        self.tokens, self.window = self._situation.size, self._situation.window
+        self._offered: list[Round] | None = None
+
+    @property
+    def rounds(self) -> list[Round]:
+        """Those that may go, oldest first. Finding them takes time, so a policy that goes by size need not ask."""
+        if self._offered is None:
+            self._offered = _offered(self._situation)
+        return list(self._offered)
 
 
 # Returns the rounds to cut now, or None to leave this request to the default policy.
@@ -69,18 +74,18 @@ class OwnPolicy(DefaultPolicy, frozen=True, kw_only=True):
     warn: Callable[[str], object]
 
     def cut(self, situation: Situation) -> tuple[Change | None, Self]:
-        offered = _offered(situation)
+        prompt = Prompt(situation)
         try:
-            answer = self.choose(Prompt(situation.size, situation.window, list(offered)))
+            answer = self.choose(prompt)
             chosen = None if answer is None else set(answer)
         except Exception as error:
             return self._failed(situation, f"raised {type(error).__name__}")
         if chosen is None:
             return super().cut(situation)
-        if not chosen.issubset(offered):
-            return self._failed(situation, "returned something that is not among `prompt.rounds`")
         if not chosen:
             return self._no_cut(situation, "chose nothing")
+        if not chosen.issubset(offered := prompt.rounds):
+            return self._failed(situation, "returned something that is not among `prompt.rounds`")
         change = proposal("auto", f"{self._name} chose it", [each._held for each in offered if each in chosen])
         return self.worded(situation, change) if situation.can_recall else (change, self)
 
