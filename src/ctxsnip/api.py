@@ -3,7 +3,13 @@
 from ctxsnip.conversation.announcing import Cut as Cut
 from ctxsnip.conversation.choosing import Policy as Policy, Prompt as Prompt, Round as Round
 from ctxsnip.conversation.conversation import Summarise as Summarise
-from ctxsnip.conversation.outcomes import Outlook as Outlook, Pinned as Pinned, Snipped as Snipped, Undone as Undone
+from ctxsnip.conversation.outcomes import (
+    Outlook as Outlook,
+    Pinned as Pinned,
+    Snipped as Snipped,
+    Taken as Taken,
+    Undone as Undone,
+)
 from ctxsnip.conversation.reader import Record as Record
 from ctxsnip.core.codec import Json as Json
 from ctxsnip.core.entries import Boundary as Boundary, Change as Change, Pointer as Pointer, Trigger as Trigger

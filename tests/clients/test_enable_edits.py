@@ -35,12 +35,18 @@ def spelled(value, draw):
 def test_comments_stay_and_reverting_gives_the_same_bytes(tmp_path_factory, content, data, line_end, bom):
     before = (bom + data.draw(GAPS) + spelled(content, data.draw) + data.draw(GAPS)).replace("\n", line_end)
     (file := tmp_path_factory.getbasetemp() / "edited.json").write_bytes(before.encode())
-    changes = [FileChange(["plugin"], "ours", append=True), FileChange(["env", "a"], "x"), FileChange(["new", "b"], [2])]
+    changes = [
+        FileChange(["plugin"], "ours", append=True),
+        FileChange(["env", "a"], "x"),
+        FileChange(["new", "b"], [2]),
+    ]
     edit = SettingEdit(str(file), changes, syntax="JSONC")
 
     edit.apply(None)
     assert not edit.missing()
-    if not isinstance(content.get("env", {}).get("a"), dict | list):  # a value that is replaced takes its comments along
+    if not isinstance(
+        content.get("env", {}).get("a"), dict | list
+    ):  # a value that is replaced takes its comments along
         assert file.read_text().count("note") == before.count("note")
         edit.revert()
         assert file.read_bytes() == before.encode()

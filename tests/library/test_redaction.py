@@ -1,12 +1,13 @@
 """With `redact`, the store never holds what the hook takes out, and the provider gets what it would have."""
 
+import random
 import re
 from pathlib import Path
 
 import pytest
 
 from ctxsnip import MemoryStore, Session, StoreUnavailable
-from tests.fakes import Anthropic, call, extends, say, think
+from tests.fakes import Anthropic, call, cuts_in, extends, say, think
 from tests.harness import (
     ANTHROPIC,
     CHAT,
@@ -207,3 +208,43 @@ def test_what_waits_for_a_store_that_is_away_is_redacted_too():
     store.away = False
     session.prepare(model="m", messages=[user(MAIL), {"role": "assistant", "content": "Yes."}, user(CARD)])
     assert [each["content"] for each in session.history()] == ["[mail]", "Yes.", "[card]"]
+
+
+def awkward_result(chance, number):
+    """Secrets at the places that notices quote, with line breaks, quotation marks and other scripts around them."""
+    bits = [CARD, MAIL, "error: denied", '"', "\n", "…", "[ok]", "naïve 文字", f"{MAIL},{MAIL}", "12 passed"]
+    ends = [" ".join(chance.choices([*bits, "." * chance.randint(1, 90)], k=chance.randint(1, 12))) for _ in range(2)]
+    return ends[0] if number % 3 == 0 else f"{ends[0]} {noise(number, 40_000 if number == 20 else 4000)} {ends[1]}"
+
+
+@dialects(ANTHROPIC, RESPONSES, GATEWAY)
+def test_under_a_budget_with_a_restart_before_each_request_only_cuts_change_what_was_sent(dialect, tmp_path):
+    chance, cuts = random.Random(dialect.id), []
+    options = {
+        "auto": True,
+        "budget": 9000,
+        "redact": redact,
+        "on_cut": lambda _: cuts.append(len(client.fake.requests)),
+    }
+    with client_through(Library, tmp_path, dialect=dialect, **options) as client:
+        client.type("Go.")
+        for number in range(40):
+            client.door.restart()
+            tool, arguments = chance.choice(
+                [("Bash", {"command": f"mail {MAIL} <<E\n{CARD}\nE"}), ("charge", {"card": CARD, "note": f"a\n{MAIL}"})]
+            )
+            client.run(tool, awkward_result(chance, number), say(f'For "{MAIL}".'), **arguments)
+        assert set(cuts_in(client.fake.requests)) <= set(cuts) and len(cuts) > 3
+        assert not any(
+            mask in each.text for each in client.fake.requests for mask in ("[card]", "[mail]", "[redacted]")
+        )
+        assert not client.fake.rejections and leaks(tmp_path) == []
+
+
+def test_a_field_that_ctxsnip_does_not_know_is_redacted_and_a_picture_is_kept():
+    picture = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "QUJD4929" * 50}}
+    novel = {"type": "record", "name": MAIL, "id": MAIL, "signature": f"by {MAIL}", "json": {"card": 4929}}
+    session = Session(store=":memory:", redact=lambda text: redact(text).replace("4929", "#"))
+    session.prepare(model="m", messages=[user([picture, novel])])
+    masked = {"type": "record", "name": "[mail]", "id": "[mail]", "signature": "by [mail]", "json": {"card": "#"}}
+    assert session.history() == [user([picture, masked])]

@@ -47,6 +47,13 @@ assert_type(Session.resume("name", headless=True, auto=False), Session)
 assert_type(ctxsnip.open_transcript("file"), Opened)
 assert_type(ctxsnip.export_conversation(session), Written)
 
+
+async def run() -> None:
+    assert_type(await session.asend(anthropic.AsyncAnthropic().messages.create, model="m"), Message)
+
+
+Session(on_cut=lambda cut: cut.tokens_freed + 1, redact=str.lower, policy=lambda prompt: prompt.rounds[:-3])
+Session(on_cut=lambda cut: cut.tokens)  # type: ignore[attr-defined]
 Session(dialect="openai")  # type: ignore[arg-type]
 Session(windw=1000)  # type: ignore[call-arg]
 Session.resume("name", headless="yes")  # type: ignore[arg-type]

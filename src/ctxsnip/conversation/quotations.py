@@ -33,7 +33,7 @@ _OWN_OPENING = re.compile(
     rf"|{SAID}|"
 )
 # A notice's row that is about some rounds: their ids, its text, and the bracket that ends the last one.
-_ROW = re.compile(r"^((?:\w+, )*\w+ )(.*?)(?=\]?$)", re.M)
+_ROW = re.compile(r"^(?!\[)((?:\w+, )*\w+ |)(.+?)(?=\]?$)", re.M)
 _WORD = re.compile(r"\w+")
 # What two forms of a row are lined up by: words, and the marks at which a quotation breaks off.
 _ANCHOR = re.compile(r'\w+|[…"]')
@@ -97,7 +97,7 @@ class Quotations:
             yield replace(_reworded(change, whole), redacted={}) if known else None
 
     def _rows(self, note: str, named: dict[str, list[Message]]) -> Iterator[_Stored]:
-        """Any other row holds only our own words."""
+        """A row that opens with a bracket holds only our own words."""
         end = 0
         for row in _ROW.finditer(note):
             yield _Stored(note[end : row.start(2)], [])

@@ -25,15 +25,16 @@ from ctxsnip.dialects.base import Dialect
 Redact = Callable[[str], str]
 
 _FAILED = "[not stored: redact failed]"
-# A provider refuses a message in which one of these has changed. None of them holds a person's or a tool's text.
+# A provider refuses a message in which one of these has changed. Each is one unbroken string of the provider's.
 _OPAQUE = frozenset(
-    {"call_id", "tool_use_id", "tool_call_id", "cache_control", "kept"}
+    {"call_id", "tool_use_id", "tool_call_id"}
     | {"signature", "thought_signature", "encrypted_content", "encrypted_index", "redacted_content"}
 )
 # The same, where the value is one lower-case word.
 _LABELS = frozenset({"type", "role", "status", "media_type", "format", "detail", "phase", "namespace", "execution"})
 _LABEL, _PROVIDERS_ID = re.compile(r"[a-z][a-z0-9_./+-]*"), re.compile(r"[a-z]+_[\w-]{12,}")
 _DATA_URL = re.compile(r"data:[\w.+-]+/[\w.+-]+;base64,\S*")
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{256,}=*")
 _SEALED_TYPES = ("base64", "redacted_thinking", "reasoning.encrypted")
 
 
@@ -131,7 +132,7 @@ class Redaction:
             return value
         stored = dict(value)
         for key, each in value.items():
-            if key in ("input", "arguments"):
+            if key in ("input", "arguments", "json"):
                 stored[key] = self._arguments(each)
             elif not _is_format(value, key, names):
                 stored[key] = self._structure(each, names)
@@ -168,10 +169,14 @@ def _may_be_sent(entry: Entry, live: Container[str], view: View) -> bool:
 
 def _is_format(holder: Json, key: str, names: Container[str]) -> bool:
     value = holder[key]
-    if key in _OPAQUE or (key == "data" and holder.get("type") in _SEALED_TYPES):
+    if key in ("cache_control", "kept") or (key == "data" and holder.get("type") in _SEALED_TYPES):
         return True
     if not isinstance(value, str):
         return False
+    if key in ("data", "file_data", "result"):  # media, in OpenAI's forms
+        return holder.get("type") != "text" and bool(_BASE64.fullmatch(value))
+    if key in _OPAQUE:
+        return " " not in value
     if key in ("id", "name"):
         return value in names or (key == "id" and bool(_PROVIDERS_ID.fullmatch(value))) or "namespace" in holder
     return key in _LABELS and bool(_LABEL.fullmatch(value))

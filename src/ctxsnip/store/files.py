@@ -29,11 +29,12 @@ def _is_whole(line: bytes) -> bool:
 
 def _create(path: str, flags: int) -> int:
     flags |= os.O_CREAT
-    try:
-        return os.open(path, flags, 0o600)
-    except FileNotFoundError:
+    # Another process that deletes a log may take a label's folder while it is still empty.
+    for _ in range(3):
+        with suppress(FileNotFoundError):
+            return os.open(path, flags, 0o600)
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-        return os.open(path, flags, 0o600)
+    return os.open(path, flags, 0o600)
 
 
 class _Working(NamedTuple):
@@ -92,7 +93,7 @@ class FileStore(Store):
             os.close(_create(str(self.folder / ".index" / label / key), os.O_WRONLY))
 
     def unlabel(self, label: str, key: str) -> None:
-        # The folder stays: another process may be about to put a label in it.
+        # The folder stays until a log is deleted: another process may be about to put a label in it.
         with self._working:
             (self.folder / ".index" / label / key).unlink(missing_ok=True)
 
