@@ -9,7 +9,7 @@ Hint = Literal["tokens", "bytes", "signature", "thinking", "breakpoints", "tools
 _HINTS: dict[Hint, str] = {
     "tokens": r"context[ _-]?(length|window|size|limit)|(prompt|input|request)\b[^.]{0,30} too long"
     r"|too many (\w+ )?tokens|(input|prompt)[ _](token|length)[^.]*exceed|exceed[^.]*(token limit|of tokens)",
-    "bytes": r"(request|payload|entity|body)[ _]too[ _]large|too many images|too much media",
+    "bytes": r"(request|payload|entity|body)[ _]too[ _]large|too many images|too much media|too many total text bytes",
     "signature": r"different conversation|cannot be modified|invalid .?signature",
     "thinking": r"(thinking|reasoning).*(passed back|missing|required|must start)|(missing|expected)[^.]*thinking",
     "breakpoints": r"cache_control|\bttl\b|breakpoint",
@@ -31,6 +31,7 @@ _SETTING = (
 _FIELD = rf"{_OURS}[a-z_.]+: (Extra inputs|Field required|Input should)"
 _NOT_OURS = re.compile(
     rf"""credit balance|usage limit|api[ _]key not valid|thread_unsupported|for the .anthropic-beta"""
+    r"|model identifier is invalid|on-demand throughput|invalid beta flag"
     rf"""|(in|a )valid model|(parameter|argument supplied): ['`]?{_OURS}\w"""
     rf"""|["']param["']: ?["']{_OURS}\w|(^|["']message["']: ?["'])({_SETTING}|{_FIELD})"""
 )
