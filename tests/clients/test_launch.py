@@ -82,7 +82,7 @@ def test_an_untrusted_project_cannot_redirect_the_key_before_claude_has_asked(ma
         trust = {"projects": {str(machine.project): {"hasTrustDialogAccepted": True}}}
         machine.write(machine.home / ".claude.json", trust)
         terminal.type(shlex.join([*CTXSNIP, "run", "claude"]) + "\n")
-        assert "ctxsnip: " not in terminal.expect("flags: 3")
+        assert "ctxsnip: " not in terminal.expect("flags: 4")
 
 
 def test_defaults_that_a_custom_url_would_switch_off_are_kept_only_for_anthropic(planned):

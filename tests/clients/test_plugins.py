@@ -120,6 +120,8 @@ def test_claude_code(claude):
         assert json.loads(settings.read_text()) == own_hook
 
         claude.write(settings, {"statusLine": {"type": "command", "command": "echo my own line"}})
+        # The copy that `enable` installs gives way to this run's.
+        plugins.write("claude", claude.home / ".claude/skills/ctxsnip", f"http://127.0.0.1:{free_port()}", "secret")
         with Terminal(claude, *CTXSNIP, *again, rows=120) as terminal:
             terminal.wait_for("my own line")
             sitting, last = Sitting(terminal, fake), fake.turns[-1]
@@ -199,9 +201,13 @@ def test_opencode(opencode):
     with serve(fake) as server:
         config = {"provider": {"lab": custom(server.url, "key")}, "model": "lab/mock"}
         opencode.write(opencode.project / "opencode.json", config)
+        own = 'export default { id: "own", tui: async () => { await Bun.write("plugged", "") } }'
+        opencode.write(opencode.home / ".config/opencode/own.js", own)
+        opencode.write(opencode.home / ".config/opencode/tui.json", {"plugin": ["./own.js"]})
         with Terminal(opencode, *CTXSNIP, "run", "opencode", rows=100) as terminal:
             terminal.wait_for("Ask anything")
             session = steer(SittingAtOpenCode(terminal, fake), opencode)
             terminal.wait_for(STATUS_LINE)
             terminal.enter("/exit")
             assert resume_command(terminal) == ["run", "opencode", "--session", session]
+    assert (opencode.project / "plugged").exists()

@@ -27,12 +27,12 @@ def window(tmp_path):
         yield client
 
 
-def asking(client, command=None, **more):
-    return {"client": "claude", "session": client.door.name, "command": command, **more}
+def asking(window, command=None, **more):
+    return {"client": "claude", "session": window.door.name, "command": command, **more}
 
 
-def ask(client, command=None, **more):
-    status, answer, _ = post(client.door.url, "/ctxsnip/plugin", asking(client, command, **more), SECRET)
+def ask(window, command=None, **more):
+    status, answer, _ = post(window.door.url, "/ctxsnip/plugin", asking(window, command, **more), SECRET)
     assert status == 200, answer
     return json.loads(answer)
 
@@ -60,6 +60,14 @@ def test_a_cut_is_news_once_and_not_again_after_a_restart(window):
     window.type("Go on.")
     window.ask()
     assert window.visible == "b"
+
+
+def test_codex_hears_of_a_warning_once(tmp_path):
+    (tmp_path / "file").touch()
+    with client_through(WithPlugin, tmp_path / "file/logs") as window:
+        window.explore("a")
+        assert ask(window, client="codex")["news"] == [f"warning: {each}" for each in window.door.warnings] != []
+        assert ask(window, client="codex")["news"] == []
 
 
 def test_a_command_changes_its_own_conversation_only(window):

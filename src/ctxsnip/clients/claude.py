@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ctxsnip.clients import claude_settings, claude_window, flags, network
-from ctxsnip.clients.always_on.record import folder_of, stood_for
+from ctxsnip.clients.always_on.record import stood_for
 from ctxsnip.clients.claude_settings import Layer, Settings, is_on
 from ctxsnip.clients.plan import Command, Env, Interactive, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
@@ -94,10 +94,6 @@ def base_url(settings: Settings, env: Env) -> tuple[str, str]:
     source = f"{BASE_URL} in {layers[-1].name}"
     url = network.checked(layers[-1].env[BASE_URL], source)
     return network.behind(url, env) or ANTHROPIC, "`ctxsnip enable`" if url in stood_for(env) else source
-
-
-def always_on_folder(env: Env) -> Path:
-    return folder_of("claude", env)
 
 
 def check_reachable(settings: Settings) -> None:

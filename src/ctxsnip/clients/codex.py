@@ -64,10 +64,11 @@ def plan(start: Start) -> Plan:
     def with_plugin(command: Command, folder: Path) -> Command:
         # The hooks of its files add up, but those of its flags replace each other.
         given = [layer for layer in layers if layer[0] == "-c"]
-        overrides = [
-            f"hooks.{event}={inline([*(_look_up(given, 'hooks', event)[0] or ()), *ours])}"
-            for event, ours in plugins.codex_hooks().items()
-        ]
+        overrides = []
+        for event, ours in plugins.codex_hooks().items():
+            theirs = _look_up(given, "hooks", event)[0] or []
+            if isinstance(theirs, list):  # Codex itself says what is wrong with anything else
+                overrides.append(f"hooks.{event}={inline([*theirs, *ours])}")
         env = {**command.env, plugins.CODEX_ADDRESS: str(folder / plugins.ADDRESS)}
         return Command(_overridden(command.args, overrides), env)
 

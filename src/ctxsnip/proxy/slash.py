@@ -39,7 +39,7 @@ class Asked(msgspec.Struct, frozen=True):
 class Answer(msgspec.Struct, frozen=True):
     conversation: str
     status: str
-    # A line for each cut that this window has not been told of.
+    # A line for each cut that this window has not been told of, and in Codex for each new warning.
     news: list[str]
     text: str = ""
 
@@ -95,6 +95,7 @@ class Slash:
         self._pool, self._lock = pool, threading.Lock()
         # By session: the cuts that its window knows of.
         self._told = LRUCache[str, set[str]](_MOST_SESSIONS)
+        self._warned = 0
 
     def answer(self, body: bytes) -> Answer:
         try:
@@ -133,6 +134,10 @@ class Slash:
             told = self._told.setdefault(asked.session, set(cuts))
             news = [_news(cut) for uuid, cut in cuts.items() if uuid not in told]
             told.update(cuts)
+            if asked.client == "codex":  # under `enable`, nothing else of ours speaks in it
+                warnings = self._pool.warnings[self._warned :]
+                self._warned += len(warnings)
+                news += [printable(f"warning: {each}") for each in warnings]
         return printable(" ".join(status.line(time.time(), brief=True).split())) if status else "no requests yet", news
 
     def _run(self, asked: Asked, held: Conversation | None) -> str:
