@@ -70,7 +70,10 @@ def summary(outcomes: Sequence[Outcome], config: ProxyConfig) -> Iterator[str]:
     if others := len(outcomes) - len(listed):
         yield f"nothing was cut in {count(others, 'other conversation')}."
     if not (config.own_tools or config.options.shadow or any(each.can_recall for each in outcomes)):
-        yield "the program has no `recall` tool, so little can be cut. `ctxsnip run --own-tools` gives it one."
+        yield (
+            "the program has no `recall` tool, so little can be cut. `ctxsnip run --own-tools` gives it one, "
+            "unless it reads its commands out of the model's words."
+        )
     yield from rescues(outcomes, config.store)
 
 
