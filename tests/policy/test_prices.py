@@ -14,7 +14,7 @@ from ctxsnip.prices import look_up
     [
         "claude-sonnet-4-5-20250929",
         "anthropic/claude-sonnet-4.5",
-        "us.anthropic.claude-sonnet-4-5-20250929-v1:0",
+        "global.anthropic.claude-sonnet-4-5-20250929-v1:0",
         "claude-sonnet-4-5@20250929",
     ],
 )

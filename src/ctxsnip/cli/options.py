@@ -124,6 +124,11 @@ _store_flag = _settings(
 _proxy_flags = _settings(
     ("--upstream upstream", "The provider or gateway, with or without /v1.", {"metavar": "URL"}),
     ("--own-tools/--no-own-tools own_tools", "Declare and answer snip and recall here, for a client with no MCP.", {}),
+    (
+        "--sign-aws/--no-sign-aws sign_aws",
+        "Let `run` sign Claude Code's requests to Bedrock again, with your AWS credentials.",
+        {},
+    ),
     ("--keep-days keep_days", "Delete logs that are older than this.", {"type": float, "metavar": "DAYS"}),
     (
         "--keep-megabytes keep_megabytes",

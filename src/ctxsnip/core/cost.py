@@ -42,6 +42,8 @@ class Model:
     read: float = 0.15
     write: float = 3.75
     write_hour: float = 6.0
+    # False where the provider has no one-hour cache for this model.
+    has_hour: bool = True
     # Where a prefix can be read from: at "breakpoints", at the "end" of a recent request, or "anywhere".
     cache: Literal["breakpoints", "end", "anywhere"] = "breakpoints"
     # Seconds after which a cache that takes no breakpoints has surely lapsed.

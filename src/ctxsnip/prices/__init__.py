@@ -11,8 +11,13 @@ from ctxsnip.prices import clients
 from ctxsnip.prices.table import Prices, spelling, table
 
 # What gateways and clouds put around a model's name.
-_WRAPPING = re.compile(r".*/|^(\w+\.)?anthropic\.|\[1m\]$|[@:].*")
+_WRAPPING = re.compile(r"(.*/|^)([\w-]+\.)?anthropic\.|.*/|\[1m\]$|[@:].*")
 _RELEASE = re.compile(r"(-(\d{8}|\d{4}-\d\d-\d\d|latest))?((?<=\d)-v\d)?$")
+# A name of Bedrock's, and one of Vertex AI's with its date or its location.
+_BEDROCK, _VERTEX = re.compile(r"(^|[./])anthropic\.claude|^arn:aws"), re.compile(r"claude[^@]*@")
+_GLOBAL = re.compile(r"\bglobal\.anthropic\.|@\d+(\[1m\])?$|@(latest|default)")
+# From this version on, both charge more outside their global endpoints, and Bedrock has the one-hour cache.
+_RECENT, _REGIONAL = (4, 5), 1.1
 # Caches that outlast the usual ten minutes, in seconds.
 _LIVES = {"gpt-5-5": 3600, "deepseek": 86_400}
 _A_REPLY = 7000
@@ -60,6 +65,12 @@ def _in_client(
     return replace(model, client_window=window if has_own else 0, compacts_at=limit)
 
 
+@lru_cache(maxsize=256)
+def plain_name(name: str) -> str:
+    """Return a model's name as its maker has it, with no date."""
+    return _RELEASE.sub("", spelling(_WRAPPING.sub("", name.lower())))
+
+
 def warm_up() -> None:
     """Load what the first look-up would otherwise wait for."""
     table()
@@ -71,14 +82,27 @@ def _model(name: str, dialect: str, window: int | None, overrides: _Overrides) -
     key = spelling(_WRAPPING.sub("", name.lower()))
     breakpoints = dialect == "anthropic" or key.startswith("claude")
     # Resellers list dated names, at times with other windows, so the maker's plain name comes first.
-    row = table().get(_RELEASE.sub("", key)) or table().get(key)
+    row = table().get(plain_name(name)) or table().get(key)
     model = _listed(key, row, breakpoints) if row else Model(cache="breakpoints" if breakpoints else "end")
+    model = _on_cloud(model, name.lower())
     if "input" in given:
         # The other prices keep their proportion to it.
         share = given["input"] / model.input
         given = {each: getattr(model, each) * share for each in PRICE_NAMES} | given
     window = window or (max(model.window, LONG_WINDOW) if name.endswith("[1m]") else model.window)
     return replace(model, window=window, known=model.known or "input" in given, **given)  # type: ignore[arg-type]
+
+
+def _on_cloud(model: Model, name: str) -> Model:
+    """Apply what Bedrock and Vertex AI document. A profile whose model is unknown counts as an old one."""
+    bedrock, version = _BEDROCK.search(name), clients.claude_version(name)
+    if not (bedrock or _VERTEX.search(name)):
+        return model
+    if version < _RECENT:
+        return replace(model, has_hour=not bedrock and version >= (4, 0))
+    if _GLOBAL.search(name):
+        return model
+    return replace(model, **{each: round(getattr(model, each) * _REGIONAL, 6) for each in PRICE_NAMES})
 
 
 def _listed(key: str, row: Prices, breakpoints: bool) -> Model:

@@ -26,13 +26,19 @@ CODING_AGENTS = ("claude", "codex", "opencode")
 COUNT_UNCUT = ("langchain", "openai-agents")
 
 
+def claude_version(model: str) -> tuple[int, int]:
+    """Return zeros for a name that gives none."""
+    found = _CLAUDE_VERSION.search(model)
+    return (int(found[1]), int(found[2] or 0)) if found else (0, 0)
+
+
 @lru_cache(maxsize=256)
 def own_window(client: str, model: str) -> int:
     """Return zero where the client goes by the model's window. A name that ends in "[1m]" has the long one."""
     if client == "codex":
         return _CODEX_OTHERS.get(model, _CODEX)
-    if client == "claude" and (version := _CLAUDE_VERSION.search(model)):
-        if (int(version[1]), int(version[2] or 0)) >= _CLAUDE_NEW_FROM:
+    if client == "claude" and any(version := claude_version(model)):
+        if version >= _CLAUDE_NEW_FROM:
             return _CLAUDE_NEW
         return 0 if model.endswith("[1m]") else _CLAUDE_OLD
     return 0

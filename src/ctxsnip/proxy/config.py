@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Self
+from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
 
 from ctxsnip.conversation.keywords import Hooks
@@ -18,11 +18,17 @@ from ctxsnip.settings.current import Settings
 from ctxsnip.settings.layers import is_web_address
 from ctxsnip.store.opening import StoreSpec
 from ctxsnip.wire.callers import dialect_at
+from ctxsnip.wire.clouds import CloudPath, cloud_at
+
+if TYPE_CHECKING:
+    from ctxsnip.proxy.signing import Signer
 
 _OPENAI = "https://api.openai.com"
 # Where Codex's requests belong under a ChatGPT login.
 _CHATGPT = "https://chatgpt.com/backend-api/codex"
 _ROUTED = re.compile(r"/to/([^/]+)(/.*)?")
+_BEDROCK_RUNTIME = re.compile(r"^https://bedrock-runtime(?=(-fips)?\.[a-z0-9-]+\.amazonaws\.com(/|$))")
+_VERTEX_HOSTS = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
 _VERSIONED = re.compile(r"/v\d+\w*(/|$)")
 
 
@@ -35,7 +41,7 @@ class ProxyConfig:
     # With or without /v1. None sends each dialect to its own provider.
     upstream: str | None = None
     # A request to /to/NAME/REST goes to that name's base URL plus /REST.
-    routes: Mapping[str, str] = field(default_factory=dict)
+    routes: Mapping[str, str] = field(default_factory=dict, repr=False)
     host: str = "127.0.0.1"
     port: int = 0
     # In place of those two: the file descriptors of listening sockets that a supervisor has handed down.
@@ -56,6 +62,11 @@ class ProxyConfig:
     store: StoreSpec = None
     # What the plugins in the clients must show. Without one they get no answer.
     plugin_secret: str = field(default="", repr=False)
+    # Whether the user allows `run` to sign for AWS, and what does so in a run that needs it.
+    sign_aws: bool = False
+    signer: "Signer | None" = None
+    # The model behind each Bedrock profile, where the client's settings say.
+    profile_models: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, settings: Settings, project: str) -> Self:
@@ -63,6 +74,7 @@ class ProxyConfig:
         return cls(
             upstream=values.get("upstream"),
             own_tools=values.get("own_tools", False),
+            sign_aws=values.get("sign_aws", False),
             store=values.get("store"),
             options=settings.options(project),
             settings=settings,
@@ -77,10 +89,16 @@ class ProxyConfig:
     def target(self, path_qs: str, headers: Mapping[str, str]) -> str:
         """Return the URL that a request goes to. Look `headers` up by lower-case names."""
         path, _, query = path_qs.partition("?")
+        cloud = cloud_at(path)
         if routed := _ROUTED.fullmatch(path):
             if routed[1] not in self.routes:
                 raise UnknownRoute(f"This proxy has no route named {routed[1]!r}.")
-            return _joined(self.routes[routed[1]], routed[2] or "", query)
+            return _joined(_serving(self.routes[routed[1]], cloud), routed[2] or "", query)
+        if cloud:
+            base = _serving(self.upstream or _own_address(cloud), cloud)
+            if cloud.cloud == "vertex" and _VERSIONED.search(urlsplit(base).path):
+                return _joined(base, _without_v1(path), query)
+            return _joined(base, f"/v1{path}" if path.startswith("/projects/") else path, query)
         dialect, _ = dialect_for(path)
         anthropic = dialect.name == "anthropic" if dialect else _is_anthropic(path, headers)
         if self.upstream:
@@ -96,8 +114,24 @@ class ProxyConfig:
 
 @lru_cache(maxsize=64)
 def dialect_for(path: str) -> tuple[Dialect | None, bool]:
-    """As `dialect_at`, for a path that may name a route."""
+    """As `dialect_at`, for a path that may name a route or be a cloud's."""
+    if (cloud := cloud_at(path)) and cloud.has_history:
+        return DIALECTS["anthropic"], cloud.kind == "count"
     return dialect_at(routed[2] or "" if (routed := _ROUTED.fullmatch(path)) else path)
+
+
+def _own_address(path: CloudPath) -> str:
+    if path.cloud == "bedrock":
+        raise UnknownRoute(
+            "A request to Bedrock does not say its region. "
+            "Start ctxsnip with --upstream https://bedrock-runtime.REGION.amazonaws.com."
+        )
+    return f"https://{_VERTEX_HOSTS.get(path.location, f'{path.location}-aiplatform')}.googleapis.com"
+
+
+def _serving(base: str, path: CloudPath | None) -> str:
+    """A client with a base URL sends everything there, but AWS lists its models at another host."""
+    return _BEDROCK_RUNTIME.sub("https://bedrock", base) if path and path.kind == "catalogue" else base
 
 
 def _is_anthropic(path: str, headers: Mapping[str, str]) -> bool:

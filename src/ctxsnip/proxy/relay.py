@@ -13,11 +13,14 @@ from aiohttp import web
 from ctxsnip.core.codec import dumps
 from ctxsnip.core.errors import NotUnderstood, PastLimit, StoreUnavailable, TooDeep, Unreachable
 from ctxsnip.dialects.registry import DIALECTS
+from ctxsnip.proxy.bedrock import BedrockTransport
 from ctxsnip.proxy.config import ProxyConfig, UnknownRoute, dialect_for
+from ctxsnip.proxy.signing import NotSigned
 from ctxsnip.proxy.telemetry import Access
 from ctxsnip.proxy.upstream import ProxyTransport, Upstream, end_to_end
 from ctxsnip.proxy.windows import Windows
 from ctxsnip.wire.callers import identify
+from ctxsnip.wire.clouds import Profiles, cloud_at
 from ctxsnip.wire.intake import Wire
 from ctxsnip.wire.roundtrip import RoundTrip
 
@@ -46,15 +49,26 @@ async def relay(
     try:
         target = config.target(request.raw_path, request.headers)
         data = await read_body(request) if dialect else None
-        if dialect and data and (plain := await _plain(request, data)):
-            transport, caller = ProxyTransport(upstream, request, target, data), identify(request.headers)
+        plain, cloud = await _plain(request, data) if data else None, cloud_at(request.path)
+        if cloud and cloud.cloud == "bedrock":
+            transport: ProxyTransport = (bedrock := BedrockTransport(upstream, request, target, data, config.signer))
+            if cloud.kind == "catalogue":
+                return await _catalogue(request, bedrock, upstream.profiles, cloud.model)
+            plain = plain and bedrock.history_in(plain, cloud)
+            cloud = cloud._replace(model=upstream.profiles.name(cloud.model, config.profile_models))
+        else:
+            transport = ProxyTransport(upstream, request, target, data)
+        if dialect and plain:
+            caller = identify(request.headers)
             stated = None if config.options.window else await windows.of(target, dialect, request.headers)
             trip = await waiting_for_store(
-                lambda: wire.begin(transport, dialect, caller, plain, aside=aside, flushes=True, windows=stated)
+                lambda: wire.begin(
+                    transport, dialect, caller, plain, aside=aside, flushes=True, windows=stated, cloud=cloud
+                )
             )
             if trip:
                 return await _take(request, trip, transport, access)
-        async with await upstream.send(request, target, data) as response:
+        async with await transport.send(None, readable=False) as response:
             return await _answer(request, response, response.content.iter_any(), ())
     except UnknownRoute as error:
         return error_response(request, 404, str(error))
@@ -65,7 +79,15 @@ async def relay(
         busy.headers.update({"retry-after": "1", "x-should-retry": "true"})
         return busy
     except Unreachable as error:
-        return error_response(request, 502, str(error))
+        return error_response(request, 403 if isinstance(error, NotSigned) else 502, str(error))
+
+
+async def _catalogue(
+    request: web.Request, transport: ProxyTransport, profiles: Profiles, asked: str
+) -> web.StreamResponse:
+    async with await transport.send(None) as response:
+        profiles.learn(asked, answer := await transport.read(response))
+        return await _answer(request, response, answer, _OF_THE_BYTES)
 
 
 async def waiting_for_store(work: Callable[[], Awaitable[T]]) -> T:
@@ -121,7 +143,8 @@ def error_response(request: web.Request, status: int, message: str) -> web.Respo
     """Our own error, in the format that the client expects of its provider."""
     # Both providers' SDKs find the message in Anthropic's shape.
     dialect = dialect_for(request.path)[0] or DIALECTS["anthropic"]
-    return json_response(dialect.error(status, message), status)
+    for_aws = {"message": message} if cloud_at(request.path) else {}
+    return json_response(dialect.error(status, message) | for_aws, status)
 
 
 async def read_body(request: web.Request, limit: int = MOST_BYTES) -> bytes:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 import aiohttp
@@ -15,8 +15,11 @@ from yarl import URL
 from ctxsnip.core.errors import Unreachable
 from ctxsnip.proxy.network import Network
 from ctxsnip.wire.bodies import Joined
+from ctxsnip.wire.clouds import Profiles
 
 T = TypeVar("T")
+# Changes the headers that go with this body.
+Sign = Callable[[CIMultiDict[str], Joined | bytes | None], Awaitable[None]]
 
 _HOP = frozenset(
     ["connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer",
@@ -59,7 +62,7 @@ class _Chunks(aiohttp.Payload):
 
 class Upstream:
     def __init__(self) -> None:
-        self._network = Network()
+        self._network, self.profiles = Network(), Profiles()
         self._client = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=50),
             # A model may think for an hour. How long to wait is the client's choice: its hanging up ends the call.
@@ -73,13 +76,15 @@ class Upstream:
         await self._client.close()
 
     async def send(
-        self, request: web.Request, target: str, body: Joined | bytes | None, *, readable: bool = False
+        self, request: web.Request, target: str, body: Joined | bytes | None, *, readable: bool, sign: Sign | None
     ) -> aiohttp.ClientResponse:
         """Send this body, or stream the request's own. A `readable` response is decoded if it comes compressed."""
         stale = ("content-length", "content-encoding") if isinstance(body, Joined) else ()
         headers = end_to_end(request.headers, *stale)
         if readable and "accept-encoding" in headers:
             headers["accept-encoding"] = "gzip" if "gzip" in headers["accept-encoding"] else "identity"
+        if sign:
+            await sign(headers, body)
         data: Any = _Chunks(body) if body is not None else request.content if request.body_exists else None
         return await self.ask(request.method, target, headers, data, readable=readable)
 
@@ -104,12 +109,15 @@ class Upstream:
 class ProxyTransport:
     """One client request's way to the provider."""
 
-    def __init__(self, upstream: Upstream, request: web.Request, target: str, data: bytes) -> None:
+    def __init__(self, upstream: Upstream, request: web.Request, target: str, data: bytes | None) -> None:
         self._upstream, self._request, self._target, self._data = upstream, request, target, data
         self._last: aiohttp.ClientResponse | None = None
+        self._sign: Sign | None = None
 
-    async def send(self, body: Joined | None) -> aiohttp.ClientResponse:
-        self._last = await self._upstream.send(self._request, self._target, body or self._data, readable=True)
+    async def send(self, body: Joined | None, *, readable: bool = True) -> aiohttp.ClientResponse:
+        self._last = await self._upstream.send(
+            self._request, self._target, body or self._data, readable=readable, sign=self._sign
+        )
         return self._last
 
     def close(self) -> None:

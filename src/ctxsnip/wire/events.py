@@ -1,10 +1,29 @@
 """Server-sent events, read from chunks that may end anywhere."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol
 
 from ctxsnip.core.codec import Json, dumps, loads
 
 DONE: Json = {"type": "[DONE]"}
+
+
+class Reader(Protocol):
+    @property
+    def is_within_event(self) -> bool: ...
+
+    def feed(self, chunk: bytes) -> Iterator[Json]: ...
+
+    def end(self) -> Iterator[Json]: ...
+
+
+class Framing(NamedTuple):
+    """How events are written in a stream."""
+
+    reader: Callable[[], Reader]
+    write: Callable[[Json], bytes]
+    # Keeps the connection alive while there is nothing to relay.
+    filler: bytes
 
 
 class EventReader:
@@ -44,6 +63,10 @@ class EventReader:
                 if isinstance(event, dict):
                     yield event
 
+    def end(self) -> Iterator[Json]:
+        """Some servers leave out the empty line after their last event."""
+        return self.feed(b"\n\n")
+
 
 def write_event(event: Json) -> bytes:
     if event == DONE:
@@ -51,3 +74,6 @@ def write_event(event: Json) -> bytes:
     name = event.get("type")
     heading = b"event: " + name.encode() + b"\n" if isinstance(name, str) and name.isprintable() else b""
     return heading + b"data: " + dumps(event) + b"\n\n"
+
+
+SERVER_SENT = Framing(EventReader, write_event, b":\n\n")

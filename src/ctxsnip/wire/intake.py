@@ -11,6 +11,8 @@ from ctxsnip.core.errors import NotUnderstood
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.wire.bodies import Body, split
 from ctxsnip.wire.callers import Caller
+from ctxsnip.wire.clouds import CloudPath
+from ctxsnip.wire.events import SERVER_SENT
 from ctxsnip.wire.roundtrip import RoundTrip, Transport, shows_last_leg_only
 
 R = TypeVar("R")
@@ -43,6 +45,7 @@ class Wire:
         aside: bool,
         flushes: bool = False,
         windows: Mapping[str, int] | None = None,
+        cloud: CloudPath | None = None,
     ) -> RoundTrip[R] | None:
         """Return None for a request that goes as it came. A caller that `flushes` does so once the request has left."""
         held, last = self._find(dialect, caller, data)
@@ -52,6 +55,7 @@ class Wire:
         def begin() -> RoundTrip[R] | None:
             try:
                 body = split(data, dialect.history_field, last.body if last else None)
+                fields = body.fields | cloud.head(body) if cloud else body.fields
             except NotUnderstood:  # it holds no history, so it is no conversation
                 return None
             if held:
@@ -61,7 +65,7 @@ class Wire:
             else:
                 conversation, opening = self.pool.by_opening(dialect, lambda: body.messages)
             request = conversation.begin(
-                {name: body.fields[name] for name in dialect.head_fields if name in body.fields},
+                {name: fields[name] for name in dialect.head_fields if name in fields},
                 body.messages,
                 aside=aside or caller.aside,
                 tools=_hiding(body) if self._own_tools else "client",
@@ -74,7 +78,8 @@ class Wire:
                 if not request.hides_calls:
                     body.messages = cast(list[bytes], request.history)
                 self._last[conversation] = _Last(body, opening)
-            return RoundTrip(transport, conversation, request, body) if request else None
+            framing = cloud.framing if cloud else SERVER_SENT
+            return RoundTrip(transport, conversation, request, body, framing) if request else None
 
         return await transport.work(lambda: or_untouched(begin, self.pool.warn), quick=quick)
 

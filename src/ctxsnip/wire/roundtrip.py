@@ -14,6 +14,7 @@ from ctxsnip.core.errors import Unreachable
 from ctxsnip.core.facts import Reply
 from ctxsnip.wire.bodies import Body, Joined, join
 from ctxsnip.wire.errors import Failure, failure_in_body
+from ctxsnip.wire.events import Framing
 from ctxsnip.wire.streams import ClientStream, Incoming
 
 T = TypeVar("T")
@@ -47,8 +48,10 @@ def shows_last_leg_only(body: Body) -> bool:
 
 
 class RoundTrip(Generic[R]):
-    def __init__(self, transport: Transport[R], conversation: Conversation, request: Request, body: Body) -> None:
-        self._transport, self._dialect, self._body = transport, conversation.dialect, body
+    def __init__(
+        self, transport: Transport[R], conversation: Conversation, request: Request, body: Body, framing: Framing
+    ) -> None:
+        self._transport, self._dialect, self._body, self._framing = transport, conversation.dialect, body, framing
         # The request is the latest one, where a refusal or a hidden call has led to another.
         self.conversation, self.request = conversation, request
 
@@ -122,11 +125,12 @@ class RoundTrip(Generic[R]):
         hides = self.request.hides_calls
         stream = ClientStream(
             self._dialect,
+            self._framing,
             self.request.sent.tools if hides else None,
             last_only=hides and shows_last_leg_only(self._body),
         )
         while True:
-            request, source, on_trial = self.request, Incoming(self._dialect), self.request.is_trial
+            request, source, on_trial = self.request, Incoming(self._dialect, self._framing), self.request.is_trial
             async for data, events in source.pieces(self._transport.chunks(response)):
                 if on_trial and source.accepted:
                     on_trial = False
@@ -179,6 +183,11 @@ class RoundTrip(Generic[R]):
             body = loads(refusal.text)
         except ValueError:
             body = None
+        # Google may put its error in a list, and AWS's has only a message.
+        body = body[0] if isinstance(body, list) and body else body
         if isinstance(body, dict) and isinstance(body.get("error"), dict):
             return body
+        if isinstance(body, dict) and isinstance(message := body.get("message"), str):
+            error = self._dialect.error(refusal.status, message)
+            return error | {"error": error["error"] | {"status": refusal.status}}
         return self._dialect.error(refusal.status, f"The provider answered {refusal.status}.")

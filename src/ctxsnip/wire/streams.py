@@ -5,18 +5,16 @@ from collections.abc import AsyncIterator, Container
 from ctxsnip.core.codec import Json
 from ctxsnip.dialects.base import Dialect, Merger
 from ctxsnip.wire.errors import Failure, failure_in
-from ctxsnip.wire.events import EventReader, write_event
+from ctxsnip.wire.events import Framing
 
-# Keeps the connection alive while there is nothing to relay.
-_COMMENT = b":\n\n"
 _PINGS = ("ping", "keepalive")
 
 
 class Incoming:
     """One stream of the provider's. A refusal that comes before any content is kept back, so that it can be retried."""
 
-    def __init__(self, dialect: Dialect) -> None:
-        self.reader = dialect.stream()
+    def __init__(self, dialect: Dialect, framing: Framing) -> None:
+        self.reader, self._framing = dialect.stream(), framing
         # True once it is too late for a refusal, and whether that is because the model has begun to answer.
         self.begun = self.accepted = False
         self.refusal: Failure | None = None
@@ -26,7 +24,7 @@ class Incoming:
 
     async def pieces(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[tuple[bytes, list[Json]]]:
         """Yield the bytes that may go on, with the events that they complete."""
-        lines = EventReader()
+        lines = self._framing.reader()
         try:
             async for chunk in chunks:
                 # Half an event may be half a refusal, and no client could use it yet.
@@ -35,8 +33,7 @@ class Incoming:
         except Exception:
             if not self.refusal:  # after one, a server may simply hang up
                 raise
-        # Some servers leave out the empty line after their last event.
-        if self._add(b"", list(lines.feed(b"\n\n"))) and (self.data or self.events):
+        if self._add(b"", list(lines.end())) and (self.data or self.events):
             yield self._take()
 
     def _add(self, chunk: bytes, events: list[Json]) -> bool:
@@ -60,8 +57,8 @@ class Incoming:
 class ClientStream:
     """The provider's own bytes, until calls must be hidden or a second stream must continue the first."""
 
-    def __init__(self, dialect: Dialect, hidden: Container[str] | None, *, last_only: bool) -> None:
-        self._dialect, self._last_only = dialect, last_only
+    def __init__(self, dialect: Dialect, framing: Framing, hidden: Container[str] | None, *, last_only: bool) -> None:
+        self._dialect, self._framing, self._last_only = dialect, framing, last_only
         self._merger = None if hidden is None else dialect.merger(hidden)
         # The stream whose opening the client has, and the events of it that no merger has seen.
         self._opener: Incoming | None = None
@@ -79,7 +76,7 @@ class ClientStream:
         if self._last_only and source.begun:
             events = [event for event in events if not self._waits(source, event)]
         # The opening of a retry leaves no trace.
-        return _through(self._merger, events) or (b"" if events and not source.begun else _COMMENT)
+        return self._through(self._merger, events) or (b"" if events and not source.begun else self._framing.filler)
 
     def _waits(self, source: Incoming, event: Json) -> bool:
         if event.get("type") in _PINGS or (not self._waiting and source.reader.is_opening(event)):
@@ -95,24 +92,23 @@ class ClientStream:
     def _merging(self) -> Merger:
         if self._merger is None:
             self._merger = self._dialect.merger(())
-            _through(self._merger, self._opening)
+            self._through(self._merger, self._opening)
         return self._merger
 
     def end(self) -> bytes:
         if self._merger is None:
             return b""
-        return _through(self._merger, self._waiting) + b"".join(map(write_event, self._merger.end()))
+        return self._through(self._merger, self._waiting) + b"".join(map(self._framing.write, self._merger.end()))
 
     def refusal(self, source: Incoming) -> bytes:
         """Return what was kept back of a stream that refused."""
         if self._opener in (None, source):
             return source.data
-        return _through(self._merging(), source.events) + self.end()
+        return self._through(self._merging(), source.events) + self.end()
 
     def failure(self, error: Json) -> bytes:
         """The client already has its 200, so an error body can only be an event."""
-        return write_event(self._merging().failure(error))
+        return self._framing.write(self._merging().failure(error))
 
-
-def _through(merger: Merger, events: list[Json]) -> bytes:
-    return b"".join([write_event(shown) for event in events for shown in merger.feed(event)])
+    def _through(self, merger: Merger, events: list[Json]) -> bytes:
+        return b"".join([self._framing.write(shown) for event in events for shown in merger.feed(event)])

@@ -1,0 +1,60 @@
+"""What differs on the way to Amazon Bedrock: which requests are signed again, and the form of a token count."""
+
+import asyncio
+import re
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+
+from ctxsnip.proxy.signing import NotSigned, Signer, scope_of
+from ctxsnip.proxy.upstream import ProxyTransport, Upstream
+from ctxsnip.wire.bodies import Joined
+from ctxsnip.wire.clouds import CloudPath, counted_in, to_count
+
+_AWS_HOST = re.compile(r"^(https://bedrock(?:-runtime)?(?:-fips)?\.)[a-z0-9-]+(?=\.amazonaws\.com/)")
+_SIGNABLE = re.compile(
+    r"/model/[^/]+/(invoke|invoke-with-response-stream|count-tokens)|/(inference-profiles|foundation-models)(/[^/]+)?"
+)
+_NO_SIGNER = (
+    "This request is signed for AWS, and a proxy breaks the signature. Use a Bedrock API key "
+    "(AWS_BEARER_TOKEN_BEDROCK), or start Claude Code with `ctxsnip run --sign-aws claude`."
+)
+
+
+class BedrockTransport(ProxyTransport):
+    def __init__(
+        self, upstream: Upstream, request: web.Request, target: str, data: bytes | None, signer: Signer | None
+    ) -> None:
+        """Raises NotSigned for a signature that we may not make again."""
+        super().__init__(upstream, request, target, signer.without_secret(data) if signer and data else data)
+        self._signer, self._counted = signer, b""
+        if (scope := scope_of(request.headers.get("authorization", ""))) is None:
+            return
+        path, prefix = request.rel_url.raw_path, f"/to/{signer.route}/" if signer else ""
+        if not (signer and path.startswith(prefix)):
+            raise NotSigned(_NO_SIGNER)
+        if not _SIGNABLE.fullmatch(path[len(prefix) - 1 :]) or request.method != ("GET" if data is None else "POST"):
+            raise NotSigned("ctxsnip signs only requests to a model, and questions about models.")
+        if scope.region not in signer.regions:
+            regions = " and ".join(sorted(signer.regions))
+            raise NotSigned(f"ctxsnip signs only for {regions} in this run. Set AWS_REGION, and start it again.")
+        self._target = url = _AWS_HOST.sub(rf"\g<1>{scope.region}", target)
+
+        async def sign(headers: CIMultiDict[str], body: Joined | bytes | None) -> None:
+            await asyncio.to_thread(signer.sign, scope, request.method, url, headers, body)
+
+        self._sign = sign
+
+    def history_in(self, plain: bytes, path: CloudPath) -> bytes | None:
+        """Return the request that this body holds."""
+        found = counted_in(plain) if path.kind == "count" else plain
+        found = self._signer.without_secret(found) if self._signer and found else found
+        if path.kind == "count" and found:
+            self._counted = found
+        return found
+
+    async def send(self, body: Joined | None, *, readable: bool = True) -> aiohttp.ClientResponse:
+        if self._counted:
+            body = Joined(b"", [to_count(b"".join(body.chunks(len(body))) if body else self._counted)], b"")
+        return await super().send(body, readable=readable)
