@@ -63,8 +63,14 @@ def install(tmp_path):
     return Install(tmp_path)
 
 
-def ask(port):  # noqa: F811
+def connect(port):  # noqa: F811
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
+    connection.connect()
+    return connection
+
+
+def ask(port, connection=None):  # noqa: F811
+    connection = connection or connect(port)
     connection.request("POST", "/v1/messages", HELLO, HEADERS)
     return json.load(connection.getresponse())["content"][0]["text"]
 
@@ -119,7 +125,9 @@ def test_other_options_take_effect_and_no_request_fails(machine, port):  # noqa:
     with serve(busy.fake) as server:
         enable(machine, port, f"--upstream={server.url}/first", "--cutting=lean", "--no-auto")
         with busy.at(port):
+            silent = connect(port)
             done = machine.ctxsnip("enable", "claude", f"--upstream={server.url}/second", "--auto")
+            assert ask(port, silent) == "Quick."
             eventually(lambda: busy.fake.last.path.startswith("/second"))
             moved = enable(machine, other_port, "--reset")
             assert ask(other_port) == "Quick."

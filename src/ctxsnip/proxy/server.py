@@ -32,6 +32,8 @@ _PAGE = "/ctxsnip/ui"
 _THREADS = 16
 # For the last bytes of answers that are complete.
 _LAST_WRITES_SECONDS = 5.0
+# In a handover, a connection that is open but silent may be about to bring a request.
+_SETTLE_SECONDS, _FIRST_BYTES_SECONDS = 0.05, 10.0
 _MOST_EVICTED = 32 << 20
 _NEVER = 1 << 30
 # Middle garbage collections between two full ones, when idle and at the latest.
@@ -130,12 +132,29 @@ class Proxy:
                     await site.start()
                 threading.Thread(target=prices.warm_up, daemon=True).start()
                 yield
-                for site in sites:
-                    await site.stop()
-                await self._routes.drain(grace, handing_over=bool(self.config.listeners))
+                if self.config.listeners:
+                    await self._hand_over(runner, listeners, grace)
+                else:
+                    await sites[0].stop()
+                    await self._routes.drain(grace)
             finally:
                 await runner.cleanup()
                 await upstream.close()
+
+    async def _hand_over(self, runner: web.AppRunner, listeners: list[socket.socket], grace: float) -> None:
+        """Leave new connections to the proxy that shares the listeners, and serve those that have been accepted."""
+        for listener in listeners:
+            asyncio.get_running_loop().remove_reader(listener)
+        # asyncio drops a connection that it has accepted but not yet set up, if its server closes just then.
+        await asyncio.sleep(_SETTLE_SECONDS)
+        for site in runner.sites:
+            await site.stop()
+        deadline = time.monotonic() + _FIRST_BYTES_SECONDS
+        while True:
+            await self._routes.drain(grace, handing_over=True)
+            if not (runner.server and runner.server.connections) or time.monotonic() > deadline:
+                return
+            await asyncio.sleep(_SETTLE_SECONDS)
 
 
 class _GarbageSchedule:

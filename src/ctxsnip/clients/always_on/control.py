@@ -119,7 +119,7 @@ def change(folder: Path, order: Order, env: Mapping[str, str] | None = None) -> 
         _supervised_until(folder, order, env, lambda: not (folder / WANTED).exists())
     finally:
         (folder / WANTED).unlink(missing_ok=True)
-    if Order.load(folder / RUNNING) != order or not health(folder, order.port):
+    if Order.load(folder / RUNNING) != order:
         raise _failure(folder, order.port)
 
 
