@@ -23,8 +23,8 @@ RECALL_CALL_TOKENS, RECALL_RESULT_TOKENS = 100, 2000
 _WORD = re.compile(r"[A-Za-z_]\w{5,}")
 _NOT_PROSE = re.compile(r"_|[a-z][A-Z0-9]")
 _QUOTED_IN_A_PATCH = re.compile(r"^[- ]\s*(\S.{22,}\S)", re.MULTILINE)
-# A subagent's report travels as a user message, but nobody typed it.
-_REPORT = "<subagent_notification>"
+# A subagent's report, and what mini-swe-agent answers a reply with, travel as user messages. Nobody typed them.
+_REPORT = ("<subagent_notification>", "<returncode>", "Please always provide EXACTLY ONE action")
 _MARK = {"cache_control": {"type": "ephemeral"}}
 
 
