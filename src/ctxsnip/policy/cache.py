@@ -178,7 +178,7 @@ class CacheState:
     @property
     def may_ask_hour(self) -> bool:
         situation = self._situation
-        takes_it = self.asked == "5m" and situation.model.cache == "breakpoints"
+        takes_it = self.asked == "5m" and situation.model.cache == "breakpoints" and situation.model.has_hour
         return situation.options.hour_cache and takes_it and self._may_mark
 
     @property
