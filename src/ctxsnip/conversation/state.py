@@ -347,7 +347,7 @@ class State:
             self.dialect.name,
             options,
             client,
-            chosen.get(head.model) or chosen.get(""),
+            chosen.get(head.model) or chosen.get(prices.plain_name(head.model)) or chosen.get(""),
             compacted_at(tree.responses[-1], head.model) if tree.responses else 0,
             tree.largest_passed.get(head.model, 0),
         )
