@@ -83,6 +83,19 @@ def test_plain_claude_snips_and_recalls_until_disable_even_after_a_reboot(claude
     assert proxy_pid(port) is None
 
 
+def test_each_session_follows_the_file_of_its_own_project(claude, port):
+    fake, first = Anthropic(), claude.project
+    claude.write(first / ".ctxsnip.toml", "shadow = true")
+    with serve(fake) as server:
+        enable(claude, port, "--upstream", server.url)
+        claude.call("claude", "-p", "Hello.")
+        claude.project = claude.write(claude.home / "other/README", "").parent
+        claude.call("claude", "-p", "Hello.")
+
+    assert [bool(each.tags) for each in fake.turns] == [False, True]
+    assert set(map(project_of, claude.logs)) == {str(first), str(claude.project)}
+
+
 def test_a_crash_in_the_middle_of_a_turn_does_not_end_the_conversation(claude, port):
     def crash(_):
         os.kill(proxy_pid(port), signal.SIGKILL)
@@ -174,11 +187,13 @@ def test_with_systemd_there_is_a_login_item_and_disable_leaves_no_file(machine, 
     machine.env = {name: value for name, value in machine.env.items() if "PROXY" not in name}
     flags = ("--upstream=http://127.0.0.1:9", "--keep-tool=Read", "--price=input=5", "--no-auto")
     enable(machine, port, *flags, XDG_RUNTIME_DIR=str(machine.bin))
+    reboot(port)
     [unit] = machine.home.glob(".config/systemd/user/default.target.wants/*.service")
-    started = Path(f"/proc/{proxy_pid(port)}/cmdline")
     [line] = [line for line in unit.read_text().splitlines() if line.startswith("ExecStart=")]
 
     machine.call(*shlex.split(line.removeprefix("ExecStart=")))
+    started = Path(f"/proc/{proxy_pid(port)}/cmdline")
+    assert proxy_pid(port) and "RemainAfterExit=yes" in unit.read_text()
     assert not started.exists() or b"--no-auto\0--keep-tool=Read\0--price=input=5" in started.read_bytes()
     machine.ctxsnip("disable")
 

@@ -101,9 +101,9 @@ class Busy:
         return "Slow."
 
     def _keep_asking(self, port):  # noqa: F811
-        answers = []
+        answers, kept_alive = [], connect(port)
         while not self._release.wait(0.02):
-            answers.append(ask(port))
+            answers += [ask(port), ask(port, kept_alive)]
         return answers
 
     @contextmanager

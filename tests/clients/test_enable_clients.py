@@ -58,6 +58,22 @@ def test_plain_codex_snips_and_recalls_until_disable_even_after_a_reboot(codex, 
     assert proxy_pid(port) is None
 
 
+def test_codex_sends_nothing_to_another_program_on_the_port_and_enable_moves_it(codex, port):  # noqa: F811
+    fake, squatter = Responses(), Responses()
+    with serve(fake) as server:
+        enable(codex, port, "--upstream", server.url, client="codex")
+        reboot(port)
+        with serve(squatter, port=port):
+            codex.call(*EXEC, "Hello.", status=1)
+            checked = codex.ctxsnip("doctor", "codex", status=1)
+            enable(codex, free_port(), client="codex")
+            codex.call(*EXEC, "Hello.")
+
+    assert f"Another program is using port {port}" in checked.stdout
+    assert not squatter.requests
+    assert fake.last.tags and fake.last.path == "/v1/responses"
+
+
 def test_plain_opencode_snips_and_recalls_with_a_provider_that_enable_never_saw(opencode, port):  # noqa: F811
     fake = Chat(story(reader(opencode)), key="dummy-key")
     tui = opencode.write(opencode.home / ".config/opencode/tui.json", TUI)

@@ -51,7 +51,7 @@ class Routes:
         )
         # The conversations that have had a request or been in a client's window, the latest last.
         self.served: dict[str, None] = {}
-        self._open, self._draining, self._handing_over = 0, False, False
+        self._open, self._draining = 0, False
         # It is told whether the proxy is idle now.
         self.after_request: Callable[[bool], None] = lambda _: None
 
@@ -89,12 +89,12 @@ class Routes:
         application.router.add_route("*", "/{path:.*}", self._handle)
         return application
 
-    async def drain(self, seconds: float, handing_over: bool = False) -> None:
-        """Wait for open requests. aiohttp's own shutdown would stop reading those that are still arriving.
+    @property
+    def is_idle(self) -> bool:
+        return not self._open
 
-        When `handing_over` to a new proxy on the same port, a late request is served too: nobody would retry it.
-        """
-        self._handing_over = handing_over
+    async def drain(self, seconds: float) -> None:
+        """Wait for open requests. aiohttp's own shutdown would stop reading those that are still arriving."""
         self._draining, deadline = True, time.monotonic() + seconds
         while self._open and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
@@ -127,7 +127,7 @@ class Routes:
             self.after_request(not self._open)
 
     async def _answer(self, request: web.Request, access: Access, tenant: Wire | None) -> web.StreamResponse:
-        if self._draining and not self._handing_over:
+        if self._draining:
             response = error_response(request, 503, "This ctxsnip replica is stopping. Try again.")
             response.headers["x-should-retry"] = "true"
             return response

@@ -66,7 +66,7 @@ class Proxy:
             config.settings.warn = self._warn
         # The page shows a whole store, so tenants get none.
         self._page = page(self.store, config.options) if page and not tokens else None
-        self.started_at = time.time()
+        self.started_at, self._leaving = time.time(), False
 
     @property
     def warnings(self) -> list[str]:
@@ -112,6 +112,8 @@ class Proxy:
         if self.store.shared:
             asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
         application = self._routes.application(upstream)
+        if self.config.listeners:
+            application.on_response_prepare.append(self._say_if_leaving)
         if self._page:
             application.add_subapp(_PAGE, self._page.application())
         runner = web.AppRunner(
@@ -143,18 +145,24 @@ class Proxy:
 
     async def _hand_over(self, runner: web.AppRunner, listeners: list[socket.socket], grace: float) -> None:
         """Leave new connections to the proxy that shares the listeners, and serve those that have been accepted."""
+        self._leaving = True
         for listener in listeners:
             asyncio.get_running_loop().remove_reader(listener)
         # asyncio drops a connection that it has accepted but not yet set up, if its server closes just then.
         await asyncio.sleep(_SETTLE_SECONDS)
         for site in runner.sites:
             await site.stop()
-        deadline = time.monotonic() + _FIRST_BYTES_SECONDS
-        while True:
-            await self._routes.drain(grace, handing_over=True)
-            if not (runner.server and runner.server.connections) or time.monotonic() > deadline:
-                return
+        began = busy = now = time.monotonic()
+        while runner.server and runner.server.connections and now < min(began + grace, busy + _FIRST_BYTES_SECONDS):
             await asyncio.sleep(_SETTLE_SECONDS)
+            now = time.monotonic()
+            busy = busy if self._routes.is_idle else now
+
+    async def _say_if_leaving(self, _request: web.Request, response: web.StreamResponse) -> None:
+        """A client that is not told beforehand may send its next request just as the connection closes."""
+        if self._leaving:
+            response.force_close()
+            response.headers["connection"] = "close"
 
 
 class _GarbageSchedule:

@@ -1,14 +1,13 @@
 """A private copy of ctxsnip and the packages that it needs. The proxy runs from it.
 
 So an upgrade cannot change code under a running proxy, and an uninstall cannot leave a client with nothing to talk to.
+A hook imports this before each prompt, so what is slow to import waits until it is needed.
 """
 
-import hashlib
 import os
 import re
-import shlex
-import shutil
 import sys
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -39,10 +38,13 @@ def place(folder: Path) -> Path:
         found += [
             (name, each.st_size, each.st_mtime_ns) for name in sorted(files) for each in [os.stat(f"{inner}/{name}")]
         ]
-    return folder / "copies" / hashlib.sha256(repr(found).encode()).hexdigest()[:12]
+    return folder / "copies" / f"{zlib.crc32(repr(found).encode()):08x}"
 
 
 def make(folder: Path) -> Path:
+    import shlex
+    import shutil
+
     copy = place(folder)
     if (copy / START).exists():
         return copy
@@ -69,6 +71,8 @@ def command(copy: Path, *args: str) -> list[str]:
 
 
 def _link(source: str | Path, target: str | Path) -> None:
+    import shutil
+
     try:
         os.link(source, target)
     except FileExistsError:  # two packages share a namespace

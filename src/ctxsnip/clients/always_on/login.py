@@ -17,14 +17,16 @@ def login_files(folder: Path, port: int, env: Env) -> dict[Path, bytes | Path]:
     """
     command, name = [*start_command(folder), "unattended"], f"ctxsnip-{port}"
     if sys.platform == "darwin":
-        agent = {"Label": name, "ProgramArguments": command, "RunAtLoad": True}
+        agent = {"Label": name, "ProgramArguments": command, "RunAtLoad": True, "AbandonProcessGroup": True}
         return {Path.home() / f"Library/LaunchAgents/{name}.plist": plistlib.dumps(agent)}
     if not (env.get("XDG_RUNTIME_DIR") and Path(env["XDG_RUNTIME_DIR"], "systemd").is_dir()):
         return {}
     units = Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd/user"
     unit = units / f"{name}.service"
     line = " ".join(map(_quoted, command))
-    text = f"[Unit]\nDescription=ctxsnip proxy\n\n[Service]\nExecStart={line}\n\n[Install]\nWantedBy=default.target\n"
+    # The command returns once the proxy is up, and systemd would otherwise end all that it has started.
+    service = f"Type=oneshot\nRemainAfterExit=yes\nExecStart={line}"
+    text = f"[Unit]\nDescription=ctxsnip proxy\n\n[Service]\n{service}\n\n[Install]\nWantedBy=default.target\n"
     return {unit: text.encode(), units / "default.target.wants" / unit.name: unit}
 
 

@@ -4,7 +4,6 @@ A hook imports this before each prompt, so it stays light.
 """
 
 import contextlib
-import hashlib
 import json
 import os
 import re
@@ -50,6 +49,11 @@ class Installed(NamedTuple):
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
+    @property
+    def is_from_0_1(self) -> bool:
+        """Whether version 0.1.0 wrote it, which had no plugin and no settings file."""
+        return not self.config
+
     @classmethod
     def load(cls, folder: Path, name: str = ENABLED) -> "Installed | None":
         file = folder / name
@@ -82,6 +86,8 @@ class Routes(Mapping[str, str]):
 
     @staticmethod
     def name(base: str) -> str:
+        import hashlib
+
         # The host stays in our URL, because that is how Codex recognises Azure.
         return re.sub(r"[^\w.-]", "-", f"{hashlib.sha256(base.encode()).hexdigest()[:12]}-{urlsplit(base).hostname}")
 

@@ -167,10 +167,10 @@ def upgrade(folder: Path) -> None:
         _run(folder, record, None)
         if not (folder / ENABLED).exists():
             return
-        if record.config:
-            _write_files(folder, record, {})
-        else:
+        if record.is_from_0_1:
             _renew_hooks(folder, record)
+        else:
+            _write_files(folder, record, {})
 
 
 def _renew_hooks(folder: Path, record: Installed) -> None:
@@ -223,7 +223,7 @@ def _write_files(folder: Path, record: Installed, login: dict[Path, bytes | Path
 def _restore_files(folder: Path, record: Installed, earlier: Installed | None) -> None:
     theirs = (*earlier.files, *earlier.login_files) if earlier else ()
     off.remove([each for each in (*record.files, *record.login_files) if each not in theirs], record.folders)
-    if earlier and earlier.config:
+    if earlier and not earlier.is_from_0_1:
         _write_files(folder, earlier, {})
 
 

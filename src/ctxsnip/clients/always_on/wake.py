@@ -44,8 +44,8 @@ def _follow_install(folder: Path, record: Installed, role: str) -> str:
     except Exception as error:  # whatever is wrong with the new version must not stop the old one
         replace_file(refused, b"")
         return f"the upgrade has not been taken up, and the earlier version goes on. {error}"
-    again = "" if record.config else f" Run `ctxsnip enable {record.client}` again to get /ctxsnip and the status line."
-    return f"the upgrade is running now.{again}"
+    again = f" Run `ctxsnip enable {record.client}` again to get /ctxsnip and the status line."
+    return f"the upgrade is running now.{again if record.is_from_0_1 else ''}"
 
 
 def _after_uninstall(folder: Path) -> str:
