@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from benchmarks.recall.export import abridged, sizeable_rounds
 from benchmarks.recall.queries import holds, read_lines, whole
-from benchmarks.recall.score import named_in, print_share
+from benchmarks.recall.score import HEADING, print_share
 from benchmarks.recall.settings import strict
 from ctxsnip.transcripts.opening import open_transcript
 
@@ -36,7 +36,7 @@ def cases(given: argparse.Namespace) -> tuple[list[Case], int, int]:
     queries = [each for each in read_lines(given.queries) if each.get("id")]
     found, right, chance = list[Case](), 0, random.Random(1)
     for asked, recall in strict(given.corpus, queries):
-        for name in named_in(recall(query=asked["query"]))[:1]:
+        for name in HEADING.findall(recall(query=asked["query"]))[:1]:
             is_right = holds(text := whole(recall, name), asked["wants"])
             right += is_right
             if not is_right:

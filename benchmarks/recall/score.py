@@ -11,27 +11,29 @@ from benchmarks.recall.settings import replayed, strict
 from ctxsnip.core.facts import estimate_tokens
 
 HEADING = re.compile(r"^=== (\w+)(?:,.*)? ===$", re.MULTILINE)
+NOTHING = "Nothing removed matches"
 MENTION = re.compile(r"^(\w+) ", re.MULTILINE)
 
 
 def named_in(answer: str) -> list[str]:
-    more = answer.rpartition("\n[More steps match")
+    more = answer.rpartition("\n[These steps have" if answer.startswith(NOTHING) else "\n[More steps match")
     return HEADING.findall(answer) + (MENTION.findall(more[2]) if more[1] else [])
 
 
 def marks(recall: Recall, asked: dict, answer: str) -> dict[str, bool]:
-    found = named_in(answer)
+    found, nothing = named_in(answer), answer.startswith(NOTHING)
     if not asked.get("id"):
-        return {"absent: nothing matches": not found}
+        return {"absent: nothing matches": nothing}
     right = [holds(whole(recall, name), asked["wants"]) for name in found]
+    named, right, found = any(right), [] if nothing else right, [] if nothing else found
     return {
         "a right round is first": any(right[:1]),
         "a right round is in the top three": any(right[:3]),
-        "a right round is named in the answer": any(right),
+        "a right round is named in the answer": named,
         "the sampled round is first": asked["id"] in found[:1],
         "the sampled round is in the top three": asked["id"] in found[:3],
         "the answer shows the wanted text": holds(answer, asked["wants"]),
-        "wrongly: nothing matches": not found,
+        "wrongly: nothing matches": nothing,
         f"a right round is first, {asked.get('kind', 'any')} queries": any(right[:1]),
     }
 

@@ -71,6 +71,13 @@ def test_nothing_unrelated_is_given(client, query):
     assert "Nothing removed matches" in client.recall(query=query)
 
 
+def test_a_round_with_only_some_of_the_words_gets_a_line_and_is_no_match(client):
+    removed(client, {"notes.txt": "The invoice total is rounded twice.\n" + log("notes"), "other.txt": log("other")})
+    first, _, line = client.recall(query="invoice total discrepancy, Portuguese subsidiary, quarterly audit").split("\n")
+    assert first.startswith("Nothing removed matches") and "invoice total" in line
+    assert log("notes") in client.recall(id=line.split()[0])
+
+
 def test_a_rare_word_beats_common_ones_and_the_newer_of_equals_is_first(client):
     common = {f"run{number}": "test failed, build failed" for number in range(9)}
     removed(client, {"rare": "the deadlock test hangs"} | common)

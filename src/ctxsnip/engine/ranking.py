@@ -54,11 +54,20 @@ class _Counted(NamedTuple):
 Read = Callable[[Sequence[int]], Iterable[list[Section]]]
 
 
-def rank(query: Query, rounds: int, read: Read, describe: Describe) -> list[Match]:
-    """Return the matches, best first."""
+class Ranked(NamedTuple):
+    """Each is best first."""
+
+    matches: list[Match]
+    # Where nothing matches: the rounds that have several of the query's words in one place.
+    near: list[Match]
+
+
+def rank(query: Query, rounds: int, read: Read, describe: Describe) -> Ranked:
     matches = sorted(finalists(query, rounds, read, describe), key=lambda each: each[:3], reverse=True)
     sure = [each.score for each in matches if each.is_sure]
-    return [each for each in matches if each.exact or each.score >= max(sure) - _MARGIN] if sure else []
+    if not sure:
+        return Ranked([], [each for each in matches if any(len(passage.terms) > 1 for passage in each.passages)])
+    return Ranked([each for each in matches if each.exact or each.score >= max(sure) - _MARGIN], [])
 
 
 def finalists(query: Query, rounds: int, read: Read, describe: Describe) -> Iterator[Match]:

@@ -132,9 +132,12 @@ def _search(
     query: str,
     page: int,
 ) -> Answer:
-    matches = rank(read_query(query), len(groups), read, describe)
+    matches, near = rank(read_query(query), len(groups), read, describe)
     if not matches:
-        return Answer("Nothing removed matches that. Try other words, or a name that it would hold.")
+        lines = [mentioned(_name(groups[match.position]), match) for match in near[:_MENTIONED]]
+        hint = ["[These steps have only some of its words. Recall an id if one is what you meant.]", *lines]
+        nothing = "Nothing removed matches that. Try other words, or a name that it would hold."
+        return Answer("\n".join([nothing, *hint]) if lines else nothing)
     pages = -(-len(matches) // _MATCHES_A_PAGE)
     if page > pages:
         return _no_page(page, pages)
