@@ -38,7 +38,7 @@ def planned(machine, monkeypatch):
     return plan
 
 
-@pytest.mark.parametrize("cloud", ["BEDROCK", "VERTEX", "FOUNDRY"])
+@pytest.mark.parametrize("cloud", ["BEDROCK", "FOUNDRY"])
 def test_with_a_cloud_provider_claude_starts_untouched_and_the_user_is_told(machine, cloud):
     machine.stub("claude")
     machine.write(machine.home / ".claude/settings.json", {"env": {f"CLAUDE_CODE_USE_{cloud}": 1}})

@@ -16,7 +16,7 @@
     assert extends(fake.requests[1], fake.requests[0])
     assert fake.last.usage.read > 0
 
-`Responses` and `Chat` play the same scripts.
+`Responses` and `Chat` play the same scripts, and so do `Bedrock` and `Vertex` in `clouds.py`.
 `script.py` has the parts of a turn, `provider.py` the options and the record, `reading.py` the questions to ask,
 and `errors.py` real servers' refusals.
 """

@@ -19,6 +19,7 @@ OVERFLOWS = {
         "Please reduce the length of the messages."
     ),
     "responses": "Your input exceeds the context window of this model. Please adjust your input and try again.",
+    "bedrock": "Input is too long for requested model.",
     "llama.cpp": "request ({tokens} tokens) exceeds the available context size ({window} tokens), try increasing it",
     "gemini": "The input token count ({tokens}) exceeds the maximum number of tokens allowed ({window}).",
     "dashscope": "<400> InternalError.Algo.InvalidParameter: Range of input length should be [1, {window}]",

@@ -101,6 +101,7 @@ class Provider:
     path = ""
     history_key = "messages"
     overflow = ""
+    stream_type = "text/event-stream; charset=utf-8"
 
     def __init__(
         self,
@@ -138,6 +139,14 @@ class Provider:
     def turns(self):
         """The answered requests, less side requests and token counts."""
         return [each for each in self.requests if each.usage and not each.is_side]
+
+    def serves(self, method, path):
+        route = path.removesuffix("/count_tokens").removesuffix("/compact").removesuffix("/input_tokens")
+        return method == "POST" and route.endswith(self.path.removeprefix("/v1"))
+
+    def error_events(self, error, usual):
+        """The stream of an error that comes after a 200."""
+        return usual
 
     def then(self, *turns):
         """Add turns to the script."""

@@ -46,7 +46,7 @@ def _error_events(path, body):
     if path.endswith("/messages"):
         usage = {"input_tokens": 0, "output_tokens": 0}
         message = {"id": "msg_refused", "type": "message", "role": "assistant", "content": [], "usage": usage}
-        events = [{"type": "message_start", "message": message}, {"type": "ping"}, body]
+        events = [{"type": "message_start", "message": message}, {"type": "ping"}, {"type": "error"} | body]
     else:
         response = {"id": "resp_refused", "object": "response", "status": "in_progress", "output": []}
         events = [
@@ -70,10 +70,9 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         received, received_at = self._receive(headers), time.perf_counter()
         path = urlsplit(self.path).path
-        route = path.removesuffix("/count_tokens").removesuffix("/compact").removesuffix("/input_tokens")
-        fake = next((each for each in self.server.fakes if route.endswith(each.path.removeprefix("/v1"))), None)
+        fake = next((each for each in self.server.fakes if each.serves(self.command, path)), None)
         # Real providers know neither of these slips in joining a base URL and a path.
-        if fake is None or self.command != "POST" or "/v1/v1/" in path or "//" in path:
+        if fake is None or "/v1/v1/" in path or "//" in path:
             if headers.get("user-agent") == "ctxsnip":
                 self.server.served.asked.append((self.path, headers))
             else:
@@ -139,19 +138,19 @@ class _Handler(BaseHTTPRequestHandler):
             if not dropped:
                 self._send(200, request.reply)
             return
-        self._stream(list(fake.events(request.reply, request.body)), gate, dropped)
+        self._stream(fake, list(fake.events(request.reply, request.body)), gate, dropped)
 
     def _refuse_late(self, fake, request, error):
         if not request.body.get("stream"):
             return self._send(200, error.body)
-        events = _error_events(fake.path, error.body)
+        events = fake.error_events(error, _error_events(fake.path, error.body))
         if self.server.served.late_errors == "failed only":
             events = [each for each in events if not each.startswith(b"event: error")]
         self.server.served.refused.append(events)
-        return self._stream(events, self.server.served.before_error, None)
+        return self._stream(fake, events, self.server.served.before_error, None)
 
-    def _stream(self, events, gate, dropped):
-        self._begin(200, {"content-type": "text/event-stream; charset=utf-8", "transfer-encoding": "chunked"})
+    def _stream(self, fake, events, gate, dropped):
+        self._begin(200, {"content-type": fake.stream_type, "transfer-encoding": "chunked"})
         for index, event in enumerate(events):
             if gate and gate.after in (index, index - len(events)):
                 gate.wait()

@@ -73,7 +73,8 @@ def doctor(
         raise CtxsnipError("Name the client that --upstream is meant for, as in `ctxsnip doctor claude`.")
     if responses and client != "openai":
         raise click.UsageError("--responses goes with `openai` only. A coding agent chooses for itself.")
-    targets = [Target(each, upstream or settings().values().get("upstream"), model, responses) for each in clients]
+    signs = settings().values().get("sign_aws", False)
+    targets = [Target(each, upstream, model, responses, signs) for each in clients]
     bear_any_text()
     if live:
         from ctxsnip.cli import doctor_live

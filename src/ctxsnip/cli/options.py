@@ -169,6 +169,11 @@ def _named(source: str) -> Callable[[Key], str]:
     return lambda _: source
 
 
+def upstream_flag() -> str | None:
+    """A file or a variable speaks for every client, and would send each one's key to a gateway meant for one."""
+    return next((value for _, value, source in _given() if source == "--upstream"), None)
+
+
 def flags_given() -> Iterator[str]:
     """Spell out what flags and variables have set, but for the upstream, for a proxy that runs in another folder."""
     for option, value, _ in _given():

@@ -11,8 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
-from ctxsnip.cli.options import proxy_options
+from ctxsnip.cli.options import proxy_options, upstream_flag
 from ctxsnip.cli.terminal import examples, say
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy.auth import Tokens
@@ -54,6 +55,8 @@ def serve(
     """Run the proxy, with both tools at /mcp."""
     from ctxsnip.clients.own_windows import OwnWindows
 
+    if config.sign_aws and click.get_current_context().get_parameter_source("sign_aws") is ParameterSource.COMMANDLINE:
+        raise CtxsnipError("Only `ctxsnip run` signs for AWS: anyone who can reach `serve` would act as you.")
     tokens = _read_tokens(tokens_file)
     config = replace(config, host=host, port=port, only_declared=only_declared, client=client, project="")
     if config.settings:  # the folder that a proxy is started in is no conversation's project
@@ -132,7 +135,7 @@ def run(config: ProxyConfig, command: tuple[str, ...], plugin: bool) -> None:
     if program is None:
         _say(f"{command[0]} is not a program on the PATH.")
         sys.exit(127)
-    start = Start(program, command[1:], dict(os.environ), Path.cwd(), config.upstream)
+    start = Start(program, command[1:], dict(os.environ), Path.cwd(), upstream_flag(), config.sign_aws)
     if plugin:
         config = replace(config, plugin_secret=secrets.token_urlsafe(24))
     again = ["ctxsnip", *sys.argv[1 : -len(command)], command[0]]

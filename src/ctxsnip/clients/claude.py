@@ -3,10 +3,11 @@
 import json
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ctxsnip.clients import claude_settings, claude_window, flags, network
+from ctxsnip.clients import claude_cloud, claude_settings, claude_window, flags, network
 from ctxsnip.clients.always_on.record import stood_for
 from ctxsnip.clients.claude_settings import Layer, Settings, is_on
 from ctxsnip.clients.plan import Command, Env, Interactive, Plan, Start, Untouched
@@ -22,13 +23,6 @@ _FIRST_PARTY_DEFAULTS = {
     "CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING": "1",
     "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1",
 }
-_CLOUDS = {
-    "CLAUDE_CODE_USE_BEDROCK": "Amazon Bedrock",
-    "CLAUDE_CODE_USE_MANTLE": "Amazon Bedrock",
-    "CLAUDE_CODE_USE_ANTHROPIC_AWS": "Claude Platform on AWS",
-    "CLAUDE_CODE_USE_VERTEX": "Google Vertex AI",
-    "CLAUDE_CODE_USE_FOUNDRY": "Microsoft Foundry",
-}
 _HOUSEKEEPING = (
     "accept-program", "auth", "auto-mode", "doctor", "gateway", "import", "install", "kill", "logs", "mcp", "plugin",
     "plugins", "purge", "rm", "setup-token", "stop", "ultrareview", "update", "upgrade",
@@ -40,26 +34,34 @@ _ELSEWHERE = ("--cloud", "--environment", "--desktop", "--remote-control", "remo
 def plan(start: Start) -> Plan:
     _check_command_line(start)
     settings = Settings(start)
-    check_reachable(settings)
+    cloud = claude_cloud.chosen(settings)
+    variable = cloud.base_url if cloud else BASE_URL
+    _check_place(settings, variable)
+    aws = claude_cloud.aws_variables(settings.env) if cloud is claude_cloud.BEDROCK else {}
     if interactive := sys.stdout.isatty() and not flags.given(start.args, "-p", "--print"):
-        _check_trust(settings)
-    upstream, source = (start.upstream, "--upstream") if start.upstream else base_url(settings, start.env)
+        _check_trust(settings, (variable, *aws, *network.NETWORK_VARIABLES))
+    base, source = (start.upstream, "--upstream") if start.upstream else _given_url(settings, start.env, variable)
+    way = claude_cloud.way_to(cloud, start, settings, base) if cloud else claude_cloud.Way("", base or ANTHROPIC)
 
     def command(url: str, private: Path) -> Command:
-        env = variables(url, upstream, settings.env)
+        env = variables(url + way.path, way.upstream or "", settings.env, variable)
         # These two flags add up when repeated. The `=` keeps them from swallowing a prompt.
         servers = json.dumps({"mcpServers": {"ctxsnip": mcp_server(url)}})
         args = [f"--mcp-config={servers}", f"--allowedTools={','.join(TOOLS)}"]
-        if (merged := _settings_flag(settings, env, private)) is None:
+        if (merged := _settings_flag(settings, env, start.folder, private, secret=bool(way.signer))) is None:
             return Command([*args, *start.args], env)
         return Command([*args, f"--settings={merged}", *flags.without(start.args, "--settings")], env)
 
     return Plan(
         "claude",
         command,
-        upstream,
+        way.upstream,
+        way.routes,
         source=source,
-        network=network_variables(settings),
+        network=network_variables(settings) | (aws if way.signer else {}),
+        cloud=cloud.name if cloud else "",
+        signer=way.signer,
+        profile_models=way.profile_models,
         windows=claude_window.windows(settings, flags.last(start.args, claude_window.FLAG)),
         interactive=Interactive(_with_plugin, ["--resume"]) if interactive else None,
     )
@@ -73,11 +75,11 @@ def mcp_server(url: str) -> Json:
     return {"type": "http", "url": f"{url}/mcp", "alwaysLoad": True}
 
 
-def variables(url: str, upstream: str, env: Env) -> dict[str, str]:
+def variables(url: str, upstream: str, env: Env, variable: str = BASE_URL) -> dict[str, str]:
     """Return what points Claude Code at the proxy, and keeps it behaving as it does with the upstream."""
     kept = _FIRST_PARTY_DEFAULTS if urlsplit(upstream).hostname == urlsplit(ANTHROPIC).hostname else {}
     unset = {name: value for name, value in kept.items() if name not in env}
-    return {BASE_URL: url, **unset, **network.direct_to_loopback(env)}
+    return {variable: url, **unset, **network.direct_to_loopback(env)}
 
 
 def network_variables(settings: Settings) -> dict[str, str]:
@@ -86,28 +88,38 @@ def network_variables(settings: Settings) -> dict[str, str]:
 
 def base_url(settings: Settings, env: Env) -> tuple[str, str]:
     """Return where Claude Code's requests would end up without this run, and what says so."""
-    layers = settings.setting(BASE_URL)
+    url, source = _given_url(settings, env, BASE_URL)
+    return url or ANTHROPIC, source
+
+
+def _given_url(settings: Settings, env: Env, variable: str) -> tuple[str | None, str]:
+    layers = settings.setting(variable)
     if is_on(env.get("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST")):
         layers = [layer for layer in layers if layer.kind == "environment"]
-    if not layers or not layers[-1].env[BASE_URL].strip():
-        return ANTHROPIC, "the default"
-    source = f"{BASE_URL} in {layers[-1].name}"
-    url = network.checked(layers[-1].env[BASE_URL], source)
-    return network.behind(url, env) or ANTHROPIC, "`ctxsnip enable`" if url in stood_for(env) else source
+    if not layers or not layers[-1].env[variable].strip():
+        return None, "the default"
+    source = f"{variable} in {layers[-1].name}"
+    url = network.checked(layers[-1].env[variable], source)
+    return network.behind(url, env), "`ctxsnip enable`" if url in stood_for(env) else source
 
 
 def check_reachable(settings: Settings) -> None:
-    """Raise Untouched if the settings leave no place for a proxy."""
-    for variable, cloud in _CLOUDS.items():
-        if is_on(settings.env.get(variable)):
-            raise Untouched(f"Claude Code talks to {cloud} directly ({variable} is set)")
+    """Raise Untouched if the settings leave no place for a proxy that outlasts one run."""
+    if cloud := claude_cloud.chosen(settings):
+        raise Untouched(f"on {cloud.name} only `ctxsnip run claude` can be in the path ({cloud.switch} is set)")
+    _check_place(settings, BASE_URL)
+
+
+def _check_place(settings: Settings, variable: str) -> None:
+    # On a cloud there are no server-managed settings to lose.
+    policy = settings.of_kind("remote") if variable == BASE_URL else None
     if settings.env.get("CLAUDE_CODE_CLIENT_CERT"):
         reason = "ctxsnip cannot present a client certificate (CLAUDE_CODE_CLIENT_CERT is set)"
-    elif managed := [layer for layer in settings.setting(BASE_URL) if layer.kind == "managed"]:
+    elif managed := [layer for layer in settings.setting(variable) if layer.kind == "managed"]:
         reason = f"your organisation sets the base URL, in {managed[-1].name}"
     elif (servers := claude_settings.MANAGED / "managed-mcp.json").exists():
         reason = f"your organisation allows only the MCP servers in {servers}"
-    elif (policy := settings.of_kind("remote")) and policy.content and not settings.setting(BASE_URL):
+    elif policy and policy.content and not settings.setting(BASE_URL):
         reason = f"any other base URL would switch off your organisation's server-managed settings ({policy.name})"
     else:
         return
@@ -129,30 +141,31 @@ def _check_command_line(start: Start) -> None:
         raise Untouched(f"`{word}` does not work through a local proxy", would_use_upstream=True)
 
 
-def _check_trust(settings: Settings) -> None:
+def _check_trust(settings: Settings, names: Iterable[str]) -> None:
     """A cloned repository must not redirect the user's key before Claude Code has asked whether to trust it."""
-    for variable in (BASE_URL, *network.NETWORK_VARIABLES):
+    for variable in names:
         for layer in settings.setting(variable):
             if layer.kind in ("project", "local") and not settings.trusted:
                 reason = f"{layer.name} sets {variable}, and you have not yet told Claude Code to trust this folder"
                 raise Untouched(reason, would_use_upstream=True)
 
 
-def _settings_flag(settings: Settings, env: Env, private: Path) -> str | None:
+def _settings_flag(settings: Settings, env: Env, folder: Path, private: Path, *, secret: bool) -> str | None:
     """Return a value for --settings, which beats the user's files. Only the last one counts, so theirs is merged in."""
     theirs = settings.of_kind("flag")
-    if theirs is None:
-        return json.dumps({"env": env})
-    merged = {**theirs.content, "env": {**theirs.env, **env}}
-    if theirs.file is None:
+    file = theirs.file if theirs else None
+    merged = {**theirs.content, "env": {**theirs.env, **env}} if theirs else {"env": env}
+    if not (file or secret):
         return json.dumps(merged)
     overridden = any(layer.kind != "environment" for name in env for layer in settings.setting(name))
-    if theirs.file.is_file() and not overridden:  # a pipe cannot be read again
+    if file and file.is_file() and not overridden:  # a pipe cannot be read again
         return None
-    # A file stays a file: it may hold a key, and other users can read a command line.
+    if theirs:
+        merged |= _anchored_permissions(theirs, file.parent if file else folder)
+    # Their file may hold a key, as may our base URL, and other users can read a command line.
     copy = private / "settings.json"
     copy.touch(0o600)
-    copy.write_text(json.dumps({**merged, **_anchored_permissions(theirs, theirs.file.parent)}))
+    copy.write_text(json.dumps(merged))
     return str(copy)
 
 

@@ -3,9 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.windows import ByModel
+
+if TYPE_CHECKING:
+    from ctxsnip.proxy.signing import Signer
 
 Env = Mapping[str, str]
 
@@ -19,6 +23,7 @@ class Start:
     env: Env
     folder: Path
     upstream: str | None = None
+    sign_aws: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,13 @@ class Plan:
     routes: Mapping[str, str] = field(default_factory=dict)
     source: str = "the default"  # of the base URL, in words
     has_tools: bool = True
-    network: Env = field(default_factory=dict)  # how the client's settings say to reach the outside
+    network: Env = field(default_factory=dict)  # how the client's settings say to reach the outside, and AWS
     windows: ByModel = field(default_factory=dict)
     interactive: Interactive | None = None
+    # The name of the cloud that serves the model, if one does. The other two are as in `ProxyConfig`.
+    cloud: str = ""
+    signer: "Signer | None" = None
+    profile_models: Mapping[str, str] = field(default_factory=dict)
 
 
 class Untouched(CtxsnipError):

@@ -31,6 +31,8 @@ def configured(config: ProxyConfig, plan: Plan) -> ProxyConfig:
         upstream=plan.upstream,
         routes=plan.routes,
         only_declared=plan.has_tools,
+        signer=plan.signer,
+        profile_models=plan.profile_models,
         client=plan.client,
         client_windows=Fixed(plan.windows),
     )

@@ -14,7 +14,8 @@ from ctxsnip.wire.clouds import CloudPath, counted_in, to_count
 
 _AWS_HOST = re.compile(r"^(https://bedrock(?:-runtime)?(?:-fips)?\.)[a-z0-9-]+(?=\.amazonaws\.com/)")
 _SIGNABLE = re.compile(
-    r"/model/[^/]+/(invoke|invoke-with-response-stream|count-tokens)|/(inference-profiles|foundation-models)(/[^/]+)?"
+    r"POST /model/[^/]+/(invoke|invoke-with-response-stream|count-tokens)"
+    r"|GET /(inference-profiles|foundation-models)(/[^/]+)?"
 )
 _NO_SIGNER = (
     "This request is signed for AWS, and a proxy breaks the signature. Use a Bedrock API key "
@@ -31,10 +32,9 @@ class BedrockTransport(ProxyTransport):
         self._signer, self._counted = signer, b""
         if (scope := scope_of(request.headers.get("authorization", ""))) is None:
             return
-        path, prefix = request.rel_url.raw_path, f"/to/{signer.route}/" if signer else ""
-        if not (signer and path.startswith(prefix)):
+        if not (signer and signer.serves(path := request.rel_url.raw_path)):
             raise NotSigned(_NO_SIGNER)
-        if not _SIGNABLE.fullmatch(path[len(prefix) - 1 :]) or request.method != ("GET" if data is None else "POST"):
+        if not _SIGNABLE.fullmatch(f"{request.method} {path.partition(signer.route)[2]}"):
             raise NotSigned("ctxsnip signs only requests to a model, and questions about models.")
         if scope.region not in signer.regions:
             regions = " and ".join(sorted(signer.regions))

@@ -20,7 +20,7 @@ from ctxsnip.proxy.telemetry import Access
 from ctxsnip.proxy.upstream import ProxyTransport, Upstream, end_to_end
 from ctxsnip.proxy.windows import Windows
 from ctxsnip.wire.callers import identify
-from ctxsnip.wire.clouds import Profiles, cloud_at
+from ctxsnip.wire.clouds import CloudPath, Profiles, cloud_at
 from ctxsnip.wire.intake import Wire
 from ctxsnip.wire.roundtrip import RoundTrip
 
@@ -50,6 +50,8 @@ async def relay(
         target = config.target(request.raw_path, request.headers)
         data = await read_body(request) if dialect else None
         plain, cloud = await _plain(request, data) if data else None, cloud_at(request.path)
+        if cloud is None and config.signer and config.signer.serves(request.path):
+            cloud = CloudPath("bedrock", "other")
         if cloud and cloud.cloud == "bedrock":
             transport: ProxyTransport = (bedrock := BedrockTransport(upstream, request, target, data, config.signer))
             if cloud.kind == "catalogue":
@@ -143,7 +145,7 @@ def error_response(request: web.Request, status: int, message: str) -> web.Respo
     """Our own error, in the format that the client expects of its provider."""
     # Both providers' SDKs find the message in Anthropic's shape.
     dialect = dialect_for(request.path)[0] or DIALECTS["anthropic"]
-    for_aws = {"message": message} if cloud_at(request.path) else {}
+    for_aws = {"message": message} if cloud_at(request.path) or "x-amz-date" in request.headers else {}
     return json_response(dialect.error(status, message) | for_aws, status)
 
 

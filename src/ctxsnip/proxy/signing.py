@@ -47,6 +47,10 @@ class Signer:
         # botocore's credentials, which renew themselves, and the client's key at the time they were found.
         self._found: tuple[str, Any] | None = None
 
+    def serves(self, path: str) -> bool:
+        prefix = f"/to/{self.route}/".encode()
+        return secrets.compare_digest(path.encode(errors="replace")[: len(prefix)], prefix)
+
     def without_secret(self, data: bytes) -> bytes:
         """The secret is in the client's environment, so a command that the model runs may print it."""
         return data.replace(self._secret.encode(), b"x" * len(self._secret))

@@ -26,6 +26,7 @@ class Target:
     model: str | None = None
     # For "openai": the program calls Responses, and not Chat Completions.
     responses: bool = False
+    sign_aws: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,13 @@ def checkup(target: Target, may_spend: Callable[[str], bool], *, insist: bool) -
 
 
 def discover(target: Target) -> Iterator[Finding | Found]:
-    """Nothing goes to the provider. The last thing yielded is what was found, or the problem that prevents that."""
+    """Nothing goes to the provider. The last thing yielded is what was found, or what prevents that."""
     client, upstream, model = target.client, target.upstream, target.model
     program = shutil.which(client) if client in CLIENTS else client
     if program is None:
         yield problem(f"{client} is not on the PATH.", "Install it, or add its folder to the PATH.")
         return
-    start = Start(program, [], dict(os.environ), Path.cwd(), upstream)
+    start = Start(program, [], dict(os.environ), Path.cwd(), upstream, target.sign_aws)
     try:
         if client in CLIENTS:
             yield from machine.always_on(client, start.env)
@@ -63,6 +64,10 @@ def discover(target: Target) -> Iterator[Finding | Found]:
         plan = plan_for(start)
     except Untouched as reason:
         yield problem(f"ctxsnip cannot be in the path: {reason}.", f"Change that, or use {client} without ctxsnip.")
+        return
+    if plan.cloud:
+        text = f"`ctxsnip run {client}` puts ctxsnip in the path to {plan.cloud}, but `doctor` sends nothing there."
+        yield note(text, "Start a conversation, and look at it with `ctxsnip stats`.")
         return
     yield from machine.http_proxies(
         {name: value for name, value in plan.network.items() if start.env.get(name) != value}

@@ -1,0 +1,134 @@
+"""Claude Code on Amazon Bedrock and Google Vertex AI: where its requests go, and who signs them."""
+
+import configparser
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from ctxsnip.clients.claude_settings import Settings, is_on
+from ctxsnip.clients.plan import Env, Start, Untouched
+
+if TYPE_CHECKING:
+    from ctxsnip.proxy.signing import Signer
+
+
+class Cloud(NamedTuple):
+    name: str
+    switch: str
+    # The variable for its base URL. Empty where ctxsnip cannot be in the path.
+    base_url: str = ""
+
+
+BEDROCK = Cloud("Amazon Bedrock", "CLAUDE_CODE_USE_BEDROCK", "ANTHROPIC_BEDROCK_BASE_URL")
+VERTEX = Cloud("Google Vertex AI", "CLAUDE_CODE_USE_VERTEX", "ANTHROPIC_VERTEX_BASE_URL")
+_CLOUDS = (
+    Cloud("Amazon Bedrock's Mantle endpoint", "CLAUDE_CODE_USE_MANTLE"),
+    Cloud("Claude Platform on AWS", "CLAUDE_CODE_USE_ANTHROPIC_AWS"),
+    Cloud("Microsoft Foundry", "CLAUDE_CODE_USE_FOUNDRY"),
+    BEDROCK,
+    VERTEX,
+)
+_API_KEY, _SMALL_REGION = "AWS_BEARER_TOKEN_BEDROCK", "ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION"
+_REGION = re.compile(r"[a-z]+(-[a-z]+)+-\d+")
+_ENDPOINTS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_BEDROCK", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME")
+
+
+@dataclass(frozen=True)
+class Way:
+    """How a proxy stands in for a cloud."""
+
+    # What follows the proxy's address in the client's base URL.
+    path: str
+    upstream: str | None = None
+    routes: Mapping[str, str] = field(default_factory=dict)
+    signer: "Signer | None" = None
+    profile_models: Mapping[str, str] = field(default_factory=dict)
+
+
+def chosen(settings: Settings) -> Cloud | None:
+    """Return the cloud that Claude Code is set to. Raises Untouched if ctxsnip cannot be in the path to it."""
+    on = [cloud for cloud in _CLOUDS if is_on(settings.env.get(cloud.switch))]
+    if on and not on[0].base_url:
+        raise Untouched(f"Claude Code talks to {on[0].name} directly ({on[0].switch} is set)")
+    if len(on) > 1:
+        raise Untouched(f"both {on[0].switch} and {on[1].switch} are set")
+    return on[0] if on else None
+
+
+def aws_variables(env: Env) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name.startswith("AWS_")}
+
+
+def way_to(cloud: Cloud, start: Start, settings: Settings, base: str | None) -> Way:
+    """`base` is the base URL that the client has now, if any. Raises Untouched."""
+    if cloud is VERTEX:  # the path names the location, and so the host
+        return Way("/to/vertex", routes={"vertex": base}) if base and not start.upstream else Way("/v1", start.upstream)
+    env, base = settings.env, start.upstream or base
+    region = _region(env)
+    regions = {region, env.get(_SMALL_REGION) or region}
+    signs = not (env.get(_API_KEY) or is_on(env.get("CLAUDE_CODE_SKIP_BEDROCK_AUTH")))
+    signer = _signer(start, settings, regions) if signs else None
+    if not base:
+        _check_default_endpoint(env, regions, signs=signs)
+    route = signer.route if signer else "bedrock"
+    routes = {route: base or f"https://bedrock-runtime.{region}.amazonaws.com"}
+    return Way(f"/to/{route}", routes=routes, signer=signer, profile_models=_profile_models(settings))
+
+
+def _signer(start: Start, settings: Settings, regions: set[str]) -> "Signer":
+    signed, with_key = "Claude Code signs its requests to Amazon Bedrock", f"a Bedrock API key in {_API_KEY}"
+    if any(layer.content.get("awsCredentialExport") for layer in settings.layers):
+        reason = f"{signed} with credentials from `awsCredentialExport`, which ctxsnip never runs ({with_key} works)"
+    elif not start.sign_aws:
+        reason = f"{signed} (`ctxsnip run --sign-aws claude`, or {with_key}, would put ctxsnip in the path)"
+    elif find_spec("botocore") is None:
+        reason = "signing for AWS needs botocore (install `ctxsnip[bedrock]`)"
+    else:
+        from ctxsnip.proxy.signing import Signer
+
+        return Signer(settings.env.get("AWS_PROFILE") or None, regions)
+    raise Untouched(reason)
+
+
+def _check_default_endpoint(env: Env, regions: set[str], *, signs: bool) -> None:
+    """A request must not end up at another host than it would without us."""
+    if not all(map(_REGION.fullmatch, regions)):
+        raise Untouched("the AWS region does not look like one, such as us-east-1")
+    if len(regions) > 1 and not signs:
+        raise Untouched(f"{_SMALL_REGION} names a second region, and only a signed request says which it is for")
+    fips = ["AWS_USE_FIPS_ENDPOINT"] if is_on(env.get("AWS_USE_FIPS_ENDPOINT")) else []
+    if other := [*filter(env.get, _ENDPOINTS), *fips]:
+        raise Untouched(f"{other[0]} is set (name Bedrock's endpoint in {BEDROCK.base_url} to put ctxsnip in the path)")
+
+
+def _region(env: Env) -> str:
+    """Follow the client's order. botocore has another, and a user with an API key need not have it."""
+    if named := env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION"):
+        return named
+    profile, folder = env.get("AWS_PROFILE") or "default", Path(env.get("HOME") or Path.home(), ".aws")
+    config = env.get("AWS_CONFIG_FILE") or folder / "config"
+    places = [
+        (env.get("AWS_SHARED_CREDENTIALS_FILE") or folder / "credentials", profile),
+        (config, f"profile {profile}"),
+    ]
+    for file, section in [*places, *([(config, profile)] if profile == "default" else [])]:
+        parser = configparser.RawConfigParser(strict=False, allow_no_value=True, inline_comment_prefixes=("#", ";"))
+        try:
+            with suppress(FileNotFoundError):
+                parser.read_string(Path(file).expanduser().read_text("utf-8-sig"))
+        except (OSError, ValueError, configparser.Error):  # its text would quote a line, which may hold a key
+            raise Untouched(f"the AWS region cannot be read from {file} (set AWS_REGION)") from None
+        if region := parser.get(section, "region", fallback=None):
+            return region
+    return "us-east-1"
+
+
+def _profile_models(settings: Settings) -> dict[str, str]:
+    """`modelOverrides` gives a profile for each of Anthropic's names."""
+    tables = (layer.content.get("modelOverrides") for layer in settings.layers)
+    pairs = (pair for table in tables if isinstance(table, dict) for pair in table.items())
+    return {profile: f"anthropic.{model}" for model, profile in pairs if isinstance(profile, str)}
