@@ -77,6 +77,23 @@ def test_a_path_means_the_file_where_you_stand(cli, tmp_path, monkeypatch):
     assert "is not pinned" in cli("pin", "--remove", "other.md", status=1)
 
 
+@pytest.mark.parametrize("other", ["cat main.py", "cat /main.py", "cat /srv/{}/app/main.py"])
+def test_another_file_of_that_name_does_not_replace_a_pinned_copy(cli, tmp_path, monkeypatch, other):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/main.py").touch()
+    monkeypatch.chdir(tmp_path)
+    with client_through(Library, cli.store, project=str(tmp_path)) as client:
+        client.type("Find the bug.")
+        client.read(f"{tmp_path}/app/main.py", noise("a"))
+        cli("pin", "app/main.py")
+        for name in "bc":
+            client.run("Bash", noise(name), command=other.format(str(tmp_path).lstrip("/")))
+        client.read("d")
+        client.snip("BEGIN-a", "BEGIN-b")
+        client.ask()
+        assert client.visible == "acd"
+
+
 def test_a_pin_by_id_outlasts_the_pin_of_its_file(cli, talk):
     talk.explore("x.py")
     talk.read("e")

@@ -41,7 +41,7 @@ _DOCUMENT = re.compile(rf"{_PROSE}$", re.I)
 _CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _LONGEST_PATH = 300
 # A result of up to this many tokens may be a client's word that a file is unchanged, and not the file.
-_STUB, _ANY_SIZE = 100, 10**9
+STUB, _ANY_SIZE = 100, 10**9
 
 
 class InView(NamedTuple):
@@ -170,7 +170,7 @@ def _outdone(situation: Situation, rounds: Sequence[InView]) -> set[ToolUse]:
             elif action.kind == "edit" and action.whole and not done.failed:
                 later |= dict.fromkeys(action.paths, _ANY_SIZE)
             elif not done.failed and done.id not in situation.view.cleared.get(done.uuid, ()):
-                for key in (*same, *(action.paths if action.whole and size > _STUB else ())):
+                for key in (*same, *(action.paths if action.whole and size > STUB else ())):
                     later[key] = max(size, later.get(key, 0))
     return found
 

@@ -4,6 +4,7 @@ They hold for the whole log. A view belongs to one branch, so after a compaction
 a pinned file is whichever rounds show it now, which changes with each read.
 """
 
+import posixpath
 from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
@@ -14,12 +15,11 @@ from ctxsnip.core.view import View
 from ctxsnip.engine.edits import NOTHING
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import notices
-from ctxsnip.policy.actions import is_same_file, last_part
+from ctxsnip.policy.actions import last_part
+from ctxsnip.policy.keeping import STUB
 
 # A pin holds even in a full window, so files may never take more than this share of it.
 FILES_SHARE = 0.4
-# A result of up to this many tokens may be a client's word that a file is unchanged, and not the file.
-_STUB = 100
 
 Held = dict[str, tuple[str, ...]]
 
@@ -54,34 +54,48 @@ def _has_news(situation: Situation, paths: Collection[str]) -> bool:
     return False
 
 
-def _uses(situation: Situation, each: Round, paths: Collection[str]) -> Iterator[tuple[str, notices.Step]]:
-    """Yield the round's calls that show or change one of these files, the last first."""
+def _uses(situation: Situation, each: Round, paths: Collection[str]) -> Iterator[tuple[str, str, notices.Step]]:
+    """Yield the round's calls that may show or change one of these files, the last first, with their name for it."""
     names = [name.encode() if (name := last_part(path)).isascii() else b"" for path in paths]
     sources = (message.source for message in each.messages if message.facts.calls)
     if not any(not isinstance(source, bytes) or name in source for source in sources for name in names):
         return
     for step in reversed(notices.steps_of(situation, each, notices.said_in(situation, each))):
-        touched = () if step.failed else (*step.action.paths, *step.action.changed)
-        yield from ((path, step) for path in paths if any(is_same_file(path, other) for other in touched))
+        for name in () if step.failed else dict.fromkeys((*step.action.paths, *step.action.changed)):
+            yield from ((path, name, step) for path in paths if _answers_to(path, name) or _answers_to(name, path))
+
+
+def _answers_to(path: str, name: str) -> bool:
+    """A shell names files from wherever it stands, so a relative name fits any path that ends in it."""
+    path, name = (posixpath.normpath(each.replace("\\", "/")) for each in (path, name))
+    return path == name or path.endswith(f"/{name}")
 
 
 def showing(situation: Situation, paths: Collection[str]) -> Held:
-    """Return, by path, the messages that show each file as it is: its last whole copy, and later reads and edits."""
+    """Return, by path, the messages that show each file as it is: its last whole copy, and later reads and edits.
+
+    A copy under a shorter name may be of another file. So it is held too, but replaces nothing with a longer name.
+    """
+    copies: dict[str, set[str]] = {path: set() for path in paths}
     held: dict[str, list[str]] = {path: [] for path in paths}
     open_paths, later, room = set(paths), set[object](), FILES_SHARE * situation.window / situation.scale
     for each in reversed(situation.branch.rounds):
         if not open_paths:
             break
         wanted = set[str]()
-        for path, step in list(_uses(situation, each, open_paths)):
+        for path, name, step in list(_uses(situation, each, open_paths)):
+            if any(_answers_to(copy, name) for copy in copies[path]):
+                continue
             action, asked = step.action, (path, step.call.name, step.call.text)
-            is_full = action.kind == "edit" or len(step.text) > 3 * _STUB
+            is_full = action.kind == "edit" or len(step.text) > 3 * STUB
             if not (action.looks and asked in later):
                 wanted.add(path)
             if is_full and each.tokens <= room:
                 later.add(asked)
-                if action.whole and (action.kind == "edit" or any(is_same_file(path, one) for one in action.paths)):
-                    open_paths.discard(path)
+                if action.whole and (action.kind == "edit" or name in action.paths):
+                    copies[path].add(name)
+                    if _answers_to(name, path):
+                        open_paths.discard(path)
         if wanted and each.tokens <= room:
             room -= each.tokens
             for path in wanted:
