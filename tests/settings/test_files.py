@@ -103,6 +103,10 @@ def test_a_file_as_people_save_it(files, saved):
     [
         ("budget =", "budgte =", "line 3: `budgte` is not a setting. Did you mean `budget`?"),
         ("150_000", '"lots"', "line 3: `budget` must be a number of tokens"),
+        ("32_000", "200", "line 13: `models.qwen*.window` must be a number of tokens, at least 1,000"),
+        ('"qwen*"', "gpt-5.1", 'line 12: `models.gpt-5.1` has a dot, so put it in quotes: models."gpt-5.1"'),
+        ("150_000", "9" * 5000, "is not TOML"),
+        ("150_000", "8" * 500, "is not TOML"),
         ('"careful"', '"carefull"', "line 2: `cutting` must be lean, balanced or careful"),
         ('"*.prisma"', "7", "line 4: `keep_files` must be a list of texts"),
         ('"read"', '"look"', "line 10: `tool_kinds.search_*` must be read, write or keep"),
@@ -120,6 +124,11 @@ def test_a_wrong_key_or_value_is_named_with_its_line(files, old, new, said):
     files.own.write_text(OWN.replace(old, new))
     output = files.run("config", status=1)
     assert str(files.own) in output and said in output
+
+
+def test_a_size_is_written_as_for_a_flag(files):
+    files.own.write_text('budget = "120k"\nmodels.big.window = "1M"\n')
+    assert [row[:2] for row in files.shown()] == [("budget", 120_000), ("models.big.window", 1_000_000)]
 
 
 def test_a_wrong_flag_or_variable_is_named(files):

@@ -17,6 +17,7 @@ from ctxsnip.settings.layers import NAMES, in_force
 if TYPE_CHECKING:
     from ctxsnip.proxy.config import ProxyConfig
 
+_SERVE_ONLY = ". Only `serve` takes it from a file or a variable"
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 _ADDRESS = re.compile(r"\s*([\w+]+://)(?:.*@)?([^/?#]*)(.*)", re.DOTALL)
 
@@ -48,7 +49,9 @@ def config(config: "ProxyConfig", as_json: bool) -> None:
         return
     say(f"Your file: {own}{'' if os.path.exists(own) else ' (not there yet)'}")
     say(f"The project's file: {project or f'{os.path.join(config.project, PROJECT_FILE)} (not there yet)'}\n")
-    for cells in aligned([[one_line(_as_toml(key, value)), one_line(f"# {source}")] for key, value, source in rows]):
+    notes = (source + (_SERVE_ONLY if key == ("upstream",) and value else "") for key, value, source in rows)
+    lines = ([_as_toml(key, value), f"# {note}"] for (key, value, _), note in zip(rows, notes, strict=True))
+    for cells in aligned([list(map(one_line, line)) for line in lines]):
         say("  ".join(cells).rstrip())
 
 

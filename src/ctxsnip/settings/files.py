@@ -1,6 +1,7 @@
 """Where the settings files are, and what each says."""
 
 import os
+import re
 import stat
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -8,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from ctxsnip.core.errors import CtxsnipError
-from ctxsnip.core.options import BadSetting, Key
+from ctxsnip.core.options import LEAST_BUDGET, BadSetting, Key
 from ctxsnip.reports.escape import printable
 from ctxsnip.settings.layers import USER_ONLY, Layer, checked
 
 PROJECT_FILE = ".ctxsnip.toml"
 _LARGEST = 1 << 16
+_SIZE = re.compile(r"([1-9][\d,_]{0,11}(?:\.\d+(?=[km]))?)([km]?)", re.IGNORECASE)
 # What changes when a file is saved. None stands for a file that is not there.
 Stamp = tuple[int, int, int, int] | None
 
@@ -59,16 +61,38 @@ def read(path: str, *, of_project: bool) -> Layer:
         values = tomllib.loads(text)
         if of_project and (name := next((name for name in values if name in USER_ONLY), None)):
             raise BadSetting((name,), "cannot be set by a project. Put it in your own file: `ctxsnip config` names it.")
+        _read_sizes(values)
         values = checked(values)
-    except tomllib.TOMLDecodeError as error:
+    except BadSetting as error:
+        raise CtxsnipError(printable(f"{where(error.key)}: {error}")) from None
+    except (ValueError, OverflowError) as error:  # also a number of hundreds of digits
         raise CtxsnipError(printable(f"{path} is not TOML: {error}.")) from None
     except RecursionError:
         raise CtxsnipError(printable(f"{path} is nested too deeply.")) from None
-    except BadSetting as error:
-        raise CtxsnipError(printable(f"{where(error.key)}: {error}")) from None
     if (store := values.get("store")) and ":" not in store and "=" not in store:
         values["store"] = str(Path(path).parent / Path(store).expanduser())
     return Layer(values, where)
+
+
+def _read_sizes(table: dict[str, Any], key: Key = ()) -> None:
+    """Take "120k" as the flags do. A window of 200 is a slip, which would cut all that it could."""
+    for name in ("budget", "window"):
+        if isinstance(size := table.get(name), str):
+            size = table[name] = tokens_in(size) or size
+        if isinstance(size, int | float) and size < LEAST_BUDGET:
+            raise BadSetting((*key, name), f"must be a number of tokens, at least {LEAST_BUDGET:,}, not {size!r}.")
+    models = None if key else table.get("models")
+    for model, own in models.items() if isinstance(models, dict) else ():
+        if isinstance(own, dict):
+            if rest := next((name for name in own if name[:1].isdigit() and isinstance(own[name], dict)), None):
+                raise BadSetting(("models", model, rest), f'has a dot, so put it in quotes: models."{model}.{rest}".')
+            _read_sizes(own, ("models", model))
+
+
+def tokens_in(size: str) -> int | None:
+    """Read 80000, 80,000 or 80k."""
+    found = _SIZE.fullmatch(size)
+    return round(float(re.sub("[,_]", "", found[1])) * {"": 1, "k": 1e3, "m": 1e6}[found[2].lower()]) if found else None
 
 
 def _text_of(path: str) -> str:
