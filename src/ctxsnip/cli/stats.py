@@ -171,11 +171,13 @@ def status(store: Store, conversation: str | None, verbose: bool, stdin: bool, a
     It also says when the client is bypassing ctxsnip. With --stdin, what is stale is left out, to be quick.
     """
     from ctxsnip import steering
+    from ctxsnip.transcripts.detect import in_bulk
 
     session = _session_id() if stdin else None
     try:
         log = own_log(find(store, session or conversation), "status")
-        found = steering.status_of(opened(log), weighed=verbose or not stdin)
+        with in_bulk():
+            found = steering.status_of(opened(log), weighed=verbose or not stdin)
     except NoSuchConversation as error:
         if conversation:
             raise

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from ctxsnip import prices
 from ctxsnip.core.bets import TELLING
 from ctxsnip.core.codec import Json, loads
@@ -51,7 +53,7 @@ class Break(NamedTuple):
     dollars: float
 
 
-class _Asked(NamedTuple):
+class _Asked(Struct, gc=False):
     """What a response's request began with, and how many rewrites and cuts of ours the log had seen by then."""
 
     response: Response
@@ -135,8 +137,8 @@ class Overhead:
         listed = model.cost(usage, lifetime)
         rate = share.dollars / listed if listed else 0.0
         estimate = asked.head.tokens + asked.opening_tokens
-        tokens = min(usage.prompt, round(estimate * response.scale))
-        dollars = rate * model.cost(_start_of(usage, tokens), lifetime) * model.factor(usage.prompt)
+        tokens = min(prompt := usage.prompt, round(estimate * response.scale))
+        dollars = rate * model.cost(_start_of(usage, tokens), lifetime) * model.factor(prompt)
         self.head.add(1, tokens, dollars)
         self.undeclared += asked.head.has_tools and not asked.head.declared
         if estimate and asked.head.declared:
@@ -144,13 +146,14 @@ class Overhead:
             self._estimated[asked.head.declared] += estimate
 
         before = log.asked.get(asked.before)
-        if not (before and before.response.usage and response.usage and (cause := _cause(before, asked))):
+        if not (before and (earlier := before.response.usage) and response.usage):
             return
-        held = before.response.usage.read + before.response.usage.written
-        lost = min(held, usage.prompt) - usage.read
-        if lost >= TELLING and response.started_at - before.response.started_at <= model.seconds(response.lifetime):
+        lost = min(earlier.read + earlier.written, prompt) - usage.read
+        if lost < TELLING or response.started_at - before.response.started_at > model.seconds(response.lifetime):
+            return
+        if cause := _cause(before, asked):
             dearer = (model.write_price(lifetime) if usage.written else model.input) - model.read
-            dollars = rate * lost * dearer * model.factor(usage.prompt) / 1e6
+            dollars = rate * lost * dearer * model.factor(prompt) / 1e6
             self.breaks.append(Break(log.key, response.timestamp, cause, lost, dollars))
 
     def finish(self, log: LogReading) -> None:

@@ -79,7 +79,7 @@ class FileStore(Store):
         return _FileLog(self, key)
 
     def read(self, key: str, start: int = 0) -> Iterator[bytes]:
-        return self.log(key).read(start)
+        return self.log(key)._read(start)  # nobody will go on from here, so no line needs to be remembered
 
     def fetch(self, key: str, spans: Iterable[tuple[int, int]]) -> Iterator[bytes]:
         return self.log(key).fetch(spans)
