@@ -1,10 +1,15 @@
 """The list of cuts, a snip's dry run, and which conversation a command takes."""
 
+import json
+import time
+
 import pytest
 
+from ctxsnip.reports.status import outcome
+from ctxsnip.store.opening import open_store
 from tests.commands.test_orders import SUMMARY, repeat
 from tests.harness import Library, client_through
-from tests.transcripts.builders import Claude, Codex, worked
+from tests.transcripts.builders import START, Claude, Codex, text, worked
 
 
 def files_in(folder):
@@ -101,6 +106,32 @@ def test_a_command_takes_the_session_of_its_shell_and_names_it(cli, two, tmp_pat
 )
 def test_a_shell_that_names_no_one_session_gets_no_guess(cli, two, env):
     assert "nothing says which conversation" in cli("undo", env=env, status=1)
+
+
+def test_a_shell_takes_the_log_of_the_provider_that_its_session_used_last(cli, two, tmp_path):
+    (tmp_path / "store/talk.chat.jsonl").write_bytes((tmp_path / "store/talk.jsonl").read_bytes())
+    assert cli("undo", env={"CTXSNIP_OPENCODE_SESSION": "talk"}).startswith("Conversation talk.chat ")
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_bypass_is_seen_whatever_the_line_ends(cli, talk, tmp_path, line_end):
+    alone = Claude()
+    alone.now = time.time() + 60 - START
+    alone.typed("Go on.")
+    alone.reply(text("Done."))
+    (folder := tmp_path / "claude/projects/shop").mkdir(parents=True)
+    (folder / "talk.jsonl").write_bytes("".join(json.dumps(row) + line_end for row in alone.rows).encode())
+    assert "bypassed ctxsnip" in cli("status", env={"CLAUDE_CONFIG_DIR": str(tmp_path / "claude")})
+
+
+def test_on_exit_a_cut_that_the_client_has_compacted_is_not_called_in_force(cli, talk):
+    def earlier_cuts():
+        return outcome(open_store(cli.store), "talk", since=time.time() + 60).earlier_cuts
+
+    assert earlier_cuts() == 1
+    talk.compact(SUMMARY)
+    talk.ask()
+    assert earlier_cuts() == 0
 
 
 def test_a_logged_message_that_is_not_in_its_format_is_named_and_status_goes_on(cli, tmp_path):

@@ -205,9 +205,7 @@ def test_recall_comes_in_pages(cli, talk):
 
 
 def test_status_is_one_line_and_counts_a_cut_at_once(cli, talk):
-    assert re.fullmatch(
-        r"ctxsnip: context [\d.]+k · (saved|lost) \$.* · last cut freed [\d.]+k, just now\n", cli("status")
-    )
+    assert re.fullmatch(r"ctxsnip: context [\d.]+k · last cut freed [\d.]+k, just now\n", cli("status"))
     before = cli.json("status")["context_tokens"]
     freed = cli.json("snip", cli.id_of("BEGIN-a"))["cut"]["tokens_freed"]
     assert cli.json("status")["context_tokens"] == before - freed == pytest.approx(talk.session.tokens, rel=0.05)

@@ -42,8 +42,17 @@ def test_a_loss_shows_as_a_loss(cli):
         client.type("Hello.")
         client.ask()  # our tools were paid for, and nothing was cut
     assert cli.json("stats")["dollars_saved"] < 0
-    for command in ("stats", "status", "sessions"):
-        assert "lost $0.00" in cli(command)
+    for command in (["stats"], ["status", "-v"], ["sessions"]):
+        assert "lost $0.00" in cli(*command)
+
+
+def test_the_status_line_is_quiet_below_a_cent_and_shows_any_larger_loss(cli):
+    for name, price in (("small", 1), ("large", 100)):
+        with client_through(Library, cli.store, prices=dict.fromkeys(PRICES, price)) as client:
+            client.door.switch_to(name)
+            client.type("Hello.")
+            client.ask()
+    assert "$" not in cli("status", "small") and "lost $0." in cli("status", "large")
 
 
 def test_a_saving_stands_beside_the_estimate_without_ctxsnip(cli, talk):

@@ -62,12 +62,13 @@ def test_a_cut_is_news_once_and_not_again_after_a_restart(window):
     assert window.visible == "b"
 
 
-def test_codex_hears_of_a_warning_once(tmp_path):
+def test_a_plugin_that_shows_warnings_hears_of_each_once(tmp_path):
     (tmp_path / "file").touch()
     with client_through(WithPlugin, tmp_path / "file/logs") as window:
         window.explore("a")
-        assert ask(window, client="codex")["news"] == [f"warning: {each}" for each in window.door.warnings] != []
-        assert ask(window, client="codex")["news"] == []
+        assert ask(window)["news"] == []
+        assert ask(window, warns=True)["news"] == [f"warning: {each}" for each in window.door.warnings] != []
+        assert ask(window, warns=True)["news"] == []
 
 
 def test_a_command_changes_its_own_conversation_only(window):
@@ -108,6 +109,9 @@ def test_snip_now_takes_what_is_stale_and_is_not_announced_twice(window):
             window.run("Bash", log(f"{turn}-{name}"), command=f"make {turn}-{name}")
         window.finish()
     window.ask()
+    before = logged(window)
+    assert "Would free" in ask(window, "snip --dry-run")["text"]
+    assert "Nothing was done" in ask(window, "snip --dryrun")["text"] and logged(window) == before
     assert "Made cut" in ask(window, "snip")["text"]
     assert ask(window)["news"] == []
     window.type("Go on.")
@@ -123,9 +127,7 @@ def test_a_path_is_taken_as_typed(window, tmp_path, typed):
     assert f"Pinned {name}:" in ask(window, f"pin {typed}", folder=str(tmp_path))["text"]
 
 
-@pytest.mark.parametrize(
-    "typed", ["undo a b", "pin", "pause now", "snip --dry-run", "pin --remove x", "udno", "\x1b[2J"]
-)
+@pytest.mark.parametrize("typed", ["undo a b", "pin", "pause now", "pin --remove x", "udno", "\x1b[2J"])
 def test_a_slip_changes_nothing_and_shows_how_it_goes(window, typed):
     cut(window, "a", "b")
     before = logged(window)

@@ -42,7 +42,7 @@ def launch(start: Start, config: ProxyConfig, say: Callable[[str], None], again:
     with running(configured(config, plan)) as proxy, tempfile.TemporaryDirectory(prefix="ctxsnip-") as private:
         command = plan.command(proxy.url, Path(private))
         if plan.interactive and config.plugin_secret:
-            plugins.write(plan.client, folder := Path(private, "plugin"), proxy.url, config.plugin_secret)
+            plugins.write(plan.client, folder := Path(private, "plugin"), proxy.url, config.plugin_secret, warns=True)
             command = plan.interactive.with_plugin(command, folder)
         env = {**start.env, **command.env, **network.for_nested_runs(plan, proxy.url, start.env)}
         status = process.run([start.program, *command.args], env)

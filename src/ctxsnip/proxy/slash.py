@@ -22,6 +22,7 @@ from ctxsnip.reports.wording import count, tokens
 from ctxsnip.store.base import key_for
 
 _MOST_SESSIONS, _MOST_CUTS = 1000, 10
+_DRY_RUN = {"--dry-run", "-n"}
 _NOT_BEGUN = "This conversation has not passed through ctxsnip yet."
 # Quotes hold a path with spaces together. Nothing else is special, so that a backslash or an apostrophe stays.
 _WORD = re.compile(r"""@?"([^"]+)"(?!\S)|'([^']+)'(?!\S)|(\S+)""")
@@ -34,12 +35,14 @@ class Asked(msgspec.Struct, frozen=True):
     folder: str = ""
     # What was typed after `/ctxsnip`. None for a glance.
     command: str | None = None
+    # Whether the plugin is to show the proxy's warnings, since nothing else of ours speaks in that window.
+    warns: bool = False
 
 
 class Answer(msgspec.Struct, frozen=True):
     conversation: str
     status: str
-    # A line for each cut that this window has not been told of, and in Codex for each new warning.
+    # A line for each cut that this window has not been told of, and where it `warns` for each new warning.
     news: list[str]
     text: str = ""
 
@@ -53,12 +56,15 @@ class _Command(NamedTuple):
 
 
 def _snip(conversation: Conversation, words: list[str], _folder: str) -> str:
-    match words:
+    act = steering.cut_by_hand if _DRY_RUN.isdisjoint(words) else steering.preview
+    match ids := [word for word in words if word not in _DRY_RUN]:
         case [] | ["--auto"]:
-            return steering.cut_by_hand(conversation, [], auto=True)[1]
-        case ["--from", start, "--to", end]:
-            return steering.cut_by_hand(conversation, [], start, end)[1]
-    return steering.cut_by_hand(conversation, words)[1]
+            return act(conversation, [], auto=True)[-1]
+        case ["--from", start, "--to", end] | ["--to", end, "--from", start]:
+            return act(conversation, [], start, end)[-1]
+    if any(word.startswith("-") for word in ids):
+        raise CtxsnipError("Nothing was done. Give ids, or --from ID --to ID, or neither.")
+    return act(conversation, ids)[-1]
 
 
 def _cuts(conversation: Conversation, _words: list[str], _folder: str) -> str:
@@ -76,7 +82,6 @@ def _pin(pinned: bool) -> Callable[[Conversation, list[str], str], str]:
     return lambda conversation, words, folder: steering.pin(conversation, words, pinned=pinned, folder=folder)[1]
 
 
-_FLAGS = {("snip", "--auto"), ("snip", "--from"), ("snip", "--to")}
 _ANY, _SOME = range(1000), range(1, 1000)
 _COMMANDS = {
     "status": _Command("", "the context's size, the saving, and what is stale", lambda c, *_: steering.status(c)),
@@ -84,7 +89,7 @@ _COMMANDS = {
     "undo": _Command("[CUT]", "take back a cut, by default the last", _undo, range(2)),
     "pin": _Command("PATH|ID...", "keep a file or a round in view", _pin(True), _SOME),
     "unpin": _Command("PATH|ID...", "let it be cut again", _pin(False), _SOME),
-    "snip": _Command("[ID...]", "cut now: all that is stale, or these rounds", _snip, _ANY),
+    "snip": _Command("[ID...]", "cut all that is stale, or these. -n previews", _snip, _ANY),
     "pause": _Command("", "make no more cuts for now", lambda c, *_: steering.pause(c, paused=True)),
     "resume": _Command("", "cut again", lambda c, *_: steering.pause(c, paused=False)),
 }
@@ -134,7 +139,7 @@ class Slash:
             told = self._told.setdefault(asked.session, set(cuts))
             news = [_news(cut) for uuid, cut in cuts.items() if uuid not in told]
             told.update(cuts)
-            if asked.client == "codex":  # under `enable`, nothing else of ours speaks in it
+            if asked.warns:
                 warnings = self._pool.warnings[self._warned :]
                 self._warned += len(warnings)
                 news += [printable(f"warning: {each}") for each in warnings]
@@ -146,12 +151,12 @@ class Slash:
         if (command := _COMMANDS.get(name)) is None:
             opening = "These act on this conversation only." if name == "help" else f"There is no command {name!r}."
             return "\n".join([opening, *(_usage(prefix, each) for each in _COMMANDS)])
-        # Somebody who adds --dry-run or --remove must not have it taken for a name.
-        has_flag = any(word.startswith("--") and (name, word) not in _FLAGS for word in words)
+        # Somebody who adds --remove must not have it taken for a name.
+        has_flag = name != "snip" and any(word.startswith("--") for word in words)
         if has_flag or len(words) not in command.words:
             return f"Nothing was done. It goes like this:\n{_usage(prefix, name)}"
         if held is None or held.header is None:
-            return _NOT_BEGUN
+            return _NOT_BEGUN if name in ("status", "cuts") else f"Nothing was done. {_NOT_BEGUN}"
         store, setup = self._pool.store, self._pool.setup
         try:
             # From the log, as the page does: the pool's copy may stand at an aside.

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from operator import ne
@@ -22,7 +23,8 @@ _SESSION_VARIABLES = {
     "codex": "CODEX_THREAD_ID",
     "opencode": "CTXSNIP_OPENCODE_SESSION",
 }
-_IN_OPENCODE = "OPENCODE_PID"
+# Under `run`, the plugin writes the session to a file that is named after these two.
+_IN_OPENCODE, _OPENCODE_PLUGIN = "OPENCODE_PID", "CTXSNIP_OPENCODE_PLUGIN"
 
 
 class NotLogged(NoSuchConversation):
@@ -71,7 +73,13 @@ def find(store: Store, name: str | None) -> Log | Path:
 def sessions_here() -> dict[str, str]:
     """Return the clients that this shell belongs to, each with its session if it says which."""
     named = {client: os.environ[name] for client, name in _SESSION_VARIABLES.items() if os.environ.get(name)}
-    return {"opencode": ""} | named if os.environ.get(_IN_OPENCODE) else named
+    return {"opencode": _on_screen(pid)} | named if (pid := os.environ.get(_IN_OPENCODE)) else named
+
+
+def _on_screen(pid: str) -> str:
+    with suppress(KeyError, OSError, ValueError):
+        return Path(f"{os.environ[_OPENCODE_PLUGIN]}.{pid}").read_text("utf-8")
+    return ""
 
 
 def _at_hand(keys: list[str]) -> str:
@@ -83,9 +91,13 @@ def _at_hand(keys: list[str]) -> str:
             "Name one from `ctxsnip sessions`."
         )
     for client, session in sessions.items():
-        if key_for(session) not in keys:
+        from ctxsnip.dialects.registry import DIALECTS
+
+        # A client that changes provider has a log for each dialect. The one that was written to last counts.
+        own = {key_for(session), *(key_for(f"{session}.{dialect}") for dialect in DIALECTS)}
+        if own.isdisjoint(keys):
             raise NotLogged(client, session)
-        return key_for(session)
+        return next(key for key in keys if key in own)
     if not keys:
         raise NoSuchConversation("There are no conversations yet. Start one, as in `ctxsnip run claude`.")
     return keys[0]

@@ -12,6 +12,7 @@ from ctxsnip.core.options import Options
 from ctxsnip.core.tools import own_tools
 from ctxsnip.core.totals import added_up, running, tally_of
 from ctxsnip.reports import wording
+from ctxsnip.reports.cuts import cuts_in
 from ctxsnip.reports.scrollback import Cut, results_cleared
 from ctxsnip.store.base import Store
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 # It may since have been resumed through ctxsnip, which only its next request will show.
 BYPASSED = "the client's last request bypassed ctxsnip"
+# A line that is always in sight leaves out a saving or loss below this: in dollars, or in tokens with no price.
+_A_CENT, _FEW_TOKENS = 0.01, 2000
 _RESUME = {"claude": "claude --resume", "codex": "codex resume"}
 
 
@@ -39,16 +42,17 @@ class Status:
         self.cuts = [Cut(each) for each in standing.in_force]
         self.faults = [*standing.faults, str(standing.damage)] if standing.damage else standing.faults
 
-    def line(self, now: float, *, brief: bool = False) -> str:
+    def line(self, now: float, *, brief: bool = False, exact: bool = False) -> str:
         """A narrow status bar loses the line's end, so what matters most comes first. `brief` leaves out the rest."""
         if self.news == "bypassed":
             return f"{BYPASSED}. {way_back(self._client, self.key)}"
         size = "the client has just compacted" if self.news else f"context {wording.tokens(self.context_tokens)}"
-        said = [size, wording.saving(self.totals), *["paused"] * self.paused]
+        counts = exact or abs(wording.gain(self.totals)) >= (_A_CENT if self.totals.is_priced else _FEW_TOKENS)
+        said = [size, *[wording.saving(self.totals)] * counts, *["paused"] * self.paused]
         said += [f"fault: {fault}" for fault in self.faults[-1:]]
         if self.news:
             return " · ".join(said)
-        said += [*(() if brief else wording.besides(self.totals)), "no cuts"]
+        said += [*(wording.besides(self.totals) if counts and not brief else ()), "no cuts"]
         if self.cuts:
             last = self.cuts[-1].boundary
             freed, when = wording.tokens(last.snip_metadata.tokens_freed), wording.ago(now - seconds(last.timestamp))
@@ -60,7 +64,7 @@ class Status:
         return " · ".join(said if brief else [*said, *self.stopped])
 
     def lines(self, now: float) -> list[str]:
-        said = [self.line(now)]
+        said = [self.line(now, exact=True)]
         if self.news == "bypassed":
             said.append("Its own transcript has gone on, and our log has not. Alone, it sends its whole history.")
         elif self.outlook and not self.news:
@@ -99,7 +103,8 @@ class Outcome:
         self.messages_removed = sum(len(cut.removed_uuids) for cut in cuts)
         self.results_cleared = sum(map(results_cleared, cuts))
         self.tokens_freed = sum(cut.tokens_freed for cut in cuts)
-        self.earlier_cuts = len(standing.in_force) - len(cuts)
+        made = cuts_in(standing, reader.records()) if len(cuts) < len(standing.in_force) else ()
+        self.earlier_cuts = sum(state == "in force" and seconds(cut.boundary.timestamp) < since for cut, state in made)
         self.parent = standing.header.parent if standing.header else ""
         # Codex declares its tools in the history, which takes longer to read.
         self.can_recall = "recall" in own_tools(standing.head.tools).values() or reader.model_view().can_recall

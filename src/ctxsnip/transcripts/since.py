@@ -2,6 +2,7 @@
 
 import glob
 import mmap
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -47,7 +48,7 @@ def _backwards(path: Path) -> Iterator[bytes]:
         end = len(data)
         while end > 0:
             start = data.rfind(b"\n", 0, end - 1) + 1
-            yield data[start:end].removeprefix(b"\xef\xbb\xbf")
+            yield from reversed(data[start:end].removeprefix(BOM_UTF8).splitlines())  # a lone CR ends a line too
             end = start
 
 

@@ -26,16 +26,20 @@ _CLAUDE_MANIFESTS = {
 _CODEX_EVENTS = ("UserPromptSubmit", "Stop")
 
 
-def files(client: str, url: str, secret: str) -> dict[str, str]:
-    """Return a plugin's files by their paths in its folder, for the proxy at this URL."""
-    values = {ADDRESS: {"url": url, "secret": secret}, **(_CLAUDE_MANIFESTS if client == "claude" else {})}
+def files(client: str, url: str, secret: str, *, warns: bool = False) -> dict[str, str]:
+    """Return a plugin's files by their paths in its folder, for the proxy at this URL.
+
+    With `warns` it also shows the proxy's warnings. Codex's always does.
+    """
+    address = {"url": url, "secret": secret, "warns": warns}
+    values = {ADDRESS: address, **(_CLAUDE_MANIFESTS if client == "claude" else {})}
     script = _SCRIPTS[client]
     return {script: (_SOURCES / script).read_text("utf-8"), **{name: json.dumps(each) for name, each in values.items()}}
 
 
-def write(client: str, folder: Path, url: str, secret: str) -> None:
+def write(client: str, folder: Path, url: str, secret: str, *, warns: bool = False) -> None:
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    for name, text in files(client, url, secret).items():
+    for name, text in files(client, url, secret, warns=warns).items():
         (file := folder / name).parent.mkdir(exist_ok=True)
         file.touch(0o600)
         file.write_text(text, "utf-8")

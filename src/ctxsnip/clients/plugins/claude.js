@@ -16,9 +16,14 @@ let working = false;
 let glancing = false;
 let ticks = 0;
 
+const isOn = (value) => /^(1|true|yes|on)$/i.test((value ?? "").trim());
+
 async function isOurs($) {
   address ??= JSON.parse(await $.fs.read(`${$.plugin.root}/address.json`));
-  const base = (await $.env.get("ANTHROPIC_BASE_URL")) ?? "";
+  let base = await $.env.get("ANTHROPIC_BASE_URL");
+  if (isOn(await $.env.get("CLAUDE_CODE_USE_VERTEX"))) base = await $.env.get("ANTHROPIC_VERTEX_BASE_URL");
+  if (isOn(await $.env.get("CLAUDE_CODE_USE_BEDROCK"))) base = await $.env.get("ANTHROPIC_BEDROCK_BASE_URL");
+  base ??= "";
   return base === address.url || base.startsWith(`${address.url}/`);
 }
 
@@ -27,7 +32,7 @@ async function ask($, command) {
   const response = await $.http.fetch(`${address.url}/ctxsnip/plugin`, {
     method: "POST",
     headers: { "x-ctxsnip-secret": address.secret },
-    body: JSON.stringify(asked),
+    body: JSON.stringify({ ...asked, warns: address.warns }),
     timeoutMs: command === undefined ? GLANCE_MS : COMMAND_MS,
   });
   if (!response.ok) throw new Error(`The proxy answered ${response.status}.`);

@@ -21,7 +21,7 @@ def _ask(address_file: str, event: dict[str, str], command: str | None) -> tuple
     host, port = address["url"].removeprefix("http://").rsplit(":", 1)
     # A conversation is a thread, and several may share a session. The transcript's name ends in the thread's id.
     thread = (event.get("transcript_path") or "").removesuffix(".jsonl")[-_ID_LENGTH:] or event["session_id"]
-    body = json.dumps({"client": "codex", "session": thread, "folder": event["cwd"], "command": command})
+    body = json.dumps({"client": "codex", "session": thread, "folder": event["cwd"], "command": command, "warns": True})
     head = f"POST /ctxsnip/plugin HTTP/1.0\r\nx-ctxsnip-secret: {address['secret']}\r\ncontent-length: {len(body)}"
     patience = _GLANCE_SECONDS if command is None else _COMMAND_SECONDS
     with socket.create_connection((host, int(port)), patience) as connection, connection.makefile("rb") as response:

@@ -1,8 +1,9 @@
 /** @jsxImportSource @opentui/solid */
 // ctxsnip in OpenCode, as a plugin of its terminal interface. Nothing here reaches the model.
 
+import { writeFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
-import { createSignal } from "solid-js";
+import { createEffect, createSignal } from "solid-js";
 
 const TICK_MS = 2000;
 const GLANCE_MS = 5000;
@@ -23,7 +24,7 @@ async function tui(api) {
     const response = await fetch(`${address.url}/ctxsnip/plugin`, {
       method: "POST",
       headers: { "x-ctxsnip-secret": address.secret },
-      body: JSON.stringify(asked),
+      body: JSON.stringify({ ...asked, warns: address.warns }),
       signal: AbortSignal.timeout(command === undefined ? GLANCE_MS : COMMAND_MS),
     });
     if (!response.ok) throw new Error(`The proxy answered ${response.status}.`);
@@ -79,6 +80,22 @@ async function tui(api) {
       ),
     },
   });
+
+  // Only a plugin of the server could set a shell's variables, and any such plugin delays OpenCode's start. So a file
+  // tells `!ctxsnip undo` its conversation. While another is at work too, a shell could be of either.
+  if (process.env.CTXSNIP_OPENCODE_PLUGIN) {
+    const [working, setWorking] = createSignal([]);
+    api.event.on("session.status", ({ properties: { sessionID, status } }) =>
+      setWorking((ids) => [...ids.filter((id) => id !== sessionID), ...(status.type === "idle" ? [] : [sessionID])]),
+    );
+    createEffect(() => {
+      const shown = session();
+      const only = working().every((id) => id === shown) ? shown : "";
+      try {
+        writeFileSync(`${file}.${process.pid}`, only);
+      } catch {} // the command then asks for an id
+    });
+  }
 
   const timer = setInterval(glance, TICK_MS);
   api.lifecycle.onDispose(() => clearInterval(timer));
