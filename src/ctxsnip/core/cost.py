@@ -50,9 +50,8 @@ class Model:
     life: int = 3600
     # False where the prices are a guess.
     known: bool = False
-    # Prompts above this many tokens are billed at these multiples, for input and for output.
-    long_from: int = 0
-    long_factors: tuple[float, float] = (1.0, 1.0)
+    # A prompt above this many tokens is billed at these multiples, for input and for output. The highest comes first.
+    steps: tuple[tuple[int, float, float], ...] = ()
 
     @property
     def drops_reasoning(self) -> bool:
@@ -64,7 +63,13 @@ class Model:
 
     def factor(self, prompt: float) -> float:
         """Return the multiple of its prices at which a prompt of this size is billed."""
-        return self.long_factors[0] if prompt > self.long_from else 1.0
+        return self._factors(prompt)[0] if self.steps else 1.0
+
+    def _factors(self, prompt: float) -> tuple[float, float]:
+        for start, for_input, for_output in self.steps:
+            if prompt > start:
+                return for_input, for_output
+        return 1.0, 1.0
 
     def keeping(self, seconds: int) -> "Model":
         """Return the model for a request that asks OpenAI to keep its cache this long."""
@@ -83,7 +88,7 @@ class Model:
             hour = usage.written if lifetime == "1h" else 0
         prompt = usage.fresh * self.input + usage.read * self.read
         prompt += hour * self.write_hour + (usage.written - hour) * self.write
-        factors = self.long_factors if usage.prompt > self.long_from else (1.0, 1.0)
+        factors = self._factors(usage.prompt) if self.steps else (1.0, 1.0)
         return (prompt * factors[0] + usage.output * self.output * factors[1]) / 1e6
 
     def summarising(self, prompt: int, *, lapsed: bool) -> float:

@@ -117,6 +117,5 @@ def _listed(key: str, row: Prices, breakpoints: bool) -> Model:
         cache="breakpoints" if breakpoints and row.write else "end" if row.write else "anywhere",
         life=next((life for start, life in _LIVES.items() if key.startswith(start)), 1800 if row.write else 600),
         known=True,
-        long_from=row.long_from,
-        long_factors=row.long_factors,
+        steps=row.steps,
     )

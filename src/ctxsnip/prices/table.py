@@ -32,8 +32,7 @@ class Prices(Struct, frozen=True, array_like=True):
     read: float
     write: float
     write_hour: float
-    long_from: int
-    long_factors: tuple[float, float]
+    steps: tuple[tuple[int, float, float], ...]
 
 
 def spelling(name: str) -> str:
@@ -99,11 +98,15 @@ def _row(model: Any, prices: Any) -> Prices:
     fields = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
     listed = [getattr(prices, field, None) or 0 for field in fields]
     fresh, output, read, write, hour = (float(getattr(price, "base", price)) for price in listed)
-    tiers = [getattr(price, "tiers", [])[-1:] for price in listed[:2]]
-    long_from, factors = 0, (1.0, 1.0)
-    if all(tiers) and fresh and output:
-        long_from, factors = tiers[0][0].start, (float(tiers[0][0].price) / fresh, float(tiers[1][0].price) / output)
-    return Prices(model.context_window or 0, fresh, output, read, write, hour, long_from, factors)
+    starts = sorted({tier.start for price in listed[:2] for tier in getattr(price, "tiers", ())}, reverse=True)
+    steps = tuple((start, _multiple(listed[0], start), _multiple(listed[1], start)) for start in starts)
+    return Prices(model.context_window or 0, fresh, output, read, write, hour, steps)
+
+
+def _multiple(price: Any, start: int) -> float:
+    """Return how much dearer a price is just above this size of prompt."""
+    reached = [(tier.start, float(tier.price)) for tier in getattr(price, "tiers", ()) if tier.start <= start]
+    return max(reached)[1] / float(price.base) if reached and price.base else 1.0
 
 
 if __name__ == "__main__":
