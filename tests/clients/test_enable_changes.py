@@ -232,3 +232,15 @@ def test_an_open_session_goes_on_through_another_option_and_disable(claude, port
     assert settings.read_text() == before
     assert list(map(project_of, claude.logs)) == [str(claude.project)]
     assert proxy_pid(port) is None
+
+
+def test_a_copy_that_cannot_run_after_an_uninstall_puts_the_settings_back_at_once(machine, port, install):  # noqa: F811
+    settings = machine.write(machine.home / ".claude/settings.json", "{}")
+    machine.call(*install.command, "enable", "claude", "--yes", f"--port={port}", "--upstream=http://127.0.0.1:9")
+    folder = settings.with_name("ctxsnip")
+    shutil.rmtree(install.root)
+    shutil.rmtree(next(folder.glob("copies/*/msgspec")))  # as with another version of Python
+    reboot(port)
+
+    assert "Start claude again" in machine.call("sh", folder / "start.sh", "hook", status=2).stderr
+    assert settings.read_text() == "{}"

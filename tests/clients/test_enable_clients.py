@@ -1,7 +1,6 @@
 """`ctxsnip enable codex` and `ctxsnip enable opencode`, with the real clients."""
 
 import json
-import tomllib
 
 import pytest
 
@@ -94,30 +93,6 @@ def test_plain_opencode_snips_and_recalls_with_a_provider_that_enable_never_saw(
     assert list(map(project_of, opencode.logs)) == [str(opencode.project)]
     assert tui.read_text() == TUI and not tui.with_name(".npmrc").exists()
     assert not list(tui.parent.rglob("*ctxsnip*"))
-
-
-@pytest.mark.parametrize(
-    "before",
-    [
-        "",
-        "#:schema ./schema.json\n# About the screen.\n[tui]\nanimations = false",
-        'mcp_servers = {a = {url = "http://127.0.0.1:9"}}\nhooks.Stop = [{hooks = []}]\n',
-        'mcp_servers.a.url = "http://127.0.0.1:9"\nmodel = "m"\n\n[tui]\n',
-        '[[hooks.Stop]]\nhooks = []\n\n# A.\n[mcp_servers.a]\ncommand = "a"\n[[hooks.Stop]]\nhooks = []\n# End.\n',
-    ],
-    ids=["empty", "comments", "inline", "dotted", "scattered"],
-)
-def test_disable_takes_only_its_own_lines_out_of_a_file_that_has_grown(machine, port, before):  # noqa: F811
-    config, later = machine.write(machine.home / ".codex/config.toml", before), '\n# Later.\n[projects."/a"]\nx = 1\n'
-    enable(machine, port, client="codex")
-    during = config.read_text()
-    assert tomllib.loads(during)["mcp_servers"]["ctxsnip"]["url"] == f"http://127.0.0.1:{port}/mcp"
-    assert during.startswith("#:schema") == before.startswith("#:schema")
-    config.write_text(during + later)
-
-    machine.ctxsnip("disable", "codex")
-
-    assert config.read_text() in (before + later, f"{before}\n{later}")
 
 
 @pytest.mark.parametrize(

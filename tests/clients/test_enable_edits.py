@@ -1,7 +1,9 @@
-"""Edits to a JSON file with comments, however it is laid out."""
+"""Edits to a settings file, however it is laid out."""
 
 import json
+import tomllib
 
+import pytest
 from hypothesis import given, settings, strategies as st
 
 from ctxsnip.clients.always_on.edits import FileChange, SettingEdit
@@ -50,3 +52,30 @@ def test_comments_stay_and_reverting_gives_the_same_bytes(tmp_path_factory, cont
         assert file.read_text().count("note") == before.count("note")
         edit.revert()
         assert file.read_bytes() == before.encode()
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "",
+        "#:schema ./schema.json\n# About the screen.\n[tui]\nanimations = false",
+        'mcp_servers = {a = {url = "http://127.0.0.1:9"}}\nhooks.Stop = [{hooks = []}]\n',
+        'mcp_servers.a.url = "http://127.0.0.1:9"\nmodel = "m"\n\n[tui]\n',
+        '[[hooks.Stop]]\nhooks = []\n\n# A.\n[mcp_servers.a]\ncommand = "a"\n[[hooks.Stop]]\nhooks = []\n# End.\n',
+    ],
+    ids=["empty", "comments", "inline", "dotted", "scattered"],
+)
+def test_only_our_own_lines_go_from_a_toml_file_that_has_grown(tmp_path, before):
+    (file := tmp_path / "config.toml").write_text(before)
+    hook = FileChange(["hooks", "Stop"], {"hooks": [{"command": "ours"}]}, append=True)
+    changes = [FileChange(["base_url"], "ours"), FileChange(["mcp_servers", "ctxsnip"], {"url": "ours"}), hook]
+    edit, later = SettingEdit(str(file), changes, syntax="TOML"), '\n# Later.\n[projects."/a"]\nx = 1\n'
+
+    edit.apply(None)
+    during = file.read_text()
+    assert tomllib.loads(during)["mcp_servers"]["ctxsnip"] == {"url": "ours"}
+    assert during.startswith("#:schema") == before.startswith("#:schema")
+    file.write_text(during + later)
+    edit.revert()
+
+    assert file.read_text() in (before + later, f"{before}\n{later}")

@@ -78,7 +78,9 @@ def _disable(record: Installed, now: bool) -> None:
         )
     else:
         off.stop(folder, record.port)
-        click.echo(f"ctxsnip is off for {record.client}.")
+        # Version 0.1.0 kept no note of its sessions.
+        restart = " Restart any session that is still open." if now or record.is_from_0_1 else ""
+        click.echo(f"ctxsnip is off for {record.client}.{restart}")
     try:
         for line in switch.left_behind(record):
             click.echo(f"ctxsnip: {line}", err=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 Keys = Sequence[str | int]
 
-_STRING, _COMMENT = r'"(?:[^"\\]|\\.)*+"', r"//[^\n]*|/\*(?s:.*?)\*/"
+_STRING, _COMMENT = r'"(?:[^"\\]|\\.)*+"', r"//[^\r\n]*|/\*(?s:.*?)\*/"
 _TOKEN = re.compile(rf'{_STRING}|(?P<comment>{_COMMENT})|[{{}}\[\],:]|[^\s{{}}\[\],:"/]+')
 _LENIENT = re.compile(rf"({_STRING})|{_COMMENT}|,(?=(?>\s|{_COMMENT})*+[}}\]])")
 

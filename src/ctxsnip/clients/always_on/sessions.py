@@ -15,8 +15,6 @@ from ctxsnip.core.windows import ByModel, Chosen
 
 # A session that goes on after this long gets a new note with its next prompt.
 _KEPT_SECONDS = 7 * 86_400
-# Version 0.1.0 noted no process, so a session of its time counts as open for this long after its last prompt.
-_MAYBE_OPEN_SECONDS = 12 * 3600
 
 
 def note_of(folder: Path, session: str, kind: str = "windows") -> Path:
@@ -80,15 +78,11 @@ def still_open(folder: Path) -> int:
                 count += 1
             else:
                 file.unlink()
-    for file in folder.glob("windows/*.json"):
-        with contextlib.suppress(OSError):
-            recent = file.stat().st_mtime > time.time() - _MAYBE_OPEN_SECONDS
-            count += recent and not (folder / "projects" / file.name).exists()
     return count
 
 
 def forget_open(folder: Path) -> None:
-    for file in (*folder.glob("open/*"), *folder.glob("windows/*")):
+    for file in folder.glob("open/*"):
         file.unlink(missing_ok=True)
 
 
