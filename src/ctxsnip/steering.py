@@ -5,7 +5,7 @@ The commands, the page and the commands inside a client all come here. A refusal
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,11 +13,20 @@ from ctxsnip.conversation.conversation import Conversation
 from ctxsnip.conversation.outcomes import Pinned, Taken, warning
 from ctxsnip.conversation.overruling import COMPACTED_SINCE, when
 from ctxsnip.core.errors import CtxsnipError, NotUnderstood
+from ctxsnip.core.options import Options
 from ctxsnip.reports import cuts as listing
+from ctxsnip.reports.overview import opening
 from ctxsnip.reports.scrollback import Cut
 from ctxsnip.reports.status import BYPASSED, Status
 from ctxsnip.reports.wording import count
+from ctxsnip.store.base import Store
 from ctxsnip.transcripts.since import News, news
+
+
+def opened(store: Store, key: str, options_for: Callable[[str], Options]) -> Conversation:
+    """Open a log with the settings of its own project."""
+    header, _ = opening(store, key)
+    return Conversation.existing(store, key, options_for(header.project if header else ""))
 
 
 def status_of(conversation: Conversation, *, weighed: bool) -> Status:
@@ -157,8 +166,8 @@ def _in_project(name: str, folder: str, project: str) -> str:
 def pause(conversation: Conversation, *, paused: bool) -> str:
     changed = conversation.pause(paused)
     if paused:
-        opening = "Paused." if changed else "Cuts were paused already."
-        return f"{opening} Until you resume, ctxsnip cuts nothing more unless the window fills up. Earlier cuts stay."
+        first = "Paused." if changed else "Cuts were paused already."
+        return f"{first} Until you resume, ctxsnip cuts nothing more unless the window fills up. Earlier cuts stay."
     return "Resumed. ctxsnip cuts again when that pays." if changed else "Cuts were not paused."
 
 

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from ctxsnip import Session
 from ctxsnip.cli.main import main
-from tests.harness import post, serve_command
+from tests.harness import Library, client_through, post, serve_command
 
 
 def fetch(url, body=None):
@@ -64,6 +64,17 @@ def test_a_running_proxy_serves_the_page_at_the_address_that_it_prints(served, t
         assert b"<title>ctxsnip" in fetch(url)[1]
         assert json.loads(fetch(url + "api/conversations", {})[1])["rows"][0]["prompt"] == "Find the bug."
         assert fetch(f"{origin}/ctxsnip/ui/")[0] == fetch(f"{origin}/ctxsnip/ui")[0] == 403
+
+
+def test_the_page_refuses_what_the_command_would_under_the_projects_settings(served, tmp_path):
+    with client_through(Library, served[0], project=str(tmp_path)) as client:
+        client.door.switch_to("narrow")
+        client.explore(*"abcdefgh")
+        client.snip_range("BEGIN-a", "BEGIN-g")
+        client.ask()
+    (tmp_path / ".ctxsnip.toml").write_text("window = 4000")
+    assert "window of 4,000" in CliRunner().invoke(main, ["undo", "narrow", "--store", str(served[0])]).output
+    assert b"window of 4,000" in fetch(served[1] + "api/undo", {"key": "narrow"})[1]
 
 
 def test_a_busy_port_is_named():

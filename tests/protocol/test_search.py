@@ -73,7 +73,9 @@ def test_nothing_unrelated_is_given(client, query):
 
 def test_a_round_with_only_some_of_the_words_gets_a_line_and_is_no_match(client):
     removed(client, {"notes.txt": "The invoice total is rounded twice.\n" + log("notes"), "other.txt": log("other")})
-    first, _, line = client.recall(query="invoice total discrepancy, Portuguese subsidiary, quarterly audit").split("\n")
+    first, _, line = client.recall(query="invoice total discrepancy, Portuguese subsidiary, quarterly audit").split(
+        "\n"
+    )
     assert first.startswith("Nothing removed matches") and "invoice total" in line
     assert log("notes") in client.recall(id=line.split()[0])
 

@@ -13,7 +13,7 @@ import click
 
 from ctxsnip.cli.completion import any_round, conversation_argument, offering
 from ctxsnip.cli.naming import conversation_and_ids, transcript_session
-from ctxsnip.cli.options import json_option, own_log, with_store
+from ctxsnip.cli.options import json_option, own_log, settings, with_store
 from ctxsnip.cli.terminal import examples, one_line, page, print_json, say, styled
 from ctxsnip.conversation.reader import COMPACTED, REWOUND, Reader, Record
 from ctxsnip.core.facts import OUTPUT, Part
@@ -141,7 +141,7 @@ def ui(store: Store, conversation: str | None, port: int, launch: bool) -> None:
         if launch:
             click.launch(url + place)
 
-    serve_alone(store, port, announce)
+    serve_alone(store, settings().options, port, announce)
 
 
 def _everything(scrollback: Scrollback, most: int | None) -> Iterator[str]:

@@ -8,7 +8,6 @@ import msgspec
 from cachetools import LRUCache
 
 from ctxsnip import steering
-from ctxsnip.conversation.conversation import Conversation
 from ctxsnip.conversation.outcomes import Pinned, Snipped, Undone
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
@@ -42,8 +41,9 @@ class Asked(msgspec.Struct, frozen=True):
 
 
 class Api:
-    def __init__(self, store: Store, options: Options) -> None:
-        self._store, self._options = store, options
+    def __init__(self, store: Store, options: Options | Callable[[str], Options]) -> None:
+        """`options` may depend on the conversation's project."""
+        self._store, self._options_for = store, options if callable(options) else lambda _: options
         self._overview = Overview(store)
         self._open = LRUCache[str, Watched](_MOST_OPEN)
         self._lock = threading.Lock()
@@ -85,7 +85,7 @@ class Api:
                 # A key becomes a file name, so it must be a plain one or one that the store has listed.
                 if key != key_for(key) and all(log.key != key for log in self._store.listing()):
                     raise NoSuchConversation("There is no such conversation.")
-                self._open[key] = Watched(self._store, Conversation.existing(self._store, key, self._options))
+                self._open[key] = Watched(self._store, steering.opened(self._store, key, self._options_for))
             return self._open[key]
 
     def _conversations(self, seen: str) -> Json | None:

@@ -40,9 +40,11 @@ _HEADERS = {
 }
 _NO_SECRET = "This page needs the secret in the address that ctxsnip printed. `ctxsnip ui` prints one."
 
+ByProject = Callable[[str], Options]
+
 
 class Page:
-    def __init__(self, store: Store, options: Options | None = None, *, secret: str | None = None) -> None:
+    def __init__(self, store: Store, options: Options | ByProject | None = None, *, secret: str | None = None) -> None:
         self._store, self._options = store, options or Options()
         self.secret = secret or secrets.token_urlsafe(24)
         self._api: Api | None = None
@@ -99,7 +101,7 @@ class Page:
             return 404 if isinstance(error, NoSuchConversation) else 400, dumps({"error": printable(str(error))})
 
 
-def serve_alone(store: Store, port: int, announce: Callable[[str], None]) -> None:
+def serve_alone(store: Store, options: ByProject, port: int, announce: Callable[[str], None]) -> None:
     """Serve on loopback, with no proxy, until interrupted. `announce` is given the address."""
     store.listing()  # a store that is away is better reported here than on the page
     try:
@@ -107,7 +109,7 @@ def serve_alone(store: Store, port: int, announce: Callable[[str], None]) -> Non
     except OSError as error:
         cause = os.strerror(error.errno or 0).lower()
         raise CtxsnipError(f"Cannot listen on port {port}: {cause}. Choose another --port.") from error
-    page = Page(store)
+    page = Page(store, options)
     import_module("ctxsnip.ui.api")  # the page is sure to be opened, and should not wait for this
     gc.freeze()  # or each collection, while a log is read, goes through all that was imported
     url = f"http://127.0.0.1:{listener.getsockname()[1]}{page.path}"
