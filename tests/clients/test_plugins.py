@@ -186,6 +186,17 @@ def test_the_resume_command_shows_no_credential_and_the_plugin_can_be_left_out(m
         assert "plugged in: False" in terminal.text and "hunter2" not in terminal.text
 
 
+def test_run_takes_no_upstream_from_a_file_or_a_variable(machine):
+    post = "urlopen(Request(os.environ['ANTHROPIC_BASE_URL'] + '/v1/messages', data, {'x-api-key': 'k'}))"
+    body = json.dumps({"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi."}]}).encode()
+    machine.stub("agent", f"import os\nfrom urllib.request import *\ndata = {body!r}\n{post}")
+    with serve(own := Anthropic(["Hello.", "Hello."])) as theirs, serve(gateway := Anthropic()) as other:
+        machine.run("agent", ANTHROPIC_BASE_URL=theirs.url, CTXSNIP_UPSTREAM=other.url)
+        machine.write(machine.state / "config.toml", f'upstream = "{other.url}"')
+        machine.run("agent", ANTHROPIC_BASE_URL=theirs.url)
+    assert len(own.requests) == 2 and not gateway.requests
+
+
 def test_the_codex_hook_lets_a_prompt_through_when_the_proxy_or_its_script_has_gone(machine):
     plugins.write("codex", folder := machine.home / "my plugin", f"http://127.0.0.1:{free_port()}", "secret")
     command = plugins.codex_hooks(folder)["UserPromptSubmit"][0]["hooks"][0]["command"]
@@ -212,9 +223,8 @@ def test_opencode(opencode):
             terminal.wait_for("Ask anything")
             session = steer(SittingAtOpenCode(terminal, fake), opencode)
             terminal.wait_for(STATUS_LINE)
-            opencode.stub("ctxsnip", f"import os, sys; os.execv(sys.executable, {CTXSNIP} + sys.argv[1:])")
             terminal.press("!")
-            terminal.enter("ctxsnip pause")
+            terminal.enter(shlex.join([*CTXSNIP, "pause"]))
             terminal.wait_for(f"Conversation {session[:8]}")
             terminal.wait_for("· paused")
             terminal.enter("/exit")
