@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ctxsnip import MemoryStore, Session, StoreUnavailable
-from tests.fakes import Anthropic, call, cuts_in, extends, say, think
+from tests.fakes import Anthropic, Rejected, call, cuts_in, extends, say, think
 from tests.harness import (
     ANTHROPIC,
     CHAT,
@@ -248,3 +248,37 @@ def test_a_field_that_ctxsnip_does_not_know_is_redacted_and_a_picture_is_kept():
     session.prepare(model="m", messages=[user([picture, novel])])
     masked = {"type": "record", "name": "[mail]", "id": "[mail]", "signature": "by [mail]", "json": {"card": "#"}}
     assert session.history() == [user([picture, masked])]
+
+
+@pytest.mark.parametrize("thoughts", [(MAIL, MAIL), (MAIL, "Next."), ("Next.", MAIL), ("Next.", "Next.")])
+@dialects(ANTHROPIC, RESPONSES)
+def test_a_headless_tool_loop_outlasts_restarts_where_the_provider_demands_its_thinking_back(
+    dialect, thoughts, tmp_path
+):
+    manual = {"max_tokens": 2000, "thinking": {"type": "enabled", "budget_tokens": 1024}}
+    fake, head = dialect.fake(), dialect.head() | (manual if dialect is ANTHROPIC else {"store": False})
+
+    def create(**sent):
+        # With `store=False`, the provider knows an item only by its encrypted copy.
+        reasoning = [item for item in sent.get("input", ()) if item.get("type") == "reasoning"]
+        assert all(item.get("encrypted_content") for item in reasoning if "id" in item)
+        try:
+            return fake.respond(sent)
+        except Rejected as error:
+            error.status_code = error.status
+            raise
+
+    def step(thought, *parts):
+        session = Session("job", store=tmp_path, dialect=dialect.name, headless=True, redact=redact)
+        if not session.history() or dialect.from_model(session.history()[-1]):
+            session.add(user(f"I am {MAIL}."))
+        fake.then(lambda got: [*([] if got.body.get("thinking") == {"type": "disabled"} else [think(thought)]), *parts])
+        for made in dialect.calls(dialect.said(session.send(create, head))):
+            session.add(*dialect.answers([dialect.result(made, CARD)]))
+
+    for _ in range(2):
+        for thought in (*thoughts, "More."):
+            step(thought, say("Looking."), call("Read", file_path="a"))
+        step("Enough.", say("Done."))
+    step("Again.", say("Done."))
+    assert fake.last.body.get("thinking") == head.get("thinking") and leaks(tmp_path) == []

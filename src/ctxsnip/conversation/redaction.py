@@ -36,6 +36,7 @@ _LABEL, _PROVIDERS_ID = re.compile(r"[a-z][a-z0-9_./+-]*"), re.compile(r"[a-z]+_
 _DATA_URL = re.compile(r"data:[\w.+-]+/[\w.+-]+;base64,\S*")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{256,}=*")
 _SEALED_TYPES = ("base64", "redacted_thinking", "reasoning.encrypted")
+_KNOWN_BY_ID = ("item_reference", "mcp_approval_request")
 
 
 class Redaction:
@@ -47,6 +48,8 @@ class Redaction:
         self.messages: dict[tuple[str, str], bytes] = {}
         self.events: dict[bytes, Entry] = {}
         self._quotations = Quotations(self._text, self._message, dialect)
+        # The latest round whose reasoning was stored without its encrypted copy.
+        self._unsealed: str | None = None
 
     def line(self, entry: Entry) -> bytes:
         stored = self._entry(entry)
@@ -78,7 +81,7 @@ class Redaction:
         match entry:
             case MessageEntry() if entry.message:
                 message = loads(bytes(entry.message))
-                stored = self._message(message)
+                stored = self._unpaired(entry, message, self._message(message))
                 return entry if stored == message else replace(entry, message=Raw(dumps(stored)))
             case OwnCall():
                 return replace(entry, arguments=self._free(entry.arguments))
@@ -120,6 +123,18 @@ class Redaction:
                 if self._dialect.describe(stored).thinking:
                     return self._dialect.without_thinking(stored)
                 stored.pop("encrypted_content", None)
+        return stored
+
+    def _unpaired(self, entry: MessageEntry, given: Json, stored: Json) -> Json:
+        """In Responses, an item's id names what the provider holds, and pairs reasoning with what follows it.
+
+        Reasoning that has lost its encrypted copy may be held nowhere, so the rest of its reply goes without ids.
+        """
+        if given.get("encrypted_content") and "encrypted_content" not in stored:
+            self._unsealed = entry.round_uuid
+        is_reply = entry.type == "assistant" and entry.round_uuid == self._unsealed
+        if is_reply and stored.get("type") not in _KNOWN_BY_ID:
+            return {key: value for key, value in stored.items() if key != "id"}
         return stored
 
     def _structure(self, value: Any, names: Container[str]) -> Any:
