@@ -19,8 +19,9 @@ from ctxsnip.conversation.reader import Reader
 from ctxsnip.conversation.request import Hiding, Request
 from ctxsnip.conversation.retries import Attempt
 from ctxsnip.conversation.sending import Asked
+from ctxsnip.conversation.setup import Setup as Setup
 from ctxsnip.conversation.shadow import Shadow
-from ctxsnip.conversation.state import HINTED_KINDS as HINTED_KINDS, Setup as Setup
+from ctxsnip.conversation.state import HINTED_KINDS as HINTED_KINDS
 from ctxsnip.conversation.summariser import Summarise as Summarise
 from ctxsnip.core.branch import Message
 from ctxsnip.core.codec import Json, Payload
@@ -32,7 +33,7 @@ from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import dialect_named
 from ctxsnip.engine import snip
 from ctxsnip.engine.situation import Situation
-from ctxsnip.policy.planner import Decision
+from ctxsnip.policy.decision import Decision
 from ctxsnip.store.base import Store
 from ctxsnip.store.memory import MemoryStore
 

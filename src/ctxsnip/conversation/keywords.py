@@ -10,7 +10,7 @@ from typing import Any
 from ctxsnip.conversation.announcing import OnCut
 from ctxsnip.conversation.choosing import Policy
 from ctxsnip.conversation.redaction import Redact
-from ctxsnip.conversation.state import Hooks as Hooks, Setup
+from ctxsnip.conversation.setup import Hooks as Hooks, Setup
 from ctxsnip.conversation.summariser import Summarise
 from ctxsnip.core.options import OPTION_NAMES, BadSetting, OptionKeywords, Options, is_number, known_keys
 from ctxsnip.store.opening import StoreSpec

@@ -9,7 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ctxsnip.conversation.journal import Journal
-from ctxsnip.conversation.state import Setup, State
+from ctxsnip.conversation.setup import Setup
+from ctxsnip.conversation.state import State
 from ctxsnip.core.codec import Json, Payload, as_value, loads
 from ctxsnip.core.entries import Boundary, Edit, GivenUp, Header, Response, context_size
 from ctxsnip.core.errors import DamagedLog, NoSuchConversation

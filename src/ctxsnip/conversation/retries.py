@@ -13,8 +13,8 @@ from ctxsnip.engine.edits import NOTHING
 from ctxsnip.engine.outgoing import Outgoing
 from ctxsnip.engine.recovery import Remedy
 from ctxsnip.engine.situation import Situation
-from ctxsnip.policy import planner
-from ctxsnip.policy.planner import Decision, Summaries
+from ctxsnip.policy import climbing, planner
+from ctxsnip.policy.decision import Decision, Summaries
 
 # No server's window is smaller, so a prompt below this was refused for another reason.
 _SMALLEST_WINDOW = 1800
@@ -137,7 +137,7 @@ def _smaller(state: State, last: Attempt, hint: Hint, text: str, *, looking: boo
         made = replace(made, situation=replace(made.situation, room=room))
         if made.situation.pending and not now.waits_for_turn:
             made = planner.with_snips(made)
-        made = planner.climb(made, offered)
+        made = climbing.climb(made, offered)
         return made.then(None if hint == "bytes" or now.options.window else _about_size(now, limit))
 
     made = state.weigh(lambda: _situation(state, last.asked, last, kept), shorten, summarising=not looking)

@@ -9,9 +9,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ctxsnip.conversation import accounts, cautions
+from ctxsnip.conversation.heads import Declared
 from ctxsnip.conversation.history import Described
 from ctxsnip.conversation.journal import Sync
-from ctxsnip.conversation.state import Declared, State
+from ctxsnip.conversation.state import State
 from ctxsnip.core.branch import Branch, Message
 from ctxsnip.core.codec import Json, Payload, as_value
 from ctxsnip.core.entries import Edit, Entry, HeadChange, Response
@@ -21,8 +22,9 @@ from ctxsnip.core.tools import own_tools
 from ctxsnip.dialects import text_agents
 from ctxsnip.engine import identity, lookalikes, recovery
 from ctxsnip.engine.outgoing import Outgoing, outgoing
-from ctxsnip.engine.situation import Situation, declared_tools, inherited_view, instead_of_report, thinking_must_stay
-from ctxsnip.policy import planner
+from ctxsnip.engine.situation import Situation, declared_tools, inherited_view, thinking_must_stay
+from ctxsnip.engine.usage import instead_of_report
+from ctxsnip.policy import climbing, planner
 from ctxsnip.prices.clients import CODING_AGENTS
 
 _SERVER_STATE = (
@@ -201,7 +203,7 @@ def _decided(state: State, head: Head) -> Situation:
 def fitted(state: State, head: Head) -> Situation:
     situation = state.situation(head, aside=True)
     if situation.may_edit and situation.overflows():
-        return state.weigh(lambda: situation, planner.climb).situation
+        return state.weigh(lambda: situation, climbing.climb).situation
     return situation
 
 
@@ -217,10 +219,21 @@ def send(state: State, asked: Asked, situation: Situation) -> Outgoing:
     if "markers" in situation.view.refused or not (options.auto and state.dialect.breakpoint_slots):
         wanted = None
     sent = outgoing(situation, asked.declared.fields, wanted, memo, state.last_sent)
+    if state.setup.hooks.redact and _lacks_its_thinking(situation):
+        sent = replace(sent, fields=sent.fields | {"thinking": {"type": "disabled"}}, changed=True)
     sent = replace(sent, forecast=accounts.forecast(state, situation, planned="end" in memo))
     if not sent.aside:
         state.last_sent = sent
     return sent
+
+
+def _lacks_its_thinking(situation: Situation) -> bool:
+    """A tool loop in manual mode must open with its thinking. Where only a redacted log had that, it ends without."""
+    branch = situation.branch
+    if not situation.head.manual_thinking or branch.open_turn() == len(branch.messages):
+        return False
+    lead = situation.open_thinking
+    return lead is None or branch.messages[lead].facts.thinking in situation.view.stripped
 
 
 def log_response(state: State, sent: Outgoing, reply: Reply) -> Response:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 from msgspec.structs import replace as with_fields
 
 from ctxsnip.conversation import sending
+from ctxsnip.conversation.heads import Declared
 from ctxsnip.conversation.journal import Journal
 from ctxsnip.conversation.sending import Asked
-from ctxsnip.conversation.state import Declared, Setup, State
+from ctxsnip.conversation.setup import Setup
+from ctxsnip.conversation.state import State
 from ctxsnip.core.codec import Json, Payload, common_length, dumps
 from ctxsnip.core.cost import HIT, Model, Tally
 from ctxsnip.core.entries import Boundary

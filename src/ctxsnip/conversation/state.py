@@ -4,32 +4,30 @@ Work on it is done inside `with state:`, which takes the lock and catches up wit
 """
 
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace as with_fields
+from dataclasses import replace as with_fields
 from functools import partial
-from typing import Any, NamedTuple
-
-from msgspec.structs import replace
+from typing import Any
 
 from ctxsnip import prices
-from ctxsnip.conversation.announcing import Cut, OnCut, announce
-from ctxsnip.conversation.choosing import OwnPolicy, Policy as Chooser
-from ctxsnip.conversation.failures import Warn, Warnings
+from ctxsnip.conversation import heads
+from ctxsnip.conversation.announcing import Cut, announce
+from ctxsnip.conversation.choosing import OwnPolicy
+from ctxsnip.conversation.failures import Warnings
+from ctxsnip.conversation.heads import Declared
 from ctxsnip.conversation.hidden import Splicer
 from ctxsnip.conversation.history import History
 from ctxsnip.conversation.journal import Journal, Sync
-from ctxsnip.conversation.redaction import Redact, Redaction
-from ctxsnip.conversation.summariser import Summarise, Summariser
-from ctxsnip.core.codec import Json, Payload, loads, plain, snapshot
-from ctxsnip.core.cost import Counted, Model, Tally, compacted_at
+from ctxsnip.conversation.redaction import Redaction
+from ctxsnip.conversation.setup import Setup
+from ctxsnip.conversation.summariser import Summariser
+from ctxsnip.core.codec import Json, Payload, snapshot
+from ctxsnip.core.cost import Counted, Tally, compacted_at
 from ctxsnip.core.entries import FORMAT_VERSION, Edit, Fault, Header, Summary, envelope
-from ctxsnip.core.errors import NotUnderstood, StoreUnavailable
-from ctxsnip.core.facts import MALFORMED, Head, Reply
+from ctxsnip.core.errors import StoreUnavailable
+from ctxsnip.core.facts import Head, Reply
 from ctxsnip.core.options import Options, ToolKind, by_glob
-from ctxsnip.core.tools import EARLIER, definitions, own_tools
 from ctxsnip.core.view import View
-from ctxsnip.core.windows import FindWindows, Fixed
 from ctxsnip.dialects.authors import asks_a_person
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import DIALECTS
@@ -37,8 +35,7 @@ from ctxsnip.engine.layout import Layout
 from ctxsnip.engine.lookalikes import UNNAMED
 from ctxsnip.engine.outgoing import Outgoing
 from ctxsnip.engine.situation import Situation, inherited_view, situate
-from ctxsnip.policy.default import DefaultPolicy
-from ctxsnip.policy.planner import Decision, Planning, Policy, Summaries
+from ctxsnip.policy.decision import Decision, Planning, Summaries
 from ctxsnip.policy.pointers import Lost
 from ctxsnip.store import retention
 from ctxsnip.store.base import Conflict, LogGone, key_for
@@ -46,64 +43,6 @@ from ctxsnip.store.base import Conflict, LogGone, key_for
 Plan = Callable[[Decision, Summaries | None], Decision]
 # Among a request's fields, where a framework knows them: the kinds that MCP servers give their own tools.
 HINTED_KINDS = "hinted_kinds"
-
-
-def _now() -> float:
-    return time.time()
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Hooks:
-    """The caller's own functions."""
-
-    on_cut: OnCut | None = None
-    redact: Redact | None = None
-    policy: Chooser | None = None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Setup:
-    options: Options = field(default_factory=Options)
-    # From a project's folder to its options, where they may change. It gives the same object until they do.
-    options_for: Callable[[str], Options] | None = None
-    hooks: Hooks = Hooks()
-    # Its cuts are real ones, of which the logger, OpenTelemetry and `on_cut` hear.
-    announces: bool = False
-    policy: Policy = field(default_factory=DefaultPolicy)
-    # For the log's header.
-    client: str = ""
-    project: str = ""
-    parent: str = ""
-    # From a client's name and its session's id to its folder; empty if that is not known.
-    project_of: Callable[[str, str], str] = lambda _client, _session: ""
-    client_windows: FindWindows = field(default_factory=Fixed)
-    # Messages are handed over, and freed once they are removed.
-    headless: bool = False
-    # Other processes serve it too, and may answer a call that this one saw, so calls must be findable in the store.
-    replicated: bool = False
-    # Leave alone any conversation whose client has not been given our tools.
-    only_declared: bool = False
-    # Whether a name is one that nobody chose and that strangers may have come by, so that it proves nothing.
-    is_handed_down: Callable[[str], bool] = lambda _: False
-    summarise: Summarise | None = None
-    # In a simulation: the model, with the client's window, in place of the one that would be looked up.
-    model: Model | None = None
-    warn: Warn = lambda _: None
-    clock: Callable[[], float] = _now
-
-
-class Declared(NamedTuple):
-    """A request's head as it is sent: described, its fields, and those that we changed to declare our tools."""
-
-    head: Head
-    fields: Json
-    added: Json
-    # Where we added them: the same as the client wrote it.
-    before: "tuple[Head, Json] | None" = None
-
-    @property
-    def bare(self) -> "Declared":
-        return Declared(*self.before, {}) if self.before else self
 
 
 class State:
@@ -280,43 +219,21 @@ class State:
         """Read a request's fields, each a value or its JSON. With `add`, declare our tools where they are missing."""
         self._hinted = given.get(HINTED_KINDS, {})
         if self._declared is None or self._declared[0] != [given, add, long_window, windows]:
-            try:
-                fields = {name: loads(each) if isinstance(each, bytes) else plain(each) for name, each in given.items()}
-                own = head = self.dialect.read_head(fields)
-                added: Json = {}
-                if add and self._may_add_tools(head, messages):
-                    added, head = self._with_our_tools(fields, prefixed=bool(head.tools))
-            except MALFORMED as error:
-                raise NotUnderstood(f"it is not in the {self.dialect.name} format") from error
-            window = windows.get(head.model) or windows.get("", 0)
-            own, head = (
-                replace(each, long_window=each.long_window or long_window, window=window) for each in (own, head)
+            declared = heads.read(
+                self.history,
+                given,
+                messages,
+                add=add,
+                shadow=self.setup.options.shadow,
+                long_window=long_window,
+                windows=windows,
             )
-            declared = Declared(head, fields | added, added, (own, fields) if added else None)
-            if add and head.manual_thinking and not head.tools:  # they may be added once the turn has ended
+            if (
+                add and declared.head.manual_thinking and not declared.head.tools
+            ):  # they may be added once the turn has ended
                 return declared
             self._declared = [snapshot(given), add, long_window, windows], declared
         return self._declared[1]
-
-    def _with_our_tools(self, fields: Json, *, prefixed: bool) -> tuple[Json, Head]:
-        """Keep to an earlier wording for as long as the head is the logged one: a change would void all thinking."""
-        logged, tried = self.history.tree.head, []
-        for tools in ((), *(EARLIER if logged.added_tools else ())):
-            added = self.dialect.declare(fields, definitions(prefixed=prefixed, tools=tools))
-            tried.append((added, head := replace(self.dialect.read_head(fields | added), added_tools=True)))
-            if head.digest == logged.digest:
-                return added, head
-        return tried[0]
-
-    def _may_add_tools(self, head: Head, messages: Sequence[Payload]) -> bool:
-        if own_tools(head.tools) or head.server_state:
-            return False
-        # Withdrawing them would be a change too.
-        if self.history.tree.head.added_tools:
-            return True
-        # New tools would void the thinking that an open tool loop cannot do without in manual mode.
-        in_loop = head.manual_thinking and any(facts.results for _, facts in self.history.describe(messages[-2:]))
-        return not (self.setup.options.shadow or in_loop)
 
     # Deciding
 

@@ -1,7 +1,7 @@
 """All that a decision may look at. Making a situation changes nothing, so any number may stand side by side."""
 
-from collections.abc import Callable, Collection, Iterator
-from itertools import islice
+from collections.abc import Collection, Iterator
+from itertools import islice, takewhile
 from math import inf
 from typing import Literal
 
@@ -12,7 +12,7 @@ from ctxsnip.core.branch import Branch, Message, Round, is_hidden
 from ctxsnip.core.codec import as_value
 from ctxsnip.core.cost import LONG_WINDOW, Model
 from ctxsnip.core.entries import PendingSnip, Response
-from ctxsnip.core.facts import HIGHEST_SCALE, UNREAD, Head, Part, token_scale
+from ctxsnip.core.facts import UNREAD, Head, Part
 from ctxsnip.core.ids import digest, is_unguessable
 from ctxsnip.core.options import Options
 from ctxsnip.core.tools import own_tool, own_tools
@@ -25,8 +25,6 @@ from ctxsnip.engine.layout import Layout, Rules, lay_out
 
 # Some servers report no usage. A report older than this many responses says little.
 _RECENT = 20
-# How far a report may lie from the one before: a share of that, a multiple of what has come or gone, and some tokens.
-_DRIFT, _MISJUDGED, _NOISE = 0.3, 3, 2000
 # Shares of the window. Cutting starts at PRESSED, a little before the clients' own compaction would, and aims at
 # RELAXED, so that the next cut is far off. A rung of the ladder that ends above CRAMPED is followed by the next.
 PRESSED, CRAMPED, RELAXED = 0.8, 0.6, 0.5
@@ -41,6 +39,8 @@ _ROUNDS_AHEAD, _LEAST_LEFT = 4, 0.1
 _SPARE, _UNMEASURED = 0.02, 0.1
 # A budget leaves no room for work once the opening takes this share of it.
 _ALL_OPENING = 0.9
+# Manual thinking freezes all that came before a turn, so that may take no more than this share of a budget.
+_FROZEN = 0.55
 Chooser = Literal["user", "model", "auto"]
 
 
@@ -162,10 +162,13 @@ class Situation(Struct, frozen=True, kw_only=True):
 
     @property
     def budget(self) -> int | None:
-        """The user's. Where the opening alone fills that, it counts for the rest only."""
+        """The user's, or before a turn with manual thinking the share of it that the turn may start from."""
         if not (given := self.options.budget) or self.view.paused:
             return None
-        return given if (opening := self.opening) < _ALL_OPENING * given else round(opening + given)
+        opening = self.opening
+        budget = with_opening(given, opening)
+        freezes = self.head.manual_thinking and self.layout.rules.binds and self.open_thinking is None
+        return round(opening + _FROZEN * (budget - opening) if freezes and not self.in_progress else budget)
 
     @property
     def space(self) -> int:
@@ -183,10 +186,11 @@ class Situation(Struct, frozen=True, kw_only=True):
     def _within_budget(self) -> float:
         if (budget := self.budget) is None:
             return inf
-        unread = (
-            each for each in self.branch.messages[self.branch.read_until() :] if each.uuid not in self.view.cleared
-        )
-        return (1 - _SPARE) * budget - _UNMEASURED * sum(each.facts.tokens for each in unread) * self.scale
+        read = self.branch.read_until()
+        unread = takewhile(lambda each: not each.message or each.message.index >= read, reversed(self.layout.pieces))
+        # What is new may be denser than all before it, as JSON is after prose.
+        doubt = max(_UNMEASURED * self.scale, 1 - self.scale)
+        return (1 - _SPARE) * budget - doubt * sum(each.tokens for each in unread)
 
     def is_pressed(self) -> bool:
         """With no way back, nothing goes until it must."""
@@ -352,6 +356,11 @@ def situate(
     )
 
 
+def with_opening(budget: int, opening: float) -> float:
+    """A budget that the opening alone fills counts for the rest only."""
+    return budget if opening < _ALL_OPENING * budget else opening + budget
+
+
 def declared_tools(head: Head, branch: Branch) -> dict[str, str]:
     return own_tools(sum([message.facts.tools for message in branch.declaring], head.tools))
 
@@ -382,23 +391,3 @@ def _responses(branch: Branch) -> Iterator[Response]:
     for each in reversed(branch.rounds):
         if response := each.response:
             yield response
-
-
-def instead_of_report(last: Response | None, response: Response, searched: Callable[[], bool]) -> int:
-    """Return the size that earlier reports give a prompt whose own is odd, and zero if that can be believed.
-
-    A reply for which the provider `searched`, or ran another tool of its own, may report the sum of several passes.
-    Any other odd report is believed once the next agrees with it.
-    """
-    if not response.measured or last is None or last.model != response.model:
-        return response.estimate if response.measured > HIGHEST_SCALE * response.estimate and searched() else 0
-
-    def from_last(size: int) -> int:
-        """Return the expected size, or zero where the report is within reach of it."""
-        growth = response.estimate - last.estimate
-        expected = max(1, round(size + growth * token_scale(size, last.estimate)))
-        doubt = _DRIFT * size + _MISJUDGED * abs(growth) + _NOISE
-        return expected if abs(response.measured - expected) > doubt else 0
-
-    confirmed = last.expected and last.usage and not from_last(last.usage.prompt) and not searched()
-    return 0 if confirmed else from_last(last.measured)

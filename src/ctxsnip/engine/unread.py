@@ -1,5 +1,8 @@
 """What the model has not read is never taken. Of a result that cannot fit, it gets the start and a way to the rest."""
 
+from bisect import bisect_right
+from itertools import accumulate
+
 from ctxsnip.core.branch import Message
 from ctxsnip.core.entries import Change
 from ctxsnip.core.facts import BYTES_PER_TOKEN, OUTPUT
@@ -13,7 +16,10 @@ _LONGEST_START = 4000
 
 
 def shortened(situation: Situation, larger_than: float) -> Change | None:
-    """Shorten unread results of more than this size, the largest first, until the prompt fits."""
+    """Shorten unread results of more than this size, the largest first, until the prompt fits.
+
+    Parallel results can pass a budget where none does alone, so there the size is that of them all.
+    """
     branch, view, scale = situation.branch, situation.view, situation.scale
     room = (_SHARE if situation.can_recall else _SHARE_NO_RECALL) * situation.space / scale
     unread = [
@@ -21,8 +27,11 @@ def shortened(situation: Situation, larger_than: float) -> Change | None:
         for message in branch.messages[branch.read_until() :]
         if _may_shorten(situation, message)
         for call_id, tokens in message.clearable().items()
-        if tokens * scale > larger_than and call_id not in view.cleared.get(message.uuid, ())
+        if call_id not in view.cleared.get(message.uuid, ())
     ]
+    unread.sort(key=lambda each: each[0])
+    sizes = [tokens for tokens, _, _ in unread]
+    unread = unread[bisect_right([*accumulate(sizes)] if situation.is_over_budget() else sizes, larger_than / scale) :]
     share, wanted = round(room / max(1, len(unread))), (situation.size - situation.most) / scale
     share = min(share, _LONGEST_START // BYTES_PER_TOKEN) if situation.can_recall else share
     cleared: dict[str, dict[str, str]] = {}
