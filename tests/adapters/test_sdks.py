@@ -1,9 +1,6 @@
 """The `anthropic` and `openai` SDKs, beyond what every adapter does."""
 
-import base64
 import json
-import struct
-import zlib
 
 import pytest
 
@@ -12,20 +9,11 @@ from ctxsnip.store.opening import open_store
 from tests import fakes
 from tests.adapters.agents import SCHEMA, Sdk, read
 from tests.fakes import call, fail, stall, stop, think
+from tests.fakes.clouds import chunk
 from tests.harness.story import ANSWER, check_story, story
 
 ASKED = {"model": "claude-opus-5-6", "max_tokens": 100, "messages": [{"role": "user", "content": "Hello."}]}
 TOOLS = [{"name": "read", "input_schema": SCHEMA}]
-
-
-def aws_frame(event):
-    """One message of AWS's binary event stream."""
-    pairs = ((b":event-type", b"chunk"), (b":message-type", b"event"))
-    headers = b"".join(bytes([len(name)]) + name + b"\7" + struct.pack(">H", len(v)) + v for name, v in pairs)
-    payload = json.dumps({"bytes": base64.b64encode(event.partition(b"data: ")[2].strip()).decode()}).encode()
-    prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
-    message = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
-    return message + struct.pack(">I", zlib.crc32(message))
 
 
 @pytest.mark.parametrize("mode", ["sync", "sync stream"])
@@ -44,7 +32,7 @@ async def test_the_bedrock_and_vertex_clients_work_alike(cloud, mode):
         if mode == "sync":
             return httpx2.Response(200, json=fake.respond(body))
         if cloud == "bedrock":
-            return httpx2.Response(200, content=map(aws_frame, fake.stream(body)))
+            return httpx2.Response(200, content=map(chunk, fake.stream(body)))
         return httpx2.Response(200, content=iter(fake.stream(body)), headers={"content-type": "text/event-stream"})
 
     options = {"middleware": [Ctxsnip()], "http_client": httpx2.Client(transport=httpx2.MockTransport(answer))}

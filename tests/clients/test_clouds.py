@@ -10,6 +10,8 @@ from ctxsnip.clients import claude_cloud, claude_settings, network
 from ctxsnip.clients.plan import Start, Untouched
 from ctxsnip.clients.registry import configured, plan_for
 from ctxsnip.proxy.config import ProxyConfig
+from tests.clients.machine import CTXSNIP
+from tests.clients.terminal import Terminal, settle_claude
 from tests.fakes import call, fail, last_result, serve
 from tests.fakes.clouds import Bedrock, Vertex
 from tests.harness.story import ANSWER, check_story, story
@@ -108,6 +110,20 @@ def test_vertex_gets_its_token_its_counts_and_the_pruned_history(claude):
     assert ANSWER in done.stdout and not server.others
     assert any("count-tokens" in each.path for each in fake.requests)
     assert "@europe-west1" in claude.logs[0].read_text()
+
+
+def test_the_plugin_knows_that_a_cloud_session_passes_through(claude):
+    claude.env["ANTHROPIC_API_KEY"] = "dummy-key"
+    settle_claude(claude)
+    fake = Bedrock(keys={"KEY": "dummy"})
+    with serve(fake) as server:
+        env = {"AWS_ACCESS_KEY_ID": "KEY", "AWS_SECRET_ACCESS_KEY": "dummy", "ANTHROPIC_BEDROCK_BASE_URL": server.url}
+        with Terminal(claude, *CTXSNIP, "run", "--sign-aws", "claude", **BEDROCK, **env) as terminal:
+            terminal.wait_for("ctxsnip: no requests yet")
+            terminal.enter("Hello.")
+            terminal.wait_for("ctxsnip: context")
+
+    assert not fake.rejections
 
 
 def test_unasked_a_signing_client_starts_untouched_and_the_fake_takes_its_own_signature(claude):

@@ -68,7 +68,7 @@ class _Cloud(Anthropic):
         try:
             request.body = self._unwrapped(request)
         except Rejected as error:
-            error.body = self.error(error)
+            error.body, error.request = self.error(error), request
             self.rejections.append(error)
             raise
         if request.reply is None:

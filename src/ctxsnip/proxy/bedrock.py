@@ -28,7 +28,7 @@ class BedrockTransport(ProxyTransport):
         self, upstream: Upstream, request: web.Request, target: str, data: bytes | None, signer: Signer | None
     ) -> None:
         """Raises NotSigned for a signature that we may not make again."""
-        super().__init__(upstream, request, target, signer.without_secret(data) if signer and data else data)
+        super().__init__(upstream, request, target, data)
         self._signer, self._counted = signer, b""
         if (scope := scope_of(request.headers.get("authorization", ""))) is None:
             return
@@ -46,13 +46,18 @@ class BedrockTransport(ProxyTransport):
 
         self._sign = sign
 
-    def history_in(self, plain: bytes, path: CloudPath) -> bytes | None:
-        """Return the request that this body holds."""
-        found = counted_in(plain) if path.kind == "count" else plain
-        found = self._signer.without_secret(found) if self._signer and found else found
-        if path.kind == "count" and found:
-            self._counted = found
-        return found
+    def history_in(self, plain: bytes, path: CloudPath) -> bytes:
+        """Return the request that this decoded body holds, if any."""
+        plain = self._without_secret(plain)
+        if self._signer:
+            self._data = Joined(b"", [plain], b"")
+        if path.kind != "count":
+            return plain
+        self._counted = self._without_secret(counted_in(plain) or b"")
+        return self._counted
+
+    def _without_secret(self, data: bytes) -> bytes:
+        return self._signer.without_secret(data) if self._signer else data
 
     async def send(self, body: Joined | None, *, readable: bool = True) -> aiohttp.ClientResponse:
         if self._counted:

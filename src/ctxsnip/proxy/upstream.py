@@ -110,7 +110,8 @@ class ProxyTransport:
     """One client request's way to the provider."""
 
     def __init__(self, upstream: Upstream, request: web.Request, target: str, data: bytes | None) -> None:
-        self._upstream, self._request, self._target, self._data = upstream, request, target, data
+        self._upstream, self._request, self._target = upstream, request, target
+        self._data: Joined | bytes | None = data
         self._last: aiohttp.ClientResponse | None = None
         self._sign: Sign | None = None
 
