@@ -14,6 +14,7 @@ from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.options import OPTION_NAMES, BadSetting, Cutting, Key, Thinking
 from ctxsnip.reports.escape import printable
 from ctxsnip.settings.current import Settings
+from ctxsnip.settings.files import tokens_in as tokens_in
 from ctxsnip.settings.layers import NAMES, Layer, checked
 from ctxsnip.store.opening import open_store
 
@@ -24,15 +25,8 @@ if TYPE_CHECKING:
 Command = Callable[..., Any]
 
 _AGE = re.compile(r"(\d{1,6}(?:\.\d+)?)\s*(min|minutes?|h|hours?|d|days?|w|weeks?|)")
-_SIZE = re.compile(r"([1-9][\d,_]{0,11}(?:\.\d+(?=[km]))?)([km]?)", re.IGNORECASE)
 _SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "": 86400}
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-def tokens_in(size: str) -> int | None:
-    """Read 80000, 80,000 or 80k."""
-    found = _SIZE.fullmatch(size)
-    return round(float(re.sub("[,_]", "", found[1])) * {"": 1, "k": 1e3, "m": 1e6}[found[2].lower()]) if found else None
 
 
 def read_tokens(_: click.Context, __: click.Parameter, given: str | None) -> int | None:
