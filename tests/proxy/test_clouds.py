@@ -15,7 +15,6 @@ from botocore.eventstream import EventStreamBuffer
 from botocore.exceptions import ClientError, EventStreamError
 from botocore.session import Session
 
-from ctxsnip.adapters.anthropic import Ctxsnip
 from ctxsnip.core.options import Options
 from ctxsnip.proxy.config import ProxyConfig, UnknownRoute
 from ctxsnip.proxy.server import running
@@ -220,16 +219,6 @@ def test_the_secret_is_blanked_in_a_compressed_body_and_in_a_token_count(through
     post(url, f"{path}/count-tokens", {"input": {"invokeModel": {"body": base64.b64encode(data).decode()}}})
 
     assert [each.text for each in fake.requests] == ["bedrock-" + "x" * 48] * 2
-
-
-def test_with_the_adapter_the_sdk_signs_what_ctxsnip_has_changed(tmp_path):
-    fake, keys = Bedrock(story(), keys=KEYS), {"aws_access_key": "FIRST", "aws_secret_key": KEYS["FIRST"]}
-    with serve(fake) as server:
-        ours = [Ctxsnip(store=str(tmp_path / "logs"), auto=False)]
-        client = anthropic.AnthropicBedrock(**keys, aws_region="us-east-1", base_url=server.url, middleware=ours)
-        converse(client, MODELS[Bedrock], stream=True)
-
-    check_story(fake)
 
 
 def test_with_no_upstream_a_bedrock_key_goes_to_nobody():

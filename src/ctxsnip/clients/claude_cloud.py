@@ -80,7 +80,8 @@ def way_to(cloud: Cloud, start: Start, settings: Settings, base: str | None) -> 
 
 
 def _signer(start: Start, settings: Settings, regions: set[str]) -> "Signer":
-    signed, with_key = "Claude Code signs its requests to Amazon Bedrock", f"a Bedrock API key in {_API_KEY}"
+    signed = f"with {BEDROCK.switch}, Claude Code signs its requests to {BEDROCK.name}"
+    with_key = f"a Bedrock API key in {_API_KEY}"
     if any(layer.content.get("awsCredentialExport") for layer in settings.layers):
         reason = f"{signed} with credentials from `awsCredentialExport`, which ctxsnip never runs ({with_key} works)"
     elif not start.sign_aws:
