@@ -10,7 +10,9 @@ from tests.adapters.agents import read
 from tests.fakes import Anthropic, call, serve, think
 from tests.harness import ANTHROPIC, READ, log, noise, user
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).resolve().parents[2]
+README = ROOT / "README.md"
+PAGES = [README, ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")]
 
 
 def examples(*pages):
@@ -21,7 +23,9 @@ def examples(*pages):
     ]
 
 
-EXAMPLES = examples("README.md", "docs/library.md", "docs/extending.md", "docs/privacy.md", "docs/adapters.md")
+EXAMPLES = examples(
+    "README.md", *(f"docs/{page}.md" for page in ("library", "session", "extending", "privacy", "adapters"))
+)
 LOOPS = [each for each in EXAMPLES if "run_tool" in each.values[0]]
 
 
@@ -81,7 +85,28 @@ def test_the_agent_loop_snips_and_recalls(example, provider):
     assert not fake.rejections
 
 
+def prose(page):
+    return re.sub(r"^(`{3,}).*?^\1$", "", page.read_text(encoding="utf-8"), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    """Those that GitHub makes of the headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    """Yield the file and the anchor of each link or picture that stays in the project."""
+    for path, anchor in re.findall(r'(?:\]\(|src=")(?!http)([^)"#]*)#?([^)"]*)', prose(page)):
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
 def test_every_link_in_the_docs_leads_somewhere():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())]
-    assert links and [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    found = [(page.name, file, anchor) for page in PAGES for file, anchor in links(page)]
+    assert any(anchor for _, _, anchor in found)
+    assert [(page, file) for page, file, _ in found if not file.exists()] == []
+    assert [(page, file.name, anchor) for page, file, anchor in found if anchor and anchor not in anchors(file)] == []
+
+
+def test_the_readme_links_to_every_page():
+    assert set(PAGES) - {file for file, _ in links(README)} == {README}
