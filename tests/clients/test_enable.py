@@ -96,6 +96,16 @@ def test_each_session_follows_the_file_of_its_own_project(claude, port):
     assert set(map(project_of, claude.logs)) == {str(first), str(claude.project)}
 
 
+def test_a_key_for_another_gateway_is_not_sent_to_the_upstream(claude, port):
+    fake = Anthropic()
+    with serve(fake) as server:
+        enable(claude, port, ANTHROPIC_BASE_URL=server.url)
+        done = claude.call("claude", "-p", "Hello.", ANTHROPIC_BASE_URL="http://127.0.0.1:9", ANTHROPIC_API_KEY="other")
+
+    assert "ctxsnip run --upstream" in done.stdout + done.stderr
+    assert not fake.requests
+
+
 def test_a_crash_in_the_middle_of_a_turn_does_not_end_the_conversation(claude, port):
     def crash(_):
         os.kill(proxy_pid(port), signal.SIGKILL)

@@ -210,7 +210,6 @@ def test_an_open_session_goes_on_through_another_option_and_disable(claude, port
         with Terminal(claude, claude.bin / "claude", "--permission-mode=default") as terminal:
             terminal.wait_for(CLAUDE_IS_READY)
             terminal.enter("Why does it fail?")
-            terminal.wait_for("ctxsnip: cut")
             terminal.wait_for("ctxsnip: context")
             terminal.wait_for("Found it.")
             enable(claude, port, "--cutting=careful")

@@ -4,7 +4,7 @@ import os
 
 import click
 
-from ctxsnip.cli.options import flags_given, proxy_options
+from ctxsnip.cli.options import flags_given, proxy_options, upstream_flag
 from ctxsnip.cli.terminal import examples
 from ctxsnip.clients.always_on.record import CLIENTS, Installed, folder_of
 from ctxsnip.core.errors import CtxsnipError
@@ -30,9 +30,7 @@ def enable(config: ProxyConfig, client: str, port: int | None, reset: bool, yes:
     """
     from ctxsnip.clients.always_on import switch
 
-    # OpenCode has no one upstream for a settings file to name.
-    upstream = click.get_current_context().params["upstream"] if client == "opencode" else config.upstream
-    proposal = switch.propose(client, os.environ, upstream, port, list(flags_given()), afresh=reset)
+    proposal = switch.propose(client, os.environ, upstream_flag(), port, list(flags_given()), afresh=reset)
     for line in proposal.describe():
         click.echo(line)
     if not yes and any(proposal.changes()):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from ctxsnip.cli.options import proxy_options
+from ctxsnip.cli.options import proxy_options, upstream_flag
 from ctxsnip.cli.serve import serve_until_stopped
 from ctxsnip.clients.always_on import sessions
 from ctxsnip.clients.always_on.record import SECRET, Routes
@@ -26,7 +26,7 @@ def _proxy(config: ProxyConfig, folder: Path, client: str, listeners: tuple[int,
     config = replace(
         config,
         # One that the settings file gains later is not where `enable` said that this client's key would go.
-        upstream=click.get_current_context().params["upstream"],
+        upstream=upstream_flag(),
         routes=Routes(folder),
         listeners=listeners,
         only_declared=True,

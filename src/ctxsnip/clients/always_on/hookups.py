@@ -86,8 +86,7 @@ def _claude(wish: Wish) -> Hookup:
         SettingEdit(str(claude_settings.global_file(wish.env)), [server]),
         SettingEdit(str(wish.folder.parent / "settings.json"), changes),
     ]
-    leads_to = f"{network.shown(upstream)}, whatever your shell sets"
-    return Hookup(edits, leads_to, upstream, network=claude.network_variables(settings))
+    return Hookup(edits, network.shown(upstream), upstream, network=claude.network_variables(settings))
 
 
 def _codex(wish: Wish) -> Hookup:

@@ -43,6 +43,7 @@ class Installed(NamedTuple):
     files: Sequence[str] = ()  # the other files and folders that are wholly ours
     folders: Sequence[str] = ()  # made to hold those
     config: str = ""  # the user's settings file
+    overruled: str = ""  # stands for the base URL in the shell that --upstream has replaced
     former_urls: Sequence[str] = ()  # open sessions may still have them
 
     @property

@@ -15,6 +15,7 @@ from ctxsnip.clients.always_on.edits import SettingEdit
 from ctxsnip.clients.always_on.hookups import SECRET_IN_URL, Hookup, Wish
 from ctxsnip.clients.always_on.login import login_files
 from ctxsnip.clients.always_on.record import CLIENTS, ENABLED, SECRET, Installed, Routes, folder_of, replace_file
+from ctxsnip.clients.claude import BASE_URL
 from ctxsnip.clients.launch import rescues
 from ctxsnip.clients.plan import Env, Untouched
 from ctxsnip.core.errors import CtxsnipError, DamagedLog
@@ -152,6 +153,7 @@ def propose(
         files=[str(file) for file in files],
         folders=sorted({*missing, *(earlier.folders if earlier else ())}),
         config=(earlier and keeps_home and not env.get("CTXSNIP_CONFIG") and earlier.config) or str(user_file(env)),
+        overruled=Routes.name(env.get(BASE_URL, "")) if upstream else earlier.overruled if earlier else "",
         former_urls=sorted({in_use.url, *in_use.former_urls} - {url}) if in_use else [],
     )
     if in_use and _store(in_use) != _store(record) and sessions.still_open(folder):

@@ -110,6 +110,25 @@ def _unseen(folder: Path, report: dict[str, Any]) -> list[str]:
     return news
 
 
+def _check_shell(record: Installed, pid: str) -> None:
+    """Our setting beats the shell's base URL, but not the shell's key, which is meant for that URL alone."""
+    wanted = sessions.first_base_url(pid)
+    known = ("", record.upstream, record.url, *record.former_urls)
+    if wanted.rstrip("/").removesuffix("/v1") in (each.removesuffix("/v1") for each in known):
+        return
+    changes = (change for edit in record.edits for change in edit["changes"])
+    # A setting of the user's own beat the shell before ours did.
+    if any(change["path"] == ["env", "ANTHROPIC_BASE_URL"] and change["before"] for change in changes):
+        return
+    with contextlib.suppress(ValueError):
+        if Routes.name(wanted) == record.overruled:
+            return
+    raise CtxsnipError(
+        f"ANTHROPIC_BASE_URL in your shell is not {record.upstream}, where this prompt and your key would go. "
+        'For that URL, start with `ctxsnip run --upstream "$ANTHROPIC_BASE_URL" -- claude`. Or unset it.'
+    )
+
+
 def _serve(folder: Path, record: Installed, role: str, pid: str) -> dict[str, str]:
     with contextlib.suppress(OSError, ValueError):
         sessions.note_process(folder, int(pid))
@@ -141,6 +160,8 @@ def main() -> int:
         # A session with another base URL, as under `ctxsnip run`, must not be held up.
         if record and base in (None, record.url, *record.former_urls):
             answer = _serve(folder, record, role, pid)
+            if (record.client, role) == ("claude", "hook"):
+                _check_shell(record, pid)
     except CtxsnipError as error:
         print(f"ctxsnip: {error}", file=sys.stderr)
         return 2  # holds the prompt back, so that the key does not go to whatever has the port
