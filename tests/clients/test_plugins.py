@@ -186,6 +186,12 @@ def test_the_resume_command_shows_no_credential_and_the_plugin_can_be_left_out(m
         assert "plugged in: False" in terminal.text and "hunter2" not in terminal.text
 
 
+def test_a_clients_shell_is_told_the_folder_of_the_logs(machine):
+    machine.stub("claude")
+    seen = json.loads(machine.ctxsnip("run", "--store", "logs", "claude").stdout)["env"]
+    assert seen["CTXSNIP_STORE"] == str(machine.project / "logs")
+
+
 def test_run_takes_no_upstream_from_a_file_or_a_variable(machine):
     post = "urlopen(Request(os.environ['ANTHROPIC_BASE_URL'] + '/v1/messages', data, {'x-api-key': 'k'}))"
     body = json.dumps({"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi."}]}).encode()

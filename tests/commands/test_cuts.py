@@ -9,6 +9,7 @@ from ctxsnip.reports.status import outcome
 from ctxsnip.store.opening import open_store
 from tests.commands.test_orders import SUMMARY, repeat
 from tests.harness import Library, client_through
+from tests.harness.dialect import DIALECTS
 from tests.transcripts.builders import START, Claude, Codex, text, worked
 
 
@@ -124,14 +125,20 @@ def test_a_bypass_is_seen_whatever_the_line_ends(cli, talk, tmp_path, line_end):
     assert "bypassed ctxsnip" in cli("status", env={"CLAUDE_CONFIG_DIR": str(tmp_path / "claude")})
 
 
-def test_on_exit_a_cut_that_the_client_has_compacted_is_not_called_in_force(cli, talk):
-    def earlier_cuts():
-        return outcome(open_store(cli.store), "talk", since=time.time() + 60).earlier_cuts
+@pytest.mark.parametrize("dialect", DIALECTS, ids=str)
+def test_on_exit_a_cut_that_the_client_has_compacted_was_made_but_is_not_in_force(cli, dialect):
+    def made_and_earlier():
+        now, later = (outcome(open_store(cli.store), "talk", since=since) for since in (0, time.time() + 60))
+        return now.cuts, later.earlier_cuts
 
-    assert earlier_cuts() == 1
-    talk.compact(SUMMARY)
-    talk.ask()
-    assert earlier_cuts() == 0
+    with client_through(Library, cli.store, dialect=dialect) as client:
+        client.explore("a", "b")
+        client.snip("BEGIN-a")
+        client.ask()
+        assert made_and_earlier() == (1, 1)
+        client.compact(SUMMARY)
+        client.ask()
+        assert made_and_earlier() == (1, 0)
 
 
 def test_a_logged_message_that_is_not_in_its_format_is_named_and_status_goes_on(cli, tmp_path):

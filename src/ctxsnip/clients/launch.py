@@ -15,6 +15,7 @@ from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy.config import ProxyConfig
 from ctxsnip.reports.status import Outcome, outcome
 from ctxsnip.reports.wording import count, gain, saving
+from ctxsnip.store.files import FileStore
 
 _WITH_CREDENTIAL = re.compile(r"[\w+]+://.*[@?].*")
 
@@ -45,6 +46,9 @@ def launch(start: Start, config: ProxyConfig, say: Callable[[str], None], again:
             plugins.write(plan.client, folder := Path(private, "plugin"), proxy.url, config.plugin_secret, warns=True)
             command = plan.interactive.with_plugin(command, folder)
         env = {**start.env, **command.env, **network.for_nested_runs(plan, proxy.url, start.env)}
+        # For `!ctxsnip undo`. A database's address may hold a password, which the model's commands would see.
+        if plan.has_tools and config.store and isinstance(proxy.store, FileStore):
+            env["CTXSNIP_STORE"] = os.path.abspath(proxy.store.folder)
         status = process.run([start.program, *command.args], env)
     try:
         found = (outcome(proxy.store, key, config.options, since=proxy.started_at) for key in proxy.served)

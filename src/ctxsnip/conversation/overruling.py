@@ -16,7 +16,8 @@ from ctxsnip.engine.edits import NOTHING
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import notices, orders, planner
 from ctxsnip.policy.actions import is_same_file
-from ctxsnip.policy.planner import Decision
+from ctxsnip.policy.climbing import climb
+from ctxsnip.policy.decision import Decision
 
 # No id has a slash or a dot, though a range may be written with two.
 _PATH = re.compile(r"[/\\]|(?<!\.)\.[^.\s]")
@@ -191,7 +192,7 @@ def _why_no_cut(made: Decision) -> str:
     if not now.options.auto or why == _SWITCHED_OFF:
         return _SWITCHED_OFF
     if now.is_full():
-        if planner.climb(made).edits:
+        if climb(made).edits:
             return "the window is full, and the next request will cut what it can"
         return "the window is full, and all that is left is the newest rounds, your own words, or pinned or kept"
     if now.tree.paused:

@@ -93,18 +93,21 @@ class Status:
 
 
 class Outcome:
-    """What the cuts in force have done, of those made from `since` on."""
+    """What the cuts made from `since` on have done, less those that were undone or rewound."""
 
     def __init__(self, reader: Reader, window: int | None, since: float) -> None:
         standing = reader.standing()
-        cuts = [cut.snip_metadata for cut in standing.in_force if seconds(cut.timestamp) >= since]
+        cuts, self.earlier_cuts = [], 0
+        for cut, state in cuts_in(standing, reader.records()) if standing.edits else ():
+            if seconds(cut.boundary.timestamp) < since:
+                self.earlier_cuts += state == "in force"
+            elif state in ("in force", "compacted"):
+                cuts.append(cut.boundary.snip_metadata)
         last = next(reversed(standing.responses), None)
         self.key, self.location, self.cuts, self.totals = reader.key, reader.location, len(cuts), running(last)
         self.messages_removed = sum(len(cut.removed_uuids) for cut in cuts)
         self.results_cleared = sum(map(results_cleared, cuts))
         self.tokens_freed = sum(cut.tokens_freed for cut in cuts)
-        made = cuts_in(standing, reader.records()) if len(cuts) < len(standing.in_force) else ()
-        self.earlier_cuts = sum(state == "in force" and seconds(cut.boundary.timestamp) < since for cut, state in made)
         self.parent = standing.header.parent if standing.header else ""
         # Codex declares its tools in the history, which takes longer to read.
         self.can_recall = "recall" in own_tools(standing.head.tools).values() or reader.model_view().can_recall
