@@ -112,6 +112,21 @@ def test_vertex_gets_its_token_its_counts_and_the_pruned_history(claude):
     assert "@europe-west1" in claude.logs[0].read_text()
 
 
+def test_a_subagent_a_resume_and_a_compaction_work_on_bedrock(claude):
+    inner = story(reader(claude))
+    outer = [call("Agent", description="Look", prompt="Look around.", run_in_background=False)]
+    outer += [reader(claude)("one.txt"), "Found.", "<summary>A port.</summary>", call("recall", query="one line 77")]
+    fake = Bedrock(lambda asked: scripted(inner if "x-claude-code-agent-id" in asked.headers else outer))
+    with serve(fake) as server:
+        for args in (["Delegate."], ["--continue", "/compact"], ["--continue", "Show me."]):
+            claude.run("claude", "-p", *args, upstream=server.url, **WITH_KEY)
+
+    check_story(fake, [each for each in fake.turns if "x-claude-code-agent-id" in each.headers])
+    assert "NOISE-one" not in main_turns(fake)[-2].text
+    assert "NOISE-one line 77" in last_result(fake.last)
+    assert len(claude.logs) == 2
+
+
 def test_the_plugin_knows_that_a_cloud_session_passes_through(claude):
     claude.env["ANTHROPIC_API_KEY"] = "dummy-key"
     settle_claude(claude)

@@ -20,7 +20,7 @@ from ctxsnip.proxy.config import ProxyConfig, UnknownRoute
 from ctxsnip.proxy.server import running
 from ctxsnip.proxy.signing import Signer
 from ctxsnip.wire.frames import FrameReader, write_frame
-from tests.fakes import call, fail, serve
+from tests.fakes import Chat, call, fail, serve
 from tests.fakes.clouds import Bedrock, Vertex, frame
 from tests.harness import noise, post
 from tests.harness.story import ANSWER, check_story, story
@@ -225,6 +225,14 @@ def test_with_no_upstream_a_bedrock_key_goes_to_nobody():
     for path in ("/model/m/invoke", "/model/m/converse", "/inference-profiles"):
         with pytest.raises(UnknownRoute, match="--upstream"):
             ProxyConfig().target(path, {})
+
+
+def test_another_dialect_under_a_path_of_vertexs_is_treated_as_ever(through):
+    fake, path = Chat(), "/v1/projects/p/locations/eu/endpoints/openapi/chat/completions"
+
+    post(through(fake)[1], path, {"model": "gemini", "messages": HELLO["messages"]}, NAMED)
+
+    assert fake.last.path == path and fake.last.tags
 
 
 def test_another_makers_model_is_left_alone(through):

@@ -94,18 +94,15 @@ class ProxyConfig:
             if routed[1] not in self.routes:
                 raise UnknownRoute(f"This proxy has no route named {routed[1]!r}.")
             return _joined(_serving(self.routes[routed[1]], cloud), routed[2] or "", query)
-        if cloud:
-            base = _serving(self.upstream or _own_address(cloud), cloud)
-            if cloud.cloud == "vertex" and _VERSIONED.search(urlsplit(base).path):
-                return _joined(base, _without_v1(path), query)
-            return _joined(base, f"/v1{path}" if path.startswith("/projects/") else path, query)
+        if cloud and not self.upstream:
+            return _joined(_own_address(cloud), _without_v1(path), query)
         dialect, _ = dialect_for(path)
         anthropic = dialect.name == "anthropic" if dialect else _is_anthropic(path, headers)
         if self.upstream:
             base = urlsplit(self.upstream).path.rstrip("/")
             # OpenAI-style bases carry a version of their own. Anthropic gateways may have one anywhere in a prefix.
             versioned = base.endswith("/v1") or (not anthropic and _VERSIONED.search(base))
-            return _joined(self.upstream, _without_v1(path) if versioned else path, query)
+            return _joined(_serving(self.upstream, cloud), _without_v1(path) if versioned else path, query)
         if not anthropic and "chatgpt-account-id" in headers:
             return _joined(_CHATGPT, _without_v1(path), query)
         provider = dialect.provider if dialect else DIALECTS["anthropic"].provider if anthropic else _OPENAI
@@ -126,7 +123,7 @@ def _own_address(path: CloudPath) -> str:
             "A request to Bedrock does not say its region. "
             "Start ctxsnip with --upstream https://bedrock-runtime.REGION.amazonaws.com."
         )
-    return f"https://{_VERTEX_HOSTS.get(path.location, f'{path.location}-aiplatform')}.googleapis.com"
+    return f"https://{_VERTEX_HOSTS.get(path.location, f'{path.location}-aiplatform')}.googleapis.com/v1"
 
 
 def _serving(base: str, path: CloudPath | None) -> str:

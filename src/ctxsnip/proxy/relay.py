@@ -61,7 +61,7 @@ async def relay(
         else:
             transport = ProxyTransport(upstream, request, target, data)
         if dialect and plain:
-            caller = identify(request.headers)
+            caller, cloud = identify(request.headers), cloud if cloud and cloud.has_history else None
             stated = None if config.options.window else await windows.of(target, dialect, request.headers)
             trip = await waiting_for_store(
                 lambda: wire.begin(
