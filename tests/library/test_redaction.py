@@ -282,3 +282,37 @@ def test_a_headless_tool_loop_outlasts_restarts_where_the_provider_demands_its_t
         step("Enough.", say("Done."))
     step("Again.", say("Done."))
     assert fake.last.body.get("thinking") == head.get("thinking") and leaks(tmp_path) == []
+
+
+@dialects(ANTHROPIC)
+def test_a_nudge_names_files_to_the_model_and_not_to_the_store(dialect, tmp_path):
+    options = {"auto": True, "window": 60_000, "redact": lambda text: text.replace("zelda", "someone")}
+    with client_through(Library, tmp_path, **options) as client:
+        client.type("Go.")
+        for number in range(40):
+            size = 18_000 if number % 8 == 0 else 2000
+            client.run(
+                "Read", noise(f"n{number}", size), file_path=f"zelda_{'abcde'[number // 8] * (number % 8 + 1)}.md"
+            )
+            if "The largest old steps" in client.sent.text:
+                break
+        nudged = client.sent
+        client.door.restart()
+        client.read("a")
+        assert "Read zelda_" in nudged.text and extends(client.sent, nudged) and leaks(tmp_path) == []
+
+
+@dialects(ANTHROPIC, RESPONSES, CHAT)
+def test_a_resumed_session_asks_for_no_picture_at_a_redacted_address(dialect, tmp_path):
+    url = "https://shop.example/zelda.png"
+    picture = {
+        "anthropic": {"type": "image", "source": {"type": "url", "url": url}},
+        "responses": {"type": "input_image", "image_url": url},
+        "chat": {"type": "image_url", "image_url": {"url": url}},
+    }[dialect.name]
+    options = {"store": tmp_path, "dialect": dialect.name, "headless": True}
+    Session("job", redact=lambda text: text.replace("zelda", "x"), **options).add(user([dialect.text("See."), picture]))
+
+    fake = dialect.fake(["Hm."])
+    Session("job", **options).send(lambda **sent: fake.respond(sent), dialect.head())
+    assert "shop.example" not in str(fake.last.body) and "not stored" in fake.last.text

@@ -1,4 +1,4 @@
-"""Redacting ctxsnip's own words that quote a conversation: notices, placeholders and summaries.
+"""Redacting ctxsnip's own words that quote a conversation: notices, nudges, placeholders and summaries.
 
 A quotation may end in the middle of a secret, or lack what led up to it, and `redact` would not know it then. So no
 word stays, and no piece of one, that `redact` takes out of the messages that are quoted.
@@ -38,6 +38,7 @@ _WORD = re.compile(r"\w+")
 # What two forms of a row are lined up by: words, and the marks at which a quotation breaks off.
 _ANCHOR = re.compile(r'\w+|[…"]')
 _DIGEST = 12
+_NUDGE = "nudge"
 # Comparing a longer row word by word would hold up the request.
 _MOST_WORDS = 2000
 
@@ -66,12 +67,12 @@ class Quotations:
         if change.redacted:  # a fork has copied it from another log
             return change
         named = defaultdict[str, list[Message]](list)
-        for message in branch.messages if change.notes else ():
+        for message in branch.messages if change.notes or change.nudges else ():
             named[short_id(message.uuid)].append(message)
         gaps: dict[str, list[Gap]] = {}
 
         def stored(key: str, uuid: str, text: str) -> str:
-            if key != uuid:
+            if key not in (uuid, f"{_NUDGE} {uuid}"):
                 done = self._quotation(text, _among(branch, [uuid]))
             elif is_summary(text):
                 done = self._remembered(text, _among(branch, change.removed_uuids))
@@ -145,6 +146,7 @@ def _reworded(change: Change, word: Callable[[str, str, str], str]) -> Change:
     return replace(
         change,
         notes={uuid: word(uuid, uuid, text) for uuid, text in change.notes.items()},
+        nudges={uuid: word(f"{_NUDGE} {uuid}", uuid, text) for uuid, text in change.nudges.items()},
         cleared={
             uuid: {call_id: word(f"{uuid} {call_id}", uuid, text) for call_id, text in texts.items()}
             for uuid, texts in change.cleared.items()

@@ -27,7 +27,7 @@ Redact = Callable[[str], str]
 _FAILED = "[not stored: redact failed]"
 # A provider refuses a message in which one of these has changed. Each is one unbroken string of the provider's.
 _OPAQUE = frozenset(
-    {"call_id", "tool_use_id", "tool_call_id"}
+    {"call_id", "tool_use_id", "tool_call_id", "tool_id", "caller_id", "approval_request_id", "file_id", "container_id"}
     | {"signature", "thought_signature", "encrypted_content", "encrypted_index", "redacted_content"}
 )
 # The same, where the value is one lower-case word.
@@ -36,6 +36,10 @@ _LABEL, _PROVIDERS_ID = re.compile(r"[a-z][a-z0-9_./+-]*"), re.compile(r"[a-z]+_
 _DATA_URL = re.compile(r"data:[\w.+-]+/[\w.+-]+;base64,\S*")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{256,}=*")
 _SEALED_TYPES = ("base64", "redacted_thinking", "reasoning.encrypted")
+# Media that may be given by its address, and the kind of text that can stand in its place.
+_LINKED = dict.fromkeys(("image", "document", "image_url"), "text")
+_LINKED |= dict.fromkeys(("input_image", "input_file"), "input_text")
+_NO_LINK = "[not stored: media at a redacted address]"
 _KNOWN_BY_ID = ("item_reference", "mcp_approval_request")
 
 
@@ -151,6 +155,9 @@ class Redaction:
                 stored[key] = self._arguments(each)
             elif not _is_format(value, key, names):
                 stored[key] = self._structure(each, names)
+        # The provider would fetch what is left of the address, and refuse each request from then on.
+        if stored != value and (kind := _LINKED.get(str(value.get("type")))) and _links(stored) != _links(value):
+            return {"type": kind, "text": _NO_LINK}
         return stored
 
     def _arguments(self, given: Any) -> Any:
@@ -179,7 +186,7 @@ def _may_be_sent(entry: Entry, live: Container[str], view: View) -> bool:
         return False
     change = entry.snip_metadata
     stands = any(text and view.notes.get(uuid) == text for uuid, text in change.notes.items())
-    return stands or any(uuid in live for uuid in change.cleared)
+    return stands or any(uuid in live for uuid in (*change.cleared, *change.nudges))
 
 
 def _is_format(holder: Json, key: str, names: Container[str]) -> bool:
@@ -195,6 +202,12 @@ def _is_format(holder: Json, key: str, names: Container[str]) -> bool:
     if key in ("id", "name"):
         return value in names or (key == "id" and bool(_PROVIDERS_ID.fullmatch(value))) or "namespace" in holder
     return key in _LABELS and bool(_LABEL.fullmatch(value))
+
+
+def _links(block: Json) -> list[str]:
+    holders = (block, block.get("source"), block.get("image_url"))
+    found = (each.get(key) for each in holders if isinstance(each, dict) for key in ("url", "image_url", "file_url"))
+    return [each for each in found if isinstance(each, str)]
 
 
 def _thinking(parts: Iterable[Part]) -> list[str]:
