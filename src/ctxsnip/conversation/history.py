@@ -110,10 +110,11 @@ class History:
         self.branch.truncate(start)
         self._logged = min(self._logged, start)
         last = self.branch.messages[-1].facts if self.branch.messages else None
+        called = text_agents.has_called(each.facts for each in self.branch.by_call.values())
         identity.extend(
             self.tree,
             self.branch,
-            text_agents.recognise(self.dialect, self._options, self.branch.sources, last, described),
+            text_agents.recognise(self.dialect, self._options, self.branch.sources, last, described, called=called),
             "stranger" if self.is_shared and whose != "model" else whose,
             self._echoes,
         )

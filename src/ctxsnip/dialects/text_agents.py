@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from ctxsnip.core.codec import Json, Payload, as_value, dumps, strings
 from ctxsnip.core.facts import OUTPUT, Facts, Part, PlainOutput, Result, estimate_tokens
 from ctxsnip.core.options import Options
+from ctxsnip.core.tools import own_tool
 from ctxsnip.dialects import authors
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.breakpoints import blocks
@@ -133,12 +134,21 @@ def _text(parts: Sequence[Part]) -> str:
 
 
 def recognise(
-    dialect: Dialect, options: Options, before: Sequence[Payload], last: Facts | None, fresh: Described
+    dialect: Dialect,
+    options: Options,
+    before: Sequence[Payload],
+    last: Facts | None,
+    fresh: Described,
+    *,
+    called: bool = False,
 ) -> Described:
-    """Describe the plain output among these messages as such. `last` describes the last of those `before` them."""
+    """Describe the plain output among these messages as such.
+
+    `last` describes the last of those `before` them, and `called` says whether one of those `has_called`.
+    """
     if not any(facts.typed for _, facts in fresh):
         return fresh
-    reader, found = _Reader(dialect, options, before, fresh), list(fresh)
+    reader, found = _Reader(dialect, options, before, fresh, called=called), list(fresh)
     for at, (message, facts) in enumerate(fresh):
         if facts.typed and not (facts.results or facts.output or facts.fixed or facts.summary):
             found[at] = message, (facts := reader.read(len(before) + at, facts, last))
@@ -152,6 +162,11 @@ def recognise(
     return found
 
 
+def has_called(messages: Iterable[Facts]) -> bool:
+    """Whether the model has called a tool of the agent's. Such an agent does not act in words."""
+    return any(not own_tool(call.name) for facts in messages for call in facts.calls)
+
+
 def for_opening(dialect: Dialect, options: Options, messages: Iterable[Payload]) -> Iterator[Facts]:
     """Describe a history as far as it is asked for, to find its log. Only aider's has to be read as a whole."""
     described = ((message, dialect.describe(as_value(message))) for message in messages)
@@ -163,9 +178,12 @@ def for_opening(dialect: Dialect, options: Options, messages: Iterable[Payload])
 
 
 class _Reader:
-    def __init__(self, dialect: Dialect, options: Options, before: Sequence[Payload], fresh: Described):
+    def __init__(
+        self, dialect: Dialect, options: Options, before: Sequence[Payload], fresh: Described, *, called: bool = False
+    ):
         self._dialect, self._options, self._before, self._fresh = dialect, options, before, fresh
         self._count = len(before) + len(fresh)
+        self._called = called or has_called(facts for _, facts in fresh)
 
     def _value(self, at: int) -> Json:
         return as_value(self._before[at] if at < len(self._before) else self._fresh[at - len(self._before)][0])
@@ -178,13 +196,10 @@ class _Reader:
 
     @cached_property
     def is_aider(self) -> bool:
-        for at in range(self._count):
-            parts = self._parts(at)
-            if any(part.kind == "call" for part in parts):
-                break
-            if any(part.kind == "text" and part.text.startswith(_FILES) for part in parts):
-                return True
-        return False
+        """It makes no calls, and its files stand near one end of the history, so the search starts at both."""
+        ends = (at for step in range((self._count + 1) // 2) for at in (step, self._count - 1 - step))
+        parts = (part for at in ends for part in self._parts(at))
+        return not self._called and any(part.kind == "text" and part.text.startswith(_FILES) for part in parts)
 
     def read(self, at: int, facts: Facts, last: Facts | None) -> Facts:
         parts = self._parts(at)
