@@ -65,6 +65,16 @@ def test_claude_undoes_its_own_cut_and_status_sees_a_compaction_and_a_bypass(cla
         )
 
 
+def test_shadow_mode_says_what_it_would_save_though_the_client_pays_for_our_tools(claude):  # noqa: F811
+    with serve(Anthropic([*(call("Bash", command=f"seq {at} 3000") for at in range(14)), "Done."])) as server:
+        flags = ("--shadow", "--budget=30k", "--upstream", server.url)
+        said = claude.ctxsnip("run", *flags, "claude", "-p", "Count.", "--allowedTools=Bash").stderr
+    found = json.loads(claude.ctxsnip("stats", "--json").stdout)
+    saving = f"would save ${found['shadow_dollars_saved'] + found['dollars_saved']:.2f}"
+    assert found["dollars_saved"] < 0 and saving in said
+    assert all(saving in claude.ctxsnip(command).stdout for command in ("status", "sessions", "stats"))
+
+
 def test_codex_undoes_its_own_cut_and_status_sees_a_bypass(codex):  # noqa: F811
     model = ("-m", "gpt-5.5")
     fake = Responses(

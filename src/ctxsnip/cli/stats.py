@@ -106,7 +106,8 @@ def _remarks(found: Stats) -> Iterator[str]:
     if share := wording.thinking(total.thinking_tokens_saved, total.tokens_saved):
         yield f"Dropped thinking comes to {wording.tokens(total.thinking_tokens_saved)} prompt tokens, {share}."
     if total.shadow_dollars_saved:
-        would = f"{'lost' if total.shadow_dollars_saved < 0 else 'saved'} {dollars(abs(total.shadow_dollars_saved))}"
+        amount = wording.gain(total) if total.is_shadow else total.shadow_dollars_saved
+        would = f"{'lost' if amount < 0 else 'saved'} {dollars(abs(amount))}"
         avoided = total.shadow_compactions_avoided
         would += f", and avoided {count(avoided, 'compaction')}" if avoided else ""
         yield f"Where it ran in shadow mode, ctxsnip would have {would}."

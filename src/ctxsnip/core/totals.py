@@ -77,7 +77,8 @@ class Totals(Struct, frozen=True):
 
     @property
     def is_shadow(self) -> bool:
-        return bool(self.shadow_tokens_saved or self.shadow_dollars_saved) and not self.tokens_saved
+        """A client that declares our tools pays for them in shadow mode too."""
+        return bool(self.shadow_tokens_saved or self.shadow_dollars_saved) and self.tokens_saved <= 0
 
     def less_guesses(self) -> "Totals":
         """Older logs do not say which of their dollars are a guess."""

@@ -40,8 +40,8 @@ def gain(totals: Totals) -> float:
     """Return the figure that `saving` words, for its sign."""
     shadow = totals.is_shadow
     if totals.is_priced:
-        return round(totals.shadow_dollars_saved if shadow else totals.dollars_saved, 4)
-    return totals.shadow_tokens_saved if shadow else totals.tokens_saved
+        return round(totals.dollars_saved + shadow * totals.shadow_dollars_saved, 4)
+    return totals.tokens_saved + shadow * totals.shadow_tokens_saved
 
 
 def saving(totals: Totals) -> str:

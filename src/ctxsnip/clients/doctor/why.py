@@ -27,7 +27,7 @@ def explain(conversation: Conversation) -> Iterator[Finding]:
         yield (note if troubles else ok)(text + so_far)
     yield note(f"No cut is being made: {quoted(outlook.why, {})}.")
     yield from troubles
-    by_hand = "`ctxsnip snip` cuts now, whatever the price."
+    by_hand = "`ctxsnip snip --auto` cuts now, whatever the price."
     if outlook.stale_tokens:
         yield note(f"About {outlook.stale_tokens:,} tokens are stale.", by_hand)
     if outlook.pending_tokens:
@@ -36,7 +36,9 @@ def explain(conversation: Conversation) -> Iterator[Finding]:
 
 
 def _of_size(outlook: Outlook) -> Iterator[Finding]:
-    fix = "Make room with `ctxsnip snip`, or compact in the client. If the model takes more, set `window` to that."
+    fix = (
+        "Make room with `ctxsnip snip --auto`, or compact in the client. If the model takes more, set `window` to that."
+    )
     if (over := outlook.size - outlook.window) > 0:
         yield problem(f"That is {over:,} tokens too many, so the provider may refuse, or the client compact.", fix)
     elif outlook.full:
