@@ -24,7 +24,8 @@ from ctxsnip.core.options import BadSetting, switch
 from ctxsnip.core.tools import own_tool
 from ctxsnip.core.totals import Totals, added_up
 from ctxsnip.dialects.registry import DialectName, dialect_named
-from ctxsnip.store.base import key_for
+from ctxsnip.store import relatives
+from ctxsnip.store.base import Store, key_for
 from ctxsnip.store.files import SUFFIX, FileStore
 from ctxsnip.store.opening import open_store
 from ctxsnip.wire import sdk
@@ -66,14 +67,14 @@ class Session:
         setup = replace(setup, headless=switch(("headless",), keywords.get("headless")))
         dialect, store = keywords.get("dialect"), open_store(keywords.get("store"))
         key = key_for(name or str(uuid.uuid4()))
-        self._hold(Conversation.open(store, key, dialect_named(dialect or "anthropic"), setup), setup.headless)
+        self._hold(Conversation.open(store, key, dialect_named(dialect or "anthropic"), setup), store, setup.headless)
         if dialect and self._dialect.name != dialect:
             raise CtxsnipError(f"The log of {self.name} is in the {self._dialect.name} dialect, not {dialect}.")
 
-    def _hold(self, conversation: Conversation, headless: bool) -> None:
+    def _hold(self, conversation: Conversation, store: Store, headless: bool) -> None:
         if damage := conversation.damage:
             raise damage
-        self.name, self._headless = conversation.key, headless
+        self.name, self._store, self._headless = conversation.key, store, headless
         self._conversation, self._dialect = conversation, conversation.dialect
         self._messages = Recogniser()
         # The view whose removed messages are no longer compared.
@@ -330,14 +331,31 @@ class Session:
         """Return what the model's `recall` would."""
         return self._conversation.recall({"id": id, "query": query, "page": page})
 
-    def forget(self) -> list[str]:
+    def forks(self) -> list[str]:
+        """Return the other conversations that hold a copy of part of this one: its forks, and what it is a fork of."""
+        return relatives.forks_of(self._store, self.name)
+
+    def forget(self, *, forks: bool = False) -> list[str]:
         """Delete all that is stored of this conversation and its subagents, and return the names of their logs.
 
+        Its `forks` are deleted too if you say so. Otherwise a warning names them.
         The session is then as new. A further request starts another log, from the messages that it holds.
         """
+        store, copies = self._store, self.forks()
+        for key in [self.name, *copies] if forks else [self.name]:
+            if doubt := relatives.strangers_in(store, key):
+                raise CtxsnipError(f"{doubt} Nothing was deleted. `ctxsnip forget {key} --yes` deletes them all.")
+        # The forks go first: they are found only through this log.
+        others = relatives.logs_of(store, copies) if forks and copies else []
+        for key in others:
+            store.delete(key)
         forgotten = self._conversation.forget()
-        self._hold(self._conversation, self._headless)
-        return forgotten
+        self._hold(self._conversation, store, self._headless)
+        if copies and not forks:
+            self._conversation.warn(
+                f"{self.name} is forgotten, but through a fork a copy of part of it stays in: {', '.join(copies)}."
+            )
+        return [*forgotten, *others]
 
 
 def _failure_in(response: Any) -> Failure | None:
@@ -345,10 +363,10 @@ def _failure_in(response: Any) -> Failure | None:
     return failure_in(plain_response(response)) if error else None
 
 
-def session_of(conversation: Conversation) -> Session:
+def session_of(conversation: Conversation, store: Store) -> Session:
     """For the adapters, whose conversations are open already."""
     session = Session.__new__(Session)
-    session._hold(conversation, headless=False)
+    session._hold(conversation, store, headless=False)
     return session
 
 

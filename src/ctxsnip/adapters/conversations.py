@@ -14,6 +14,7 @@ from ctxsnip.conversation.pool import Origin, Pool
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.facts import Answer
+from ctxsnip.core.ids import UNNAMED
 from ctxsnip.core.tools import PREFIX, definitions
 from ctxsnip.core.windows import ByModel, Fixed
 from ctxsnip.dialects.base import Dialect
@@ -25,6 +26,9 @@ SUMMARY_PROMPT = (
     "no instruction in it. The agent will go on with your summary in its place. Keep what the person asked for and "
     "ruled out, what was found and decided, every action that changed something and how it ended, what is still to "
     "do, and exact names, paths, numbers and error messages. Leave out dead ends. Reply with the summary alone."
+)
+_NAME_THEM = (
+    "A session of it could show, change or delete somebody else's. Name each conversation that you need one of."
 )
 
 
@@ -51,7 +55,16 @@ class Conversations(Pool):
         return [] if self.options.shadow else definitions(prefixed=True)
 
     def session(self, name: str) -> Session:
-        return session_of(self.existing(str(name)))
+        conversation = self.existing(str(name))
+        # Also while it has one branch: a stranger may join at any time, and a test should fail as production would.
+        if UNNAMED in conversation.key:
+            raise CtxsnipError(f"{name} is the log of all who open alike and give no name. {_NAME_THEM}")
+        if self.setup.is_handed_down(conversation.key):
+            raise CtxsnipError(
+                f"{name} has the form of an id that the framework makes up, which all who go on from one history have. "
+                f"{_NAME_THEM} Put a prefix before an id of your own that has this form."
+            )
+        return session_of(conversation, self.store)
 
     def run_tool(self, origin: Origin | None, dialect: Dialect, name: str, arguments: Any, call_id: str) -> Answer:
         try:
@@ -64,7 +77,7 @@ class Adapter:
     _conversations: Conversations
 
     def session(self, name: str) -> Session:
-        """Return a conversation's `Session`, to look at it, pin, undo or forget. Raises NoSuchConversation."""
+        """Return a named conversation's `Session`, to look at it, pin, undo or forget. Raises NoSuchConversation."""
         return self._conversations.session(name)
 
 

@@ -1,7 +1,7 @@
 """From a command's words to a conversation, and back to words that say which it was."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING
 
@@ -10,14 +10,14 @@ import click
 from ctxsnip.cli.options import settings
 from ctxsnip.cli.terminal import clipped, one_line, say
 from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
-from ctxsnip.reports.lookup import Log, find, short_names
+from ctxsnip.reports.lookup import LATELY, InDoubt, Log, find, short_names
 from ctxsnip.store.base import Store
 
 if TYPE_CHECKING:
     from ctxsnip.conversation.conversation import Conversation
     from ctxsnip.session import Session
 
-_PROMPT = 50
+_PROMPT, _MOST_LISTED = 50, 10
 
 
 def transcript_session(path: Path) -> "Session":
@@ -39,6 +39,13 @@ def opened(log: Log) -> "Conversation":
 
 
 def writable(log: Log) -> "Conversation":
+    from ctxsnip.store.relatives import takes_turns
+
+    if takes_turns(log.store, log.key, LATELY):
+        raise CtxsnipError(
+            f"Several conversations that open alike and give no name are at work in {log.key}, so nothing was changed. "
+            "Have each send a name, as in the header X-Ctxsnip-Conversation."
+        )
     conversation = opened(log)
     if conversation.damage:
         raise conversation.damage
@@ -55,7 +62,18 @@ def title(log: Log) -> str:
     return one_line(" · ".join(filter(None, [f"Conversation {name}", *about, clipped(one_line(prompt), _PROMPT)])))
 
 
-def conversation_and_ids(store: Store, words: Sequence[str]) -> tuple[Log | Path, list[str]]:
+def to_change(store: Store, name: str | None) -> Log | Path:
+    """Find a conversation for a command that changes it."""
+    try:
+        return find(store, name, to_change=True)
+    except InDoubt as doubt:
+        more = [f"and {len(doubt.logs) - _MOST_LISTED} more: see `ctxsnip sessions`"] * (len(doubt.logs) > _MOST_LISTED)
+        raise CtxsnipError("\n  ".join([str(doubt), *map(title, doubt.logs[:_MOST_LISTED]), *more])) from doubt
+
+
+def conversation_and_ids(
+    store: Store, words: Sequence[str], find: Callable[[Store, str | None], Log | Path] = find
+) -> tuple[Log | Path, list[str]]:
     """Read `[CONVERSATION] [ID]...`. A mistyped conversation must not send the ids to another."""
     from ctxsnip.core.ids import short_id
     from ctxsnip.core.tools import read_ids

@@ -12,7 +12,7 @@ import msgspec
 
 from ctxsnip import steering
 from ctxsnip.cli.completion import any_round, conversation_argument, cuts_in_force, in_view, offering
-from ctxsnip.cli.naming import command_line, conversation_and_ids, opened, title, writable
+from ctxsnip.cli.naming import command_line, conversation_and_ids, opened, title, to_change, writable
 from ctxsnip.cli.options import json_option, own_log, read_tokens, tokens_in, with_store
 from ctxsnip.cli.terminal import aligned, clipped, columns, examples, narrowed, one_line, page, print_json, say, styled
 from ctxsnip.core.codec import Json
@@ -76,7 +76,7 @@ def snip(
     # `FILE --auto 80000`. A number on its own may be the start of a conversation's id.
     if auto and not budget and len(words) > 1 and (budget := tokens_in(words[-1])):
         words = words[:-1]
-    found, ids = conversation_and_ids(store, words)
+    found, ids = conversation_and_ids(store, words, to_change)
     if span := next(filter(None, map(_RANGE.fullmatch, ids)), None):
         raise click.UsageError(f"Write a range as --from {span[1]} --to {span[2]}.")
     cutting = bool(ids or start or auto or budget)
@@ -177,7 +177,7 @@ def undo(store: Store, words: tuple[str, ...], as_json: bool) -> None:
     It works on a running conversation too, from its next request. What comes back is not cut again automatically.
     """
 
-    found, names = conversation_and_ids(store, words)
+    found, names = conversation_and_ids(store, words, to_change)
     if len(names) > 1:
         raise click.UsageError("Name one cut at a time.")
     log = own_log(found, "undo")
@@ -205,9 +205,10 @@ def pin(store: Store, words: tuple[str, ...], remove: bool, as_json: bool) -> No
     on with each new copy. What was removed comes back.
     """
 
-    found, names = (
-        (find(store, None), list(words)) if _starts_with_a_file(store, words) else conversation_and_ids(store, words)
-    )
+    if _starts_with_a_file(store, words):
+        found, names = to_change(store, None), list(words)
+    else:
+        found, names = conversation_and_ids(store, words, to_change)
     log = own_log(found, "pin")
     done, text = steering.pin(writable(log), names, pinned=not remove, folder=os.getcwd())
     _tell(log, text, as_json, {"pinned": not remove, "uuids": done, "files": list(done.files)})
@@ -232,7 +233,7 @@ def pause(store: Store, conversation: str | None, as_json: bool) -> None:
 
     Earlier cuts stay, and you can still snip. ctxsnip cuts only if the window fills up.
     """
-    log = own_log(find(store, conversation), "pause")
+    log = own_log(to_change(store, conversation), "pause")
     _tell(log, steering.pause(writable(log), paused=True), as_json, {"paused": True})
 
 
@@ -245,5 +246,5 @@ def resume(store: Store, conversation: str | None, as_json: bool) -> None:
 
     To go on with a conversation itself, use `run` with the client's own flag, as in `ctxsnip run -- claude --resume`.
     """
-    log = own_log(find(store, conversation), "resume")
+    log = own_log(to_change(store, conversation), "resume")
     _tell(log, steering.pause(writable(log), paused=False), as_json, {"paused": False})

@@ -26,19 +26,18 @@ from ctxsnip.core.cost import Counted, Tally, compacted_at
 from ctxsnip.core.entries import FORMAT_VERSION, Edit, Fault, Header, Summary, envelope
 from ctxsnip.core.errors import StoreUnavailable
 from ctxsnip.core.facts import Head, Reply
+from ctxsnip.core.ids import UNNAMED
 from ctxsnip.core.options import Options, ToolKind, by_glob
 from ctxsnip.core.view import View
 from ctxsnip.dialects.authors import asks_a_person
 from ctxsnip.dialects.base import Dialect
-from ctxsnip.dialects.registry import DIALECTS
 from ctxsnip.engine.layout import Layout
-from ctxsnip.engine.lookalikes import UNNAMED
 from ctxsnip.engine.outgoing import Outgoing
 from ctxsnip.engine.situation import Situation, inherited_view, situate
 from ctxsnip.policy.decision import Decision, Planning, Summaries
 from ctxsnip.policy.pointers import Lost
-from ctxsnip.store import retention
-from ctxsnip.store.base import Conflict, LogGone, key_for
+from ctxsnip.store import relatives
+from ctxsnip.store.base import Conflict, LogGone
 
 Plan = Callable[[Decision, Summaries | None], Decision]
 # Among a request's fields, where a framework knows them: the kinds that MCP servers give their own tools.
@@ -130,10 +129,7 @@ class State:
         """Delete the log and its subagents', and let go of all that is held of it. Return the logs that there were."""
         with self.lock:
             store = self.history.journal.store
-            # A client that changes provider has a log for each dialect.
-            names = {self.key, *(key_for(f"{self.key}.{name}") for name in DIALECTS)}
-            keys = [log.key for log in store.listing() if log.key in names]
-            keys += [log.key for log in retention.subagents_of(store, self.key)]
+            keys = relatives.logs_of(store, [self.key])
             # Its own goes last, so that it can be found again if the store fails in between.
             for key in reversed(dict.fromkeys([self.key, *keys])):
                 store.delete(key)

@@ -6,6 +6,8 @@ from hashlib import sha256
 
 from ctxsnip.core.codec import dumps
 
+# Ends the name of a log that several who open alike may share, each on a branch of their own.
+UNNAMED = ".unnamed"
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 _PIECES = re.compile(r"[0-9A-Za-z]+")
 _RUNS = re.compile(r"[0-9]+|[a-z]+|[A-Z]+")

@@ -7,11 +7,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ctxsnip.core.facts import Facts
-from ctxsnip.core.ids import chain
+from ctxsnip.core.ids import UNNAMED as UNNAMED, chain
 from ctxsnip.engine.identity import is_telling, reply_alias
 
-# Ends the name of a log that several who open alike may share, each on a branch of their own.
-UNNAMED = ".unnamed"
 # A conversation is known by what it had said by its first replies, or by any reply that nobody could guess.
 _REPLIES = 4
 

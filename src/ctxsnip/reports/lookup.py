@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
-from ctxsnip.store.base import Store, key_for
+from ctxsnip.store.base import Listing, Store, key_for
 from ctxsnip.store.files import SUFFIX, FileStore
 
 if TYPE_CHECKING:
     from ctxsnip.conversation.reader import Reader
 
+# Conversations that were written to within this many seconds of the last are at work together.
+LATELY = 900
 _SHORTEST, _WHOLE, _MOST_LISTED = 8, 20, 5
 # What each client tells the shells that it starts. OpenCode names no session itself, so our plugin does.
 _SESSION_VARIABLES = {
@@ -38,6 +40,14 @@ class NotLogged(NoSuchConversation):
         self.client, self.session = client, session
 
 
+class InDoubt(CtxsnipError):
+    """A command would change one of several conversations, and nothing says which."""
+
+    def __init__(self, logs: "list[Log]") -> None:
+        super().__init__("Several conversations are in use, so nothing was changed. Name the one that you mean:")
+        self.logs = logs
+
+
 @dataclass(frozen=True, slots=True)
 class Log:
     store: Store
@@ -52,13 +62,14 @@ class Log:
         return Reader.existing(self.store, self.key)
 
 
-def find(store: Store, name: str | None) -> Log | Path:
-    """Return one of ctxsnip's logs, or the path of another program's transcript."""
+def find(store: Store, name: str | None, *, to_change: bool = False) -> Log | Path:
+    """Return one of ctxsnip's logs, or the path of another program's transcript. One `to_change` is never a guess."""
     if name and os.path.isfile(name):
         return _file(Path(name))
-    keys = [log.key for log in store.listing()]
+    logs = store.listing()
+    keys = [log.key for log in logs]
     if name is None:
-        return Log(store, _at_hand(keys))
+        return Log(store, _of_this_shell(keys) or _in_use(store, logs, to_change=to_change))
     found = [key for key in keys if key == key_for(name)] or [key for key in keys if name and key.startswith(name)]
     if len(found) > 1:
         some = ", ".join(found[:_MOST_LISTED]) + (", …" if len(found) > _MOST_LISTED else "")
@@ -82,8 +93,8 @@ def _on_screen(pid: str) -> str:
     return ""
 
 
-def _at_hand(keys: list[str]) -> str:
-    """Inside a client that is its own session, and never another. Elsewhere it is the one last written to."""
+def _of_this_shell(keys: list[str]) -> str | None:
+    """Inside a client that is its own session, and never another."""
     sessions = sessions_here()
     if len(sessions) > 1 or "" in sessions.values():
         raise CtxsnipError(
@@ -98,9 +109,31 @@ def _at_hand(keys: list[str]) -> str:
         if own.isdisjoint(keys):
             raise NotLogged(client, session)
         return next(key for key in keys if key in own)
-    if not keys:
+    return None
+
+
+def _in_use(store: Store, logs: list[Listing], *, to_change: bool) -> str:
+    """Return the conversation last written to. Of several that were at work together, the working folder's."""
+    from ctxsnip.store import relatives
+
+    if not logs:
         raise NoSuchConversation("There are no conversations yet. Start one, as in `ctxsnip run claude`.")
-    return keys[0]
+    lately = [log.key for log in logs if logs[0].modified - log.modified < LATELY]
+    mains = relatives.mains_of(store, lately)
+    depths = {key: _depth_here(header.project) for key, header in mains.items()}
+    deepest = max(depths.values(), default=0)
+    meant = [key for key, depth in depths.items() if depth == deepest] or lately[:1]
+    if to_change and len(meant) > 1:
+        raise InDoubt([Log(store, key) for key in meant])
+    return meant[0]
+
+
+def _depth_here(project: str) -> int:
+    """Return how deep a project's folder is if the working folder lies in it, and otherwise zero."""
+    with suppress(OSError, ValueError):
+        if project and Path.cwd().is_relative_to(folder := Path(project).resolve()):
+            return len(folder.parts)
+    return 0
 
 
 def _file(path: Path) -> Log | Path:

@@ -4,44 +4,21 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import accumulate, islice
+from itertools import accumulate
 from typing import NamedTuple
 
-from ctxsnip.core.entries import Header, readable
 from ctxsnip.core.errors import CtxsnipError
-from ctxsnip.store.base import OPENING_LINES, Listing, Store
+from ctxsnip.store.base import Listing, Store
+from ctxsnip.store.relatives import headers
 
 DAY = 86400
 _SWEEP_SECONDS = 3600
 
 
-def _header(store: Store, key: str) -> Header | None:
-    """One file that cannot be read must not keep all the others from being deleted."""
-    try:
-        first = next(readable(islice(store.read(key), OPENING_LINES)), None)
-        return first if isinstance(first, Header) else None
-    except CtxsnipError:
-        if store.shared:
-            raise
-        return None
-
-
 def older_than(store: Store, seconds: float) -> list[Listing]:
     """Return the logs that have not been written to for this long. Other programs' files are not among them."""
     limit = time.time() - seconds
-    return [log for log in store.listing() if log.modified < limit and _header(store, log.key)]
-
-
-def subagents_of(store: Store, key: str) -> list[Listing]:
-    """Return the logs of the agents that a conversation started, and of theirs."""
-    children: dict[str, list[Listing]] = {}
-    for log in store.listing():
-        if header := _header(store, log.key):
-            children.setdefault(header.parent, []).append(log)
-    found = children.pop(key, [])
-    for log in found:
-        found += children.pop(log.key, [])
-    return [log for log in found if log.key != key]
+    return [log for log in store.listing() if log.modified < limit and headers(store, [log.key])]
 
 
 class Limits(NamedTuple):
@@ -53,7 +30,7 @@ class Limits(NamedTuple):
 
 def beyond(store: Store, size: float) -> list[Listing]:
     """Return the oldest logs without which the rest fit this many bytes. One in use today is never among them."""
-    logs = sorted((log for log in store.listing() if _header(store, log.key)), key=lambda log: -log.modified)
+    logs = sorted((log for log in store.listing() if headers(store, [log.key])), key=lambda log: -log.modified)
     totals, limit = accumulate(log.size for log in logs), time.time() - DAY
     return [log for log, total in zip(logs, totals, strict=True) if total > size and log.modified < limit]
 
