@@ -1,7 +1,7 @@
 import pytest
 
 from ctxsnip import prices
-from tests.clients.conftest import claude, codex, machine  # noqa: F401
+from tests.clients.conftest import claude, codex, machine, opencode  # noqa: F401
 
 
 @pytest.fixture(scope="session", autouse=True)

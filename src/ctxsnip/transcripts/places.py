@@ -41,6 +41,21 @@ class Place:
     resume: str  # a shell command; empty for a request body
 
 
+def folder_for(cwd: str) -> Path:
+    return Path(cwd) if cwd and Path(cwd).is_dir() else Path.cwd()
+
+
+def place_to_import(session_id: str, cwd: str, wanted: Path | str | None) -> Place:
+    """OpenCode keeps its sessions in a database, and takes a file from anywhere."""
+    body = place_for("body", None, cwd, wanted, 0)
+    commands = [*_going_to(folder_for(cwd)), ["opencode", "import", str(body.path)], ["opencode", "-s", session_id]]
+    return Place(body.path, session_id, " && ".join(map(shlex.join, commands)))
+
+
+def _going_to(folder: Path) -> list[list[str]]:
+    return [] if folder == Path.cwd() else [["cd", str(folder)]]
+
+
 def place_for(format: Format, source: Path | None, cwd: str, wanted: Path | str | None, now: float) -> Place:
     """Choose the new file: the one `wanted`, a new name in that folder, or else where the client will find it."""
     output = Path(os.path.expanduser(wanted)) if wanted else None
@@ -48,8 +63,7 @@ def place_for(format: Format, source: Path | None, cwd: str, wanted: Path | str 
     named = _UUID.search(output.stem) if output and not is_folder else None
     session_id = named.group() if named else str(uuid4())
     source = source.absolute() if source else None
-    folder = Path(cwd) if cwd and Path(cwd).is_dir() else Path.cwd()
-    commands = [] if folder == Path.cwd() else [["cd", str(folder)]]
+    commands = _going_to(folder := folder_for(cwd))
     if format == "claude-code":
         found = _claude_code_project(source, folder) / f"{session_id}.jsonl"
         resume = ["claude", "--resume", session_id]

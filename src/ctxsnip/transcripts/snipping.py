@@ -1,5 +1,6 @@
 """Write a conversation, less its cuts, to a new file that its client resumes. The engine chooses what goes."""
 
+import os
 import shlex
 import time
 from collections import deque
@@ -16,16 +17,22 @@ from ctxsnip.core.codec import Json, as_value, dumps
 from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
 from ctxsnip.dialects.registry import DialectName, dialect_named
 from ctxsnip.session import Session, conversation_of
+from ctxsnip.transcripts import opencode
 from ctxsnip.transcripts.claude_export import ClaudeCodeRows
 from ctxsnip.transcripts.codex import CodexRows, is_resent
 from ctxsnip.transcripts.detect import in_bulk, read_transcript
 from ctxsnip.transcripts.model import Exported, Format, Stretch, Transcript
 from ctxsnip.transcripts.opening import load
-from ctxsnip.transcripts.places import Place, must_be_new, place_for, write_new
+from ctxsnip.transcripts.places import Place, folder_for, must_be_new, place_for, place_to_import, write_new
 
 _WAY_BACK = (
     "[ctxsnip removed earlier steps from this conversation. To recall one word for word, run in a shell: "
     "`{command} ID`, or `{command} --query WORDS`]"
+)
+# The user may well delete the log once the export is made.
+_WAY_BACK_TO_LOG = (
+    f"{_WAY_BACK[:-1]}. That works only while the user keeps ctxsnip's log. If it is gone, so are those steps: "
+    "look at the present state, or ask, and do not repeat a change.]"
 )
 _OUT_OF_REACH = (
     "The budget of {budget:,} tokens is out of reach. What is left is never cut unasked: the system prompt and tools"
@@ -139,15 +146,34 @@ def export_log(
 ) -> Written:
     header, dialect = conversation.standing().header, conversation.dialect
     format = _FORMATS.get((header.client if header else "", dialect.name), "body")
-    log = location if Path(location).is_file() else conversation.key
-    view = conversation.model_view(exported=True, note=_way_back(format, log))
+    is_opencode, is_file = bool(header and header.client == "opencode"), Path(location).is_file()
+    command = shlex.join(["ctxsnip", "recall", os.path.abspath(location) if is_file else conversation.key])
+    note = _WAY_BACK_TO_LOG.format(command=command) if is_opencode or format != "body" else ""
+    view = conversation.model_view(exported=True, note=note)
     if header is None or not view.branch_length:
         raise NoSuchConversation(f"There is no conversation at {location}.")
     values = [dialect.without_breakpoints(as_value(each.payload)) for each in view.messages]
-    messages = [Exported(None, value) for value in values if format != "codex" or not is_resent(value)]
-    name, head = cast(DialectName, dialect.name), {"model": view.head.model}
-    target = Transcript(path=Path(), format=format, dialect=name, stretches=[], cwd=header.project, head=head)
-    place = _write(target, [], messages, output, dry_run=dry_run)
+    remarks = [] if note else ["It is a request body: its client has no file that can be resumed."]
+    if view.edited:
+        remarks.append(f"What was cut is not in it. That can be recalled only while the log is kept: {location}")
+    if view.edited and note and not is_file:
+        remarks.append("For the model to recall it, start the client with CTXSNIP_STORE set to that store.")
+    if is_opencode:
+        session, folder = conversation.key.removesuffix(f".{dialect.name}"), str(folder_for(header.project))
+        place = place_to_import(opencode.new_session_id(now := time.time()), folder, output)
+        must_be_new(place.path)
+        if not dry_run:
+            if not (was := opencode.original(session, folder)):
+                was = opencode.Original({"providerID": "unknown", "modelID": view.head.model})
+                remarks.append("OpenCode did not say which provider and agent it had. Choose them with -m and --agent.")
+            marked = zip(values, (each.uuid is None for each in view.messages), strict=True)
+            saved = opencode.OpenCodeSession(place.session_id, folder, was, now).written(dialect, marked)
+            write_new(place.path, [dumps(saved), b"\n"])
+    else:
+        messages = [Exported(None, value) for value in values if format != "codex" or not is_resent(value)]
+        name, head = cast(DialectName, dialect.name), {"model": view.head.model}
+        target = Transcript(path=Path(), format=format, dialect=name, stretches=[], cwd=header.project, head=head)
+        place = _write(target, [], messages, output, dry_run=dry_run)
     return Written(
         path=str(place.path),
         resume=place.resume,
@@ -156,7 +182,7 @@ def export_log(
         tokens_before=view.whole_size,
         tokens_after=view.size,
         thinking_dropped=view.thinking,
-        remarks=[] if place.resume else ["It is a request body: its client has no file that can be resumed."],
+        remarks=remarks,
         dry_run=dry_run,
     )
 
