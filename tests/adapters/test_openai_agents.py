@@ -1,3 +1,5 @@
+from copy import copy
+
 import pytest
 
 from ctxsnip.store.opening import open_store
@@ -38,7 +40,7 @@ async def test_a_model_set_on_the_run_or_on_the_agent_is_followed(served):
     check_story(fake)
 
 
-async def test_under_the_plain_runner_the_agent_is_as_it_was(served):
+async def test_under_the_plain_runner_the_agent_is_as_it_was_and_a_warning_says_so(served, warnings):
     from agents import Runner
 
     fake, url = served("responses")
@@ -50,17 +52,43 @@ async def test_under_the_plain_runner_the_agent_is_as_it_was(served):
     await Runner.run(agent.agent, "Hello.", run_config=agent.config)
 
     assert fake.last.body == fake.requests[0].body != fake.requests[1].body
+    (warning,) = warnings()
+    assert "'finder' is sent its whole history" in warning
 
 
-async def test_an_agent_used_as_a_tool_stays_out_of_its_callers_conversation(served):
-    fake, url = served("responses", [call("ask", input="Find it."), "The port.", ANSWER])
+@pytest.mark.parametrize(("own_settings", "mode"), [(False, "async"), (True, "stream")])
+async def test_an_agent_used_as_a_tool_is_cut_in_a_conversation_of_its_own(served, warnings, own_settings, mode):
+    fake, url = served("responses", [call("ask", input="Find it."), *story(), "So it is."])
     agent = OpenAIAgents("responses", url)
-    agent.agent.tools = [agent.agent.clone(name="helper").as_tool("ask", "Ask the helper.")]
+    helper = agent.agent.clone(name="helper")
+    agent.agent.tools = [
+        helper.as_tool("ask", "Ask the helper.", run_config=copy(agent.config) if own_settings else None)
+    ]
 
-    await agent.say("Why?")
+    assert await agent.say("Why?", mode=mode) == "So it is."
 
-    assert [bool(request.tags) for request in fake.turns] == [True, False, True]
-    assert [each.key for each in open_store().listing()] == ["thread"]
+    recalled = fake.turns[-2]
+    assert "NOISE-one" not in recalled.text and "NOISE-two line 149" in last_result(recalled)
+    assert "NOISE" not in fake.last.text and ANSWER in last_result(fake.last)
+    assert not fake.rejections and not warnings()
+    assert len(agent.session("thread").forget()) == 2
+    assert not open_store().listing()
+
+
+async def test_cuts_and_tools_follow_a_handoff_that_was_built_by_hand(served):
+    from agents import Handoff
+
+    fake, url = served("responses", [call("transfer"), *story()])
+    first = OpenAIAgents("responses", url)
+    second = first.agent.clone(name="second")
+
+    async def choose(*_):
+        return second
+
+    first.agent.handoffs = [Handoff("transfer", "Hand over.", {"type": "object", "properties": {}}, choose, "second")]
+
+    assert await first.say("Why?") == ANSWER
+    assert "NOISE-one" not in fake.last.text and "NOISE-two line 149" in last_result(fake.last)
 
 
 async def test_a_history_that_the_provider_holds_is_left_alone(served, warnings):

@@ -7,10 +7,12 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Unpack, cast
+from weakref import WeakSet
 
 from ctxsnip.adapters.conversations import Adapter, Conversations, needing
+from ctxsnip.conversation.failures import Warn
 from ctxsnip.conversation.keywords import Keywords
 from ctxsnip.conversation.pool import Origin
 from ctxsnip.core.codec import Json, plain, snapshot
@@ -19,6 +21,7 @@ from ctxsnip.core.tools import TOOL_NAMES
 from ctxsnip.dialects.openai import read_usage
 from ctxsnip.dialects.refusals import hint_in
 from ctxsnip.dialects.registry import dialect_named
+from ctxsnip.store.base import key_for
 from ctxsnip.wire.errors import failure_in
 
 with needing("openai-agents"):
@@ -26,6 +29,7 @@ with needing("openai-agents"):
         Agent,
         FunctionTool,
         FunctionToolResult,
+        Handoff,
         Model,
         ModelProvider,
         ModelResponse,
@@ -49,19 +53,24 @@ with needing("openai-agents"):
 class _Run:
     conversations: Conversations
     name: str | None
-    # By name, since the SDK copies agents. One that these use as a tool has its own history, and is not among them.
-    agents: set[str]
+    # By name, since the SDK copies agents. One that these use as a tool has its own history, and so a run of its own.
+    agents: set[str] = field(default_factory=set)
+    # For such a run, which has no name: that of the conversation that started it, and a dot.
+    scope: str = ""
     # Its latest request, whose reply holds the calls that are being run.
     call: ModelCall[Any] | None = None
 
 
 _run: ContextVar[_Run | None] = ContextVar("ctxsnip_run", default=None)
+# The functions that we have put in the place of a tool's or a handoff's own.
+_following: WeakSet[object] = WeakSet()
 
 
 class Ctxsnip(Adapter):
     """Stands in for `Runner`. A conversation is known by its session's id, failing that by its opening.
 
-    The agent and those that it hands off to are given the two tools. In any other run these are switched off.
+    The agent, those that it hands off to and those that it uses as tools are given the two tools. In any other run
+    these are switched off, with a warning.
     """
 
     def __init__(self, **settings: Unpack[Keywords]) -> None:
@@ -83,20 +92,73 @@ class Ctxsnip(Adapter):
     def _running(self, first: Agent[Any], options: Json) -> Iterator[None]:
         given = options.get("run_config") or {}
         config = options["run_config"] = RunConfig(**given) if isinstance(given, dict) else copy(given)
-        config.model, config.model_provider = _pruned(config.model), _Provider(config.model_provider)
-        agents = _reachable(first)
-        for agent in agents:
-            agent.model = _pruned(agent.model)
-            agent.tool_use_behavior = _without_ours(agent.tool_use_behavior)
-            declared = {tool.name for tool in agent.tools}
-            if missing := [_tool(tool) for tool in self._conversations.tools if tool["name"] not in declared]:
-                agent.tools = [*agent.tools, *missing]
         name = getattr(options.get("session"), "session_id", None)
-        token = _run.set(_Run(self._conversations, name, {agent.name for agent in agents}))
-        try:
+        with _entered(_Run(self._conversations, name), first, config):
             yield
-        finally:
-            _run.reset(token)
+
+
+@contextmanager
+def _entered(run: _Run, first: Agent[Any], config: RunConfig | None) -> Iterator[None]:
+    if config:
+        config.model = _pruned(config.model)
+        if not isinstance(config.model_provider, _Provider):
+            config.model_provider = _Provider(config.model_provider)
+    _equip(run, first)
+    token = _run.set(run)
+    try:
+        yield
+    finally:
+        _run.reset(token)
+
+
+def _equip(run: _Run, first: Agent[Any]) -> None:
+    """All that is put on an agent stays there, and does nothing outside a run of ours."""
+    for agent in _reachable(first):
+        run.agents.add(agent.name)
+        agent.model = _pruned(agent.model)
+        agent.tool_use_behavior = _without_ours(agent.tool_use_behavior)
+        declared, ours = {tool.name for tool in agent.tools}, run.conversations
+        if missing := [_tool(tool, ours.warn) for tool in ours.tools if tool["name"] not in declared]:
+            agent.tools = [*agent.tools, *missing]
+        for tool in agent.tools:
+            if isinstance(tool, FunctionTool) and isinstance(getattr(tool, "_agent_instance", None), Agent):
+                _follow_tool(tool)
+        for handoff in agent.handoffs:
+            if isinstance(handoff, Handoff) and not getattr(handoff, "_agent_ref", None):
+                _follow_handoff(handoff)
+
+
+def _follow_tool(tool: FunctionTool) -> None:
+    """Each use of an agent as a tool is a conversation of its own, which is forgotten with its caller's."""
+    if (theirs := tool.on_invoke_tool) in _following:
+        return
+
+    async def invoke(context: ToolContext[Any], arguments: str) -> Any:
+        if (run := _run.get()) is None:
+            return await theirs(context, arguments)
+        # The tool may have settings of its own, in place of its caller's.
+        config = resolve(None) if (resolve := tool._resolve_agent_tool_run_config) else None
+        scope = f"{key_for(run.name)}." if run.name else run.scope
+        with _entered(_Run(run.conversations, None, scope=scope), tool._agent_instance, config):
+            return await theirs(context, arguments)
+
+    _following.add(invoke)
+    tool.on_invoke_tool = invoke
+
+
+def _follow_handoff(handoff: Handoff[Any, Any]) -> None:
+    """One that was built by hand names its agent only when it is taken."""
+    if (theirs := handoff.on_invoke_handoff) in _following:
+        return
+
+    async def invoke(context: Any, arguments: str) -> Any:
+        agent = await theirs(context, arguments)
+        if run := _run.get():
+            _equip(run, agent)
+        return agent
+
+    _following.add(invoke)
+    handoff.on_invoke_handoff = invoke
 
 
 def _reachable(first: Agent[Any]) -> list[Agent[Any]]:
@@ -131,10 +193,12 @@ def _without_ours(behaviour: Any) -> Any:
     return _Ending(behaviour) if ends and not isinstance(behaviour, _Ending) else behaviour
 
 
-def _tool(tool: Json) -> FunctionTool:
+def _tool(tool: Json, warn: Warn) -> FunctionTool:
     def is_enabled(_: Any, agent: Any) -> bool:
-        run = _run.get()
-        return run is not None and agent.name in run.agents and bool(run.conversations.tools)
+        if (run := _run.get()) and agent.name in run.agents:
+            return bool(run.conversations.tools)
+        warn(f"The agent {agent.name!r} is sent its whole history under the plain `Runner`. Use `Ctxsnip().run`.")
+        return False
 
     async def invoke(context: ToolContext[Any], arguments: str) -> Any:
         run = cast(_Run, _run.get())
@@ -215,7 +279,7 @@ class _Pruned(Model):
             **hinted({tool.name: _read_only(tool) for tool in tools if isinstance(tool, FunctionTool)}),
         }
         items = _ITEMS.dialect.history(request["input"])
-        run.call = ModelCall(run.conversations, _ITEMS, items, fields, name=run.name)
+        run.call = ModelCall(run.conversations, _ITEMS, items, fields, name=run.name, scope=run.scope)
         return run.call
 
     async def get_response(self, *arguments: Any, **named: Any) -> ModelResponse:
