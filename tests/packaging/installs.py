@@ -64,7 +64,7 @@ def tried(source, installer, folder):
     megabytes = sum(file.stat().st_size for file in packages.rglob("*") if file.is_file()) / 1e6
     home.mkdir()
     env = {"HOME": str(home), "USERPROFILE": str(home), "SYSTEMROOT": os.environ.get("SYSTEMROOT", "")}
-    data = [file for file in (ROOT / "src").rglob("*") if file.is_file() and file.suffix not in (".py", ".pyc")]
+    data = [file for file in (ROOT / "src").rglob("*") if file.is_file() and file.suffix != ".pyc"]
     return Installed(
         demo=run(commands / "ctxsnip", "demo", cwd=home, env=env),
         missing_files={file.name for file in data if not (packages / file.relative_to(ROOT / "src")).exists()},

@@ -54,7 +54,7 @@ def judge(situation: Situation, cache: CacheState, savings: Sequence[Saving], *,
     sure = situation.model.cache == "breakpoints" and cache.in_use
     share = SHARE_FREE * (1 if prompted else MID_TURN) if sure else SHARE_UNSURE
     if total < (max(SMALLEST_FREE, share * situation.size) if free else SMALLEST):
-        return Verdict(None, f"only {total:,} tokens are stale")
+        return Verdict(None, f"only {total:,} tokens are stale" if total else "nothing is stale")
     if free:
         return Verdict(0, "the cache had lapsed, so the cut cost nothing" if cache.in_use else "no cache is in use")
 
