@@ -169,6 +169,7 @@ def test_doctor_and_enable_say_what_covers_a_cloud_and_start_nothing(machine):
     settings = machine.write(machine.home / ".claude/settings.json", {"env": VERTEX})
 
     assert "sends nothing there" in " ".join(machine.ctxsnip("doctor", "claude").stdout.split())
+    assert "no live check" in machine.ctxsnip("doctor", "claude", "--live", "--yes", status=3).stdout
     assert "ctxsnip run claude" in machine.ctxsnip("enable", "claude", status=1).stderr
     assert json.loads(settings.read_text()) == {"env": VERTEX}
     assert not (machine.project / "started").exists()

@@ -58,12 +58,13 @@ def _unsound(target: Target) -> str:
 
 
 def _discovered(target: Target) -> Found:
-    problem = ""
+    reason, problem = _unsound(target), ""
     for each in discover(target):
         if isinstance(each, Found):
             return each
+        reason = _unsound(target) if each.level == "problem" else "There is no live check for this provider."
         problem = f"{each.text} {each.fix}"
-    raise Stopped(_unsound(target), problem)
+    raise Stopped(reason, problem)
 
 
 def _check(route: Found, options: Options, agrees: Callable[[str], bool], found: Report, *, discreet: bool) -> None:
@@ -113,7 +114,7 @@ def _check(route: Found, options: Options, agrees: Callable[[str], bool], found:
 
 def _public_name(name: str, listed: Model) -> str:
     """What stands around a listed name may be a path or an account, and any other name may be private."""
-    return re.sub(r".*/|[@:].*", "", name) if listed.known else ""
+    return re.sub(r"(?i).*(/|anthropic\.)|[@:].*", "", name) if listed.known else ""
 
 
 def _public_host(url: str) -> str:
