@@ -106,3 +106,41 @@ def test_what_is_to_be_kept_is_never_shortened_for_a_budget(dialect, tmp_path, s
         client.ask()
         assert all(noise(name, size) in client.sent.text for name in "abcdef")
         assert "cannot be met" in client.door.warnings[0]
+
+
+@dialects(ANTHROPIC)
+def test_parallel_results_that_pass_a_budget_only_together_are_shortened(make_agent):
+    agent, pages = make_agent(budget=30_000), [noise(f"p{number}", 18_000) for number in range(12)]
+    agent.play(*(call("WebFetch", url=str(number)) for number in range(12)), results=pages)
+    agent.ask()
+    shown = agent.sent.text
+    assert all(page[:200] in shown for page in pages) and any(page in shown for page in pages)
+    assert largest(agent) <= 30_000
+
+
+@dialects(ANTHROPIC)
+def test_a_budget_holds_through_turns_whose_manual_thinking_must_stay(make_agent):
+    agent = make_agent(budget=30_000)
+    agent.head |= {"max_tokens": 2000, "thinking": {"type": "enabled", "budget_tokens": 1024}}
+    for _ in range(8):
+        assert browse(agent, 3, 16_000) == []
+        agent.finish()
+    assert largest(agent) <= 30_000
+
+
+@dialects(ANTHROPIC)
+@pytest.mark.parametrize("option", ["window", "budget"])
+@pytest.mark.parametrize(("letter", "pictures", "size"), [("語", 0, 26_000), ("x", 12, 26_000), ("x", 0, 13_000)])
+def test_each_page_of_recall_fits_beside_the_opening(make_agent, dialect, option, letter, pictures, size):
+    # It counts a token for each character, as a provider does for Japanese.
+    fake = dialect.fake(chars_per_token=1 if letter == "語" else 4)
+    agent, text = make_agent(fake, **{option: size}), " ".join(f"{number}{letter * 90}" for number in range(600))
+    agent.instruct("You are an agent. " * (2000 if letter == "x" else 1))
+    agent.run("WebFetch", [dialect.text(text), *[dialect.image("aGk=")] * pictures], url="https://example.org")
+    agent.use("recall", id=lambda request: re.search(r"recall id (\w+)", request.text)[1])
+    name, pages = re.search(r"recall id (\w+)", agent.sent.text)[1], []
+    while not pages or "for more" in pages[-1]:
+        page = agent.recall(id=name, page=len(pages) + 1)
+        assert not pages or pages[-1] in agent.sent.text
+        pages.append(page if isinstance(page, str) else page[0]["text"])
+    assert text in "".join(page.partition("\n")[2] for page in pages) and largest(agent) <= size

@@ -1,6 +1,8 @@
 """The model's calls to `snip` and `recall`: stored when they are seen, answered from their own ancestors."""
 
+import sys
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,20 +11,23 @@ from ctxsnip.conversation.state import State
 from ctxsnip.core.codec import Json
 from ctxsnip.core.entries import OwnCall, PendingSnip, Recalled, seconds
 from ctxsnip.core.errors import StoreUnavailable
-from ctxsnip.core.facts import BYTES_PER_TOKEN, Answer
+from ctxsnip.core.facts import Answer
 from ctxsnip.core.ids import chain, derive_uuid, digest, is_unguessable
 from ctxsnip.core.tools import as_object, read_recall, read_snip
+from ctxsnip.core.tree import Node, Tree
 from ctxsnip.engine import snip
-from ctxsnip.engine.recall import PAGE, recall
-from ctxsnip.engine.situation import Situation
+from ctxsnip.engine.recall import recall
+from ctxsnip.engine.situation import Situation, with_opening
 from ctxsnip.policy.deeds import deed_of
 from ctxsnip.policy.nudge import has_invited
 from ctxsnip.policy.planner import is_due
 
 # A client runs a call within moments. One that has waited longer was abandoned, unless its id says otherwise.
 _RECENT_SECONDS = 600
-# A page of recalled text takes no more than this share of a small window or budget.
-_PAGE_SHARE = 0.3
+# A page of recalled text takes no more than this share of a small window or budget, and that share of what the
+# opening and a reply leave.
+_PAGE_SHARE, _MOST_OF_FREE, _USABLE = 0.3, 0.45, 0.85
+_LEAST_PAGE = 300
 
 
 def label_by_id(call_id: str) -> str:
@@ -76,22 +81,33 @@ def answer(state: State, call: OwnCall) -> Answer:
         return Answer(pending.answer)
     whole = history.whole()
     before, path = whole.tree.ancestors(call.parent_uuid)
+    room = _room(state, whole.tree, path)
     if history.is_shared:  # those who open alike share their first message, but not the system prompt before it
         before, path = ([n for n in nodes if n.side != "system" and not n.fleeting] for nodes in (before, path))
     view, asked = whole.tree.view(call.view), read_recall(call.arguments)
     found = recall(
-        before, path, view, lambda: _situation_of(state, call).layout, whole.read_forms, deed_of, *asked, _page(state)
+        before, path, view, lambda: _situation_of(state, call).layout, whole.read_forms, deed_of, *asked, room
     )
     if earlier is None:
         history.record([Recalled(**envelope, recalled_uuids=found.uuids)])
     return found
 
 
-def _page(state: State) -> int:
-    """Return the characters of a page that fits. No estimate has a say, or pages would shift between two calls."""
-    options, responses = state.setup.options, state.history.tree.responses
-    sizes = [options.budget, responses[-1].window if responses else options.window]
-    return min([PAGE, *(round(_PAGE_SHARE * BYTES_PER_TOKEN * size) for size in sizes if size)])
+def _room(state: State, tree: Tree, path: list[Node]) -> int:
+    """Return the estimated tokens of a page that fits beside the opening.
+
+    Pages must not shift between two calls, so only the first report of usage counts, and the size moves in steps.
+    """
+    if not (responses := tree.responses):
+        return sys.maxsize
+    first = takewhile(lambda node: node.side != "assistant", path)
+    opening = (tree.head.tokens + sum(node.tokens for node in first if not node.plain_output)) * responses[0].scale
+    given, window = state.setup.options.budget, responses[-1].window or sys.maxsize
+    room = _PAGE_SHARE * min(window, given or window)
+    free = min(_USABLE * window, with_opening(given, opening) if given else window) - opening
+    while room > max(_LEAST_PAGE, _MOST_OF_FREE * free):
+        room /= 2
+    return round(room)
 
 
 def _situation_of(state: State, call: OwnCall) -> Situation:

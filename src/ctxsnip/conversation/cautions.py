@@ -36,6 +36,8 @@ def _names_in_opening(dialect: Dialect, branch: Branch) -> set[str]:
 def warn_of_budget(state: State, situation: Situation) -> None:
     if (given := situation.options.budget) is None or (budget := situation.budget) is None or not situation.may_edit:
         return
+    if situation.last_response is None:  # the size is only a guess so far
+        return
     if budget > given:
         problem = "is filled by the system prompt, the tools and the first message, so it counts for the rest only"
     elif situation.size > given:

@@ -102,6 +102,12 @@ def expendable(situation: Situation, *, replies: bool = False) -> list[Round]:
     return [each for each in rounds if not situation.why_kept(each, "auto")]
 
 
+def opening_the_turn(situation: Situation) -> list[Round]:
+    """Return the round whose thinking must stay, once its results are read and may be cleared: they come after it."""
+    rounds = (each for each in situation.branch.rounds if each.start == situation.open_thinking)
+    return [each for each in rounds if not situation.why_kept(each, "auto", results_only=True)]
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     """Text to be summarised, and the messages that the summary will stand for."""

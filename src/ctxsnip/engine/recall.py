@@ -1,11 +1,12 @@
 """Bring removed text back, exactly."""
 
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ctxsnip.core.codec import dumps
-from ctxsnip.core.facts import Answer, Part, estimate_tokens
+from ctxsnip.core.facts import BYTES_PER_TOKEN, IMAGE_TOKENS, Answer, Part, estimate_tokens
 from ctxsnip.core.ids import short_id
 from ctxsnip.core.tools import own_tool
 from ctxsnip.core.tree import Node
@@ -28,6 +29,11 @@ _SEALED = re.compile(r'("(?:encrypted_\w+|\w*signature)": ?)"[^"]*"')
 
 # Yields each node's parts, for each form in which the client has sent it, newest first.
 Reader = Callable[[Sequence[Node]], Iterator[list[list[Part]]]]
+
+
+def start_within(text: str, size: int) -> str:
+    """Return as many of its first characters as have this many bytes."""
+    return text[: len(text[:size].encode(errors="replace")[:size].decode(errors="ignore"))]
 
 
 def write_out(side: str, parts: Iterable[Part]) -> str:
@@ -81,12 +87,12 @@ def recall(
     ids: Sequence[str],
     query: str,
     page: int,
-    page_size: int = PAGE,
+    room: int = sys.maxsize,
 ) -> Answer:
     """Answer from a call's own ancestors: its path, and what compactions have replaced.
 
     `layout` gives the request that the call answered. Only a search needs it, to see whose thinking was left out.
-    `page_size` is the most characters in a page of what is recalled by id.
+    `room` is the most estimated tokens in one answer.
     """
     rounds: dict[str, list[Node]] = defaultdict(list)
     for node in (*earlier, *path):
@@ -95,7 +101,7 @@ def recall(
         names = set(ids)
         named = [group for group in rounds.values() if any(names & {node.uuid, short_id(node.uuid)} for node in group)]
         if named:
-            return _whole(named, read, page, max(_FRAME, page_size - _FRAME))
+            return _whole(named, read, page, room)
         if not query:
             return Answer(f"No message has the id {ids[0][:40]}. Try a `query`, with words from what you need.")
     if not query:
@@ -115,7 +121,9 @@ def recall(
             gone = any(map(is_gone, group))
             yield _less_recalls(sections) if gone else [each for each in sections if each.kind == "thinking"]
 
-    return _search(groups, out_of_view, describe, query, page) if groups else Answer("Nothing has been removed so far.")
+    if not groups:
+        return Answer("Nothing has been removed so far.")
+    return _search(groups, out_of_view, describe, query, page, min(room, _SEARCH))
 
 
 def _less_recalls(sections: list[Section]) -> list[Section]:
@@ -131,6 +139,7 @@ def _search(
     describe: Describe,
     query: str,
     page: int,
+    tokens: int,
 ) -> Answer:
     matches, near = rank(read_query(query), len(groups), read, describe)
     if not matches:
@@ -142,10 +151,10 @@ def _search(
     if page > pages:
         return _no_page(page, pages)
     here, rest = matches[(page - 1) * _MATCHES_A_PAGE : page * _MATCHES_A_PAGE], matches[page * _MATCHES_A_PAGE :]
-    more = [mentioned(_name(groups[match.position]), match) for match in rest[:_MENTIONED]]
-    texts, room = list[str](), _SEARCH - estimate_tokens("\n".join(more))
+    more = [mentioned(_name(groups[match.position]), match) for match in rest[: _MENTIONED * tokens // _SEARCH]]
+    texts, room = list[str](), tokens - estimate_tokens("\n".join(more))
     for match in here:
-        share = room // (len(here) - len(texts)) if texts else _BEST
+        share = room // (len(here) - len(texts)) if texts else _BEST * tokens // _SEARCH
         texts.append(shown(_name(groups[match.position]), match, share))
         room -= estimate_tokens(texts[-1])
     if page < pages:
@@ -153,21 +162,32 @@ def _search(
     return Answer("\n".join(texts), uuids=tuple(node.uuid for match in here for node in groups[match.position]))
 
 
-def _whole(groups: list[list[Node]], read: Reader, page: int, size: int) -> Answer:
+def _whole(groups: list[list[Node]], read: Reader, page: int, room: int) -> Answer:
     found = list(_read_rounds(groups, read))
     text = "\n".join(
         f"=== {_name(group)} ===\n{written(sections)}" for group, (sections, _) in zip(groups, found, strict=True)
     )
     media = [part for _, parts in found for part in parts]
-    pages = max(1, -(-len(text) // size), -(-len(media) // _MEDIA_A_PAGE))
+    media_a_page = min(len(media), _MEDIA_A_PAGE, max(1, room // 2 // IMAGE_TOKENS))
+    texts = list(_paged(text, max(_FRAME, (room - media_a_page * IMAGE_TOKENS) * BYTES_PER_TOKEN - _FRAME)))
+    pages = max(len(texts), -(-len(media) // (media_a_page or 1)))
     if page > pages:
         return _no_page(page, pages)
-    body = text[(page - 1) * size : page * size]
+    body = "".join(texts[page - 1 : page])
     if pages > 1:
         more = f" Call again with page {page + 1} for more." if page < pages else ""
         body = f"[Page {page} of {pages}.{more}]\n{body}"
-    media = media[(page - 1) * _MEDIA_A_PAGE : page * _MEDIA_A_PAGE]
+    media = media[(page - 1) * media_a_page : page * media_a_page]
     return Answer(body, tuple(media), tuple(node.uuid for group in groups for node in group))
+
+
+def _paged(text: str, most_bytes: int) -> Iterator[str]:
+    """Tokens go by bytes, and a character may have four."""
+    start = 0
+    while start < len(text):
+        page = start_within(text[start : start + PAGE - _FRAME], most_bytes)
+        start += len(page)
+        yield page
 
 
 def _name(group: list[Node]) -> str:

@@ -294,11 +294,11 @@ class Situation(Struct, frozen=True, kw_only=True):
             return "the user restored it"
         return ""
 
-    def why_kept(self, each: Round, by: Chooser) -> str:
+    def why_kept(self, each: Round, by: Chooser, *, results_only: bool = False) -> str:
         """Say why this round may not be removed, or have its results cleared; empty if it may."""
         if each is self.in_progress:
             return "it is the step in progress"
-        if by == "auto" and (each.start == self.open_thinking or each.start < self.frozen_until):
+        if by == "auto" and ((each.start == self.open_thinking and not results_only) or each.start < self.frozen_until):
             return "it holds the thinking of the turn under way"
         if by == "auto" and each is self.branch.rounds[-1] and each.acts:
             return "the model has not read it yet"

@@ -7,7 +7,8 @@ from ctxsnip.core.branch import Message
 from ctxsnip.core.entries import Change
 from ctxsnip.core.facts import BYTES_PER_TOKEN, OUTPUT
 from ctxsnip.core.ids import short_id
-from ctxsnip.engine.edits import proposal
+from ctxsnip.engine.edits import SHORT_RESULT, proposal
+from ctxsnip.engine.recall import start_within
 from ctxsnip.engine.situation import Situation
 
 # The shares of the space that the starts take together. With no way back, a start is all that the model will get.
@@ -34,16 +35,19 @@ def shortened(situation: Situation, larger_than: float) -> Change | None:
     unread = unread[bisect_right([*accumulate(sizes)] if situation.is_over_budget() else sizes, larger_than / scale) :]
     share, wanted = round(room / max(1, len(unread))), (situation.size - situation.most) / scale
     share = min(share, _LONGEST_START // BYTES_PER_TOKEN) if situation.can_recall else share
+    worth = share + 2 * SHORT_RESULT if situation.is_over_budget() else 2 * share
     cleared: dict[str, dict[str, str]] = {}
     for tokens, message, call_id in sorted(unread, key=lambda each: -each[0]):
-        if wanted > 0 and tokens > 2 * share:
+        if wanted > 0 and tokens > worth:
             cleared.setdefault(message.uuid, {})[call_id] = _start_of(situation, message, call_id, share)
             wanted -= tokens - share
     return proposal("microcompact", "a result was too large to fit", cleared=cleared) if cleared else None
 
 
 def _may_shorten(situation: Situation, message: Message) -> bool:
-    tools = () if situation.overflows() else (tool for each in message.rounds for tool in situation.tools_of(each))
+    tools = [] if situation.overflows() else [tool for each in message.rounds for tool in situation.tools_of(each)]
+    if [situation.tools.get(tool) for tool in tools] == ["recall"]:  # one page is the least that can be asked for
+        return False
     held = situation.why_held([message], "auto") or any(map(situation.options.keeps_tool, tools))
     return situation.is_visible(message) and not held and not any(each.why_fixed() for each in message.rounds)
 
@@ -52,9 +56,7 @@ def _start_of(situation: Situation, message: Message, call_id: str, tokens: int)
     text = "\n".join(
         part.text for part in situation.parts(message) if part.call_id == call_id and part.kind == "result"
     )
-    start = (
-        text[: tokens * BYTES_PER_TOKEN].encode(errors="replace")[: tokens * BYTES_PER_TOKEN].decode(errors="ignore")
-    )
+    start = start_within(text, tokens * BYTES_PER_TOKEN)
     what = "tool output" if call_id == OUTPUT else "result"
     rest = f"recall id {short_id(message.uuid)} to read it, page by page" if situation.can_recall else "ask for less"
     shown = f"That was {len(start):,} of its {len(text):,} characters"

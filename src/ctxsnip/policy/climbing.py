@@ -19,12 +19,15 @@ _LAST_RESORTS: list[Callable[[Situation], Change | None]] = [
     lambda now: ladder.microcompact(now, ladder.expendable(now)),
     lambda now: ladder.thin_out(now, ladder.expendable(now)),
     lambda now: ladder.thin_out(now, ladder.expendable(now, replies=True)),
+    lambda now: ladder.microcompact(now, ladder.opening_the_turn(now)) if now.is_over_budget() else None,
     # A budget is no reason to hold back what a page of recall would bring anyway.
     lambda now: unread.shortened(now, 0 if now.overflows() else _MORE_THAN_A_PAGE * now.space),
 ]
 _MORE_THAN_A_PAGE = 0.4
 # Where a budget cannot be met, the prompt grows by this share of it between two cuts.
 _PAST_BUDGET = 0.25
+# The last resorts are worth it if they leave no more than this share of what was over the budget.
+_NEAR_MISS = 0.25
 # The least share of the window that is worth a summary.
 _LEAST_FOLDED = 0.1
 
@@ -34,7 +37,7 @@ def as_needed(made: Decision, offered: Summaries | None) -> Decision:
     if now.is_pressed() and _may_climb(now, made.planning):
         made = climb(made, offered)
         now = made.situation
-        made = replace(made, planning=replace(made.planning, climbed_at=now.size, misses_budget=now.is_over_budget()))
+        made = replace(made, planning=replace(made.planning, climbed_at=now.size, misses_budget=_past_budget(now) > 0))
     if offered and (made.spent or not offered.busy):
         made = _prepare_collapse(made)
     return made
@@ -73,12 +76,16 @@ def climb(made: Decision, offered: Summaries | None = None) -> Decision:
     if _is_tight(made.situation) or (made.situation.is_cramped() and not offered):
         made = _thin_out(made)
     tried = _last_resorts(made)
-    if not tried.situation.is_over_budget():
+    if _past_budget(tried.situation) <= _NEAR_MISS * _past_budget(made.situation):
         return tried
-    # The budget cannot be met, so it is worth no sacrifice.
+    # The budget is far out of reach, so it is worth no sacrifice.
     options = made.situation.options
     tried = _last_resorts(made.under(dataclasses.replace(options, budget=None)))
     return tried.under(options)
+
+
+def _past_budget(now: Situation) -> int:
+    return max(0, now.size - (now.budget or now.size))
 
 
 def _is_tight(now: Situation) -> bool:
