@@ -84,10 +84,10 @@ def test_forget_takes_the_log_of_another_provider_but_no_conversation_that_is_on
     assert cli.json("forget", "main")["deleted"] == ["main", "main.chat"]
 
 
-def test_a_log_that_strangers_may_share_is_not_forgotten_unasked(cli):
-    name = "opening.unnamed"
+@pytest.mark.parametrize("name", ["opening.unnamed", "019b8a5e-7c1d-7e2f-9a3b-4c5d6e7f8a9b"])
+def test_a_log_that_strangers_may_share_is_not_forgotten_unasked(cli, name):
     for secret in ("ADA", "BOB"):
-        session = Session(name, store=cli.store)
+        session = Session(name, store=cli.store, client="pydantic-ai")
         say(session, say(session, [], "Hi.", "Hello."), secret, "Noted.")
     with pytest.raises(CtxsnipError, match="2 branches"):
         session.forget()

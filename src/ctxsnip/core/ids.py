@@ -8,6 +8,8 @@ from ctxsnip.core.codec import dumps
 
 # Ends the name of a log that several who open alike may share, each on a branch of their own.
 UNNAMED = ".unnamed"
+# Pydantic AI makes up a UUID of version 7, which all who go on from one prepared history then have.
+_GENERATED = re.compile(r"\w{8}-\w{4}-7\w{3}-\w{4}-\w{12}")
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 _PIECES = re.compile(r"[0-9A-Za-z]+")
 _RUNS = re.compile(r"[0-9]+|[a-z]+|[A-Z]+")
@@ -16,6 +18,11 @@ _HEX = re.compile(r"[0-9a-f]*[a-f][0-9a-f]*", re.IGNORECASE)
 _WORDS = re.compile(r"[a-z]+|[A-Z]+|[A-Za-z][a-z]{2,}([A-Z][a-z]{2,})*[0-9]{0,3}")
 _EARLIEST, _LATEST = 1_700_000_000, 2_200_000_000
 _LEAST_LENGTH, _LEAST_VARIETY, _LEAST_RUNS = 12, 5, 6
+
+
+def is_made_up(name: str, client: str) -> bool:
+    """Whether nobody chose a log's name, so that strangers may have come by it."""
+    return UNNAMED in name or (client == "pydantic-ai" and bool(_GENERATED.fullmatch(name)))
 
 
 def short_id(uuid: object) -> str:

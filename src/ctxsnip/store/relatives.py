@@ -5,7 +5,7 @@ from itertools import islice
 
 from ctxsnip.core.entries import Entry, Header, MessageEntry, Response, readable
 from ctxsnip.core.errors import CtxsnipError
-from ctxsnip.core.ids import UNNAMED
+from ctxsnip.core.ids import is_made_up
 from ctxsnip.store.base import OPENING_LINES, Store, key_for
 
 _OF_ALL = "is the log of all who open alike and give no name."
@@ -101,9 +101,13 @@ class _Replies:
         return bool(self._responses & other._responses or ours_copied or theirs_copied)
 
 
+def _has_no_name(store: Store, key: str) -> bool:
+    return any(is_made_up(key, header.client) for header in headers(store, [key]).values())
+
+
 def strangers_in(store: Store, key: str) -> str:
     """Say why a log may hold several people's conversations. Empty if it has a name, or a single branch."""
-    if UNNAMED not in key:
+    if not _has_no_name(store, key):
         return ""
     messages = (each for each in readable(store.read(key)) if isinstance(each, MessageEntry) and not each.fleeting)
     parents = {each.uuid: each.parent_uuid for each in messages}
@@ -117,7 +121,7 @@ def takes_turns(store: Store, key: str, seconds: float) -> bool:
 
     A retry or a rewind leaves a branch for good. Only another conversation goes on with one that was left.
     """
-    if UNNAMED not in key:
+    if not _has_no_name(store, key):
         return False
     answered: dict[str | None, int] = {}
     left: set[int] = set()

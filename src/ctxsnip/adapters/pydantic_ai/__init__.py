@@ -12,6 +12,7 @@ from ctxsnip.adapters.conversations import Adapter, Conversations, needing
 from ctxsnip.conversation.keywords import Keywords
 from ctxsnip.conversation.pool import Origin
 from ctxsnip.core.codec import Json
+from ctxsnip.core.ids import is_made_up
 from ctxsnip.core.tools import TOOL_NAMES
 
 with needing("pydantic-ai"):
@@ -32,8 +33,6 @@ _BREAKPOINTS = {
     "breakpoints": ("anthropic_cache_tool_definitions", "anthropic_cache_instructions"),
     "tail_breakpoint": ("anthropic_cache", "anthropic_cache_messages"),
 }
-# Pydantic AI makes up a UUID of version 7, which all who go on from one prepared history then have.
-_GENERATED = re.compile(r"\w{8}-\w{4}-7\w{3}-\w{4}-\w{12}")
 _SERVER_STATE = ("openai_previous_response_id", "openai_conversation_id", "anthropic_previous_message_id")
 
 
@@ -53,7 +52,7 @@ class Ctxsnip(Adapter, AbstractCapability[Any]):
 
     def __init__(self, **settings: Unpack[Keywords]) -> None:
         super().__init__()
-        self._conversations = Conversations("pydantic-ai", lambda name: bool(_GENERATED.fullmatch(name)), **settings)
+        self._conversations = Conversations("pydantic-ai", lambda name: is_made_up(name, "pydantic-ai"), **settings)
         self._toolset = FunctionToolset([self._tool(tool) for tool in self._conversations.tools], id="ctxsnip")
 
     def get_toolset(self) -> FunctionToolset[Any]:
