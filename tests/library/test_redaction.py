@@ -316,3 +316,17 @@ def test_a_resumed_session_asks_for_no_picture_at_a_redacted_address(dialect, tm
     fake = dialect.fake(["Hm."])
     Session("job", **options).send(lambda **sent: fake.respond(sent), dialect.head())
     assert "shop.example" not in str(fake.last.body) and "not stored" in fake.last.text
+
+
+def test_no_cut_is_blamed_for_thinking_that_a_redacted_log_has_voided(tmp_path):
+    fake, options = Anthropic(), {"headless": True, "redact": redact, "budget": 6000}
+    head = ANTHROPIC.head() | {"max_tokens": 2000, "thinking": {"type": "enabled", "budget_tokens": 1024}}
+    door = Library(fake, tmp_path, **options)
+    door.session.add(user(f"I am {MAIL}."))
+    for number in range(10):
+        if number == 4:  # the first cut is due
+            door.restart()
+        fake.script[:] = [[*([think()] if number == 0 else []), call("Read", file_path=str(number))]]
+        (made,) = ANTHROPIC.calls(ANTHROPIC.said(door.send(head)))
+        door.session.add(*ANTHROPIC.answers([ANTHROPIC.result(made, noise(f"n{number}", 5000))]))
+    assert fake.rejections and max(each.usage.prompt for each in fake.requests if each.usage) <= 6000

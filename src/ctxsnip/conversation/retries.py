@@ -81,7 +81,8 @@ def _try(state: State, last: Attempt, remedy: Remedy, hint: Hint, text: str) -> 
     kept = last.trial if hint != "unknown" and remedy in ("strip", "keep", "breakpoints", "tools") else ()
     asked = last.asked.bare if remedy in ("tools", "plain", "own") and last.asked.bare else last.asked
     situation = _situation(state, last.asked, last, kept)
-    if (change := recovery.change_for(remedy, situation, last.tried)) is None:
+    redacted = state.setup.headless and state.setup.hooks.redact is not None
+    if (change := recovery.change_for(remedy, situation, last.tried, redacted=redacted)) is None:
         return None
     if asked is not last.asked:
         situation = _situation(state, asked, last, kept)

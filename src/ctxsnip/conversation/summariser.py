@@ -19,7 +19,7 @@ from ctxsnip.core.entries import Summary, envelope
 from ctxsnip.core.facts import estimate_tokens
 from ctxsnip.engine.ladder import Job
 from ctxsnip.engine.situation import Situation
-from ctxsnip.policy.planner import Summaries
+from ctxsnip.policy.decision import Summaries
 
 # From a stretch of conversation, written out as text, to its summary.
 Summarise = Callable[[str], str | Awaitable[str]]

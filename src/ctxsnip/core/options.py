@@ -17,6 +17,8 @@ ToolKind = Literal["read", "write", "keep"]
 Thinking = Literal["auto", "drop", "keep"]
 PRICE_NAMES = ("input", "output", "read", "write", "write_hour")
 LEAST_BUDGET = 1000
+# No pattern for a tool's output may match these.
+_TYPED = ("", "Please go on.", "yes")
 
 
 class ModelOptions(TypedDict, total=False):
@@ -160,7 +162,11 @@ def _tokens(least: int) -> Callable[[Key, Any], int | None]:
 
 def _texts(key: Key, value: Any) -> tuple[str, ...]:
     texts = (value,) if isinstance(value, str) else value
-    if not isinstance(texts, Collection) or not all(isinstance(each, str) for each in texts):
+    if (
+        not isinstance(texts, Collection)
+        or isinstance(texts, Mapping)
+        or not all(isinstance(each, str) for each in texts)
+    ):
         raise BadSetting(key, f"must be a list of texts, not {value!r}.")
     return tuple(texts)
 
@@ -168,7 +174,7 @@ def _texts(key: Key, value: Any) -> tuple[str, ...]:
 def _patterns(key: Key, value: Any) -> tuple[str, ...]:
     for pattern in (patterns := _texts(key, value)):
         try:
-            matches_all = re.match(pattern, "")
+            matches_all = any(re.match(pattern, text) for text in _TYPED)
         except re.error as error:
             raise BadSetting(key, f"has {pattern!r}, which is no regular expression: {error}.") from None
         if matches_all:

@@ -64,15 +64,18 @@ def retest(situation: Situation) -> Change | None:
     return replace(NOTHING, reason="what the provider refused earlier is tried again", lifted=names)
 
 
-def change_for(remedy: Remedy, situation: Situation, tried: Container[Remedy]) -> Change | None:
-    """Return None where the remedy would change nothing. The reason is what the user is told."""
+def change_for(remedy: Remedy, situation: Situation, tried: Container[Remedy], *, redacted: bool) -> Change | None:
+    """Return None where the remedy would change nothing. The reason is what the user is told.
+
+    A history that comes from a `redacted` log has voided its thinking by itself, so no cut is to blame for that.
+    """
     view, pieces = situation.view, situation.layout.pieces
     match remedy:
         case "strip":
             thinking = {message.facts.thinking for message in situation.branch.messages} - view.stripped - {""}
             # An open loop in manual mode cannot do without its thinking, so there the cut gives way first.
             waits = situation.open_thinking is not None and "undo" not in tried and _unaccepted_cuts(situation)
-            if thinking and not waits:
+            if thinking and (redacted or not waits):
                 reason = "the provider refused the model's earlier thinking, so it is left out from now on"
                 return replace(NOTHING, trigger="rejected", reason=reason, stripped_thinking=tuple(sorted(thinking)))
         case "keep" if any(piece.patch and piece.side == "assistant" for piece in pieces):

@@ -15,8 +15,7 @@ from ctxsnip.engine import ladder, recovery
 from ctxsnip.engine.edits import NOTHING, merged, of_snips
 from ctxsnip.engine.situation import RELAXED, Situation
 from ctxsnip.policy import climbing, orders, pointers
-from ctxsnip.policy.climbing import climb as climb
-from ctxsnip.policy.decision import Decision as Decision, Policy, Summaries as Summaries
+from ctxsnip.policy.decision import Decision, Policy, Summaries
 
 # What a cut frees is known only once its notices are laid out, so a budget may take several tries.
 _MOST_TRIES = 3
