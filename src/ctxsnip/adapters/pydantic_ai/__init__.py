@@ -1,6 +1,5 @@
 """Pydantic AI: `Agent(model, capabilities=[Ctxsnip()])`."""
 
-import re
 from base64 import b64decode
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager
