@@ -326,6 +326,28 @@ def test_a_server_that_ignores_the_limit_on_replies_gets_no_second_request(live)
     assert len(fake.requests) == 1
 
 
+def reporting(kind, change):
+    class Reporting(kind):
+        def _reply(self, request, state):
+            reply = super()._reply(request, state)
+            return reply | {"usage": reply["usage"] | change(reply["usage"])}
+
+    return Reporting(willing)
+
+
+def test_reasoning_that_only_the_total_shows_is_paid_for_and_a_report_of_nothing_is_not_free(live):
+    report = live(reporting(Chat, lambda usage: {"total_tokens": usage["total_tokens"] + 9000}), *CHAT_API, status=3)
+    assert ("ignores the limit" in report["stopped"], report["requests"]) == (True, 1)
+    report = live(reporting(Anthropic, lambda usage: dict.fromkeys(usage, 0)), *MESSAGES, status=3)
+    assert number_in(report["limit"]) / 2 < number_in(report["spent"]) <= number_in(report["limit"])
+
+
+def test_what_a_provider_does_not_tell_or_is_too_short_to_cache_is_not_broken(live):
+    zeros = {"cache_creation": {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 0}}
+    assert those("not applicable", live(reporting(Anthropic, lambda _: zeros), *MESSAGES)) == {"hour_price"}
+    assert those("not applicable", live(Anthropic(willing, min_cached=4096), *MESSAGES)) == {"cache"}
+
+
 def test_nothing_at_all_is_sent_without_a_yes(doctor, machine):
     fake = Anthropic(willing)
     with serve(fake) as server:

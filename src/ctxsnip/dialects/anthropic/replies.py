@@ -21,11 +21,14 @@ def _usage(usage: Json | None) -> Usage | None:
     # With server tools the totals add up several prompts. The last one is the context's size.
     prompts = [each for each in usage.get("iterations") or () if each.get("type") == "message"]
     prompt = prompts[-1] if prompts else usage
+    # A gateway that does not know the lifetimes of what it wrote may fill in zeros.
+    lifetimes = prompt.get("cache_creation") or {}
+    is_told = any(lifetimes.values()) or not prompt.get("cache_creation_input_tokens")
     return Usage(
         fresh=prompt.get("input_tokens") or 0,
         read=prompt.get("cache_read_input_tokens") or 0,
         written=prompt.get("cache_creation_input_tokens") or 0,
-        written_hour=(prompt.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"),
+        written_hour=lifetimes.get("ephemeral_1h_input_tokens") if is_told else None,
         output=usage.get("output_tokens") or 0,
     )
 

@@ -25,7 +25,12 @@ def read_reply(body: Json) -> Reply:
     read = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
     written = details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")
     messages = [choice["message"] for choice in body["choices"][:1]]
-    return Reply(messages, read_usage(usage.get("prompt_tokens"), read, written, usage.get("completion_tokens")))
+    prompt, output = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+    # xAI and Gemini bill reasoning as output, and count it only in the total. Some gateways count the cache there.
+    apart = (usage.get("total_tokens") or 0) - prompt - output
+    if prompt and apart > 0 and apart not in (read, written, (read or 0) + (written or 0)):
+        output += apart
+    return Reply(messages, read_usage(prompt, read, written, output))
 
 
 class _Pieces(list[str]):

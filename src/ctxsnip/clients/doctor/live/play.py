@@ -25,7 +25,7 @@ class Play:
 
     def run(self) -> None:
         """Raises Stopped and Ruined."""
-        self._turn(self._story.opening, "tags")
+        first = self._turn(self._story.opening, "tags")
         opening = len(self._stage.messages)
         self._stage.messages += self._story.work()
         self._turn(story.SUM, "tags")
@@ -34,7 +34,7 @@ class Play:
         self._nudge()
         cut, usage = self._cut(opening)
         self._recall(cut)
-        self._cache(cut, usage)
+        self._cache(cut, usage, first)
         self._hour()
         if self._report["breakpoints"].state == "not tried":
             self._skip("breakpoints", self._why_no_breakpoints())
@@ -89,17 +89,19 @@ class Play:
         right = any(fact in part.text.replace(",", "") for part in self._said if part.kind == "text")
         self._report.deeds["answered"] = right, f"Its answer {'has' if right else 'lacks'} the number that was cut."
 
-    def _cache(self, cut: Prepared, usage: Usage | None) -> None:
+    def _cache(self, cut: Prepared, usage: Usage | None, first: Usage | None) -> None:
+        """What lies before the cut is the `first` request, so its report gives the size."""
         stage, sent = self._stage, cut.request.sent
         if not stage.options.auto:
             return self._skip("cache", f"With {report.NO_AUTO}, no cut counts on it.")
-        if not (usage and any(each.read + each.written for each in self._usages)):
+        if not (usage and first and any(each.read + each.written for each in self._usages)):
             return self._skip("cache", "The provider reports no use of a cache.")
         if not sent.forecast.read:
             return self._skip("cache", f"No cut counts on it with this model. {usage.read:,} tokens were read.")
-        # What lies before the cut is the first request, so its report gives the size.
-        first = stage.conversation().standing().responses[0]
-        predicted = round((sent.head.tokens + sent.forecast.read) * self._usages[0].prompt / first.estimate)
+        if any(each.written for each in self._usages) and not (first.written + first.read + usage.read):
+            return self._skip("cache", f"The {first.prompt:,} tokens before the cut are too few for it to cache.")
+        estimate = stage.conversation().standing().responses[0].estimate
+        predicted = round((sent.head.tokens + sent.forecast.read) * first.prompt / estimate)
         reads = [usage.read]
         # One miss may be chance, as when a request reaches another of the provider's machines.
         if usage.read < _HIT * predicted and stage.conversation().tidy():

@@ -39,7 +39,8 @@ class Purse:
         return self.spent + self.worst(size, hour=hour) <= self.limit
 
     def pay(self, size: int, usage: Usage | None, *, hour: bool) -> None:
-        """Without a report, the worst is taken to have happened."""
+        """Without a report, the worst is taken to have happened. A prompt of no tokens is no report."""
+        usage = usage if usage and usage.prompt else None
         self._added = max(self._added, usage.prompt if usage and usage.prompt > size else 0)  # a gateway's own prompt
         self.spent += self._cost(usage, hour) if usage else self.worst(size, hour=hour)
 
