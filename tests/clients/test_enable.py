@@ -101,9 +101,26 @@ def test_a_key_for_another_gateway_is_not_sent_to_the_upstream(claude, port):
     with serve(fake) as server:
         enable(claude, port, ANTHROPIC_BASE_URL=server.url)
         done = claude.call("claude", "-p", "Hello.", ANTHROPIC_BASE_URL="http://127.0.0.1:9", ANTHROPIC_API_KEY="other")
+        enable(claude, port, "--cutting=lean", ANTHROPIC_BASE_URL=None)
+        unset = claude.call("claude", "-p", "Hello.", ANTHROPIC_BASE_URL=None, ANTHROPIC_API_KEY="Anthropic's")
+        assert not fake.requests
+        enable(claude, port, "--upstream", server.url)
+        claude.call("claude", "-p", "Hello.", ANTHROPIC_BASE_URL=None)
 
-    assert "ctxsnip run --upstream" in done.stdout + done.stderr
-    assert not fake.requests
+    assert all("ctxsnip run --upstream" in each.stdout + each.stderr for each in (done, unset))
+    assert fake.last.tags
+
+
+def test_logs_in_our_folder_outlast_disable_and_a_proxy_that_does_not_start_says_why(machine, port):
+    machine.env["CTXSNIP_HOME"] = str(folder := machine.home / ".claude/ctxsnip")
+    log = machine.write(folder / "logs/old.jsonl", "")
+    enable(machine, port, "--upstream=http://127.0.0.1:9")
+    reboot(port)
+    settings = machine.write(folder / "config.toml", "cutting = 'leen'")
+
+    assert "line 1" in machine.call("sh", folder / "start.sh", "hook", status=2).stderr
+    machine.ctxsnip("disable")
+    assert set(files_of(machine)) == {log, settings, folder / ".gitignore"}
 
 
 def test_a_crash_in_the_middle_of_a_turn_does_not_end_the_conversation(claude, port):

@@ -1,6 +1,7 @@
 """`ctxsnip enable codex` and `ctxsnip enable opencode`, with the real clients."""
 
 import json
+import shutil
 
 import pytest
 
@@ -114,6 +115,42 @@ def test_settings_that_it_cannot_work_with_are_left_alone(machine, client, file,
     assert cause in done.stderr
     assert "hunter2" not in done.stdout + done.stderr
     assert files_of(machine) == before
+
+
+@pytest.mark.parametrize(
+    ("client", "file", "text"),
+    [
+        ("claude", ".claude/settings.json", '{"hooks": {"Stop": [{"hooks": [{"command": "it\'s mine"}]}]}}'),
+        ("codex", ".codex/config.toml", '[model_providers.lab]\nbase_url = "http://127.0.0.1:9/v1"\n'),
+        ("opencode", ".config/opencode/tui.json", TUI),
+    ],
+)
+def test_disable_takes_out_what_is_left_when_the_folder_is_gone(machine, port, client, file, text):  # noqa: F811
+    settings = machine.write(machine.home / file, text)
+    enable(machine, port, client=client)
+    reboot(port)
+    shutil.rmtree(settings.with_name("ctxsnip"))
+
+    assert f"ctxsnip disable {client}" in enable(machine, port, client=client, status=1).stderr
+    said = machine.ctxsnip("disable").stdout
+
+    assert not any(b"ctxsnip" in content for content in files_of(machine).values())
+    if client == "codex":
+        assert "Put back model_providers.lab.base_url yourself" in said
+        assert "openai_base_url" not in settings.read_text()
+    else:
+        assert (str(port) in settings.read_text(), "mine" in settings.read_text().lower()) == (False, True)
+
+
+def test_one_clients_broken_file_does_not_keep_the_others_on(machine, port):  # noqa: F811
+    enable(machine, port)
+    enable(machine, free_port(), client="opencode")
+    whole = (settings := machine.home / ".claude/settings.json").read_text()
+    settings.write_text(whole + ",")
+
+    assert "still on for claude" in machine.ctxsnip("disable", status=1).stderr
+    assert not (machine.home / ".config/opencode/plugins").exists()
+    settings.write_text(whole)
 
 
 def test_each_client_has_a_port_of_its_own_and_disable_turns_all_off(machine, port):  # noqa: F811

@@ -6,6 +6,7 @@ import tomllib
 import pytest
 from hypothesis import given, settings, strategies as st
 
+from ctxsnip.clients.always_on import json_text
 from ctxsnip.clients.always_on.edits import FileChange, SettingEdit
 
 KEYS = st.sampled_from(["a", "b", "é", "//"])
@@ -79,3 +80,18 @@ def test_only_our_own_lines_go_from_a_toml_file_that_has_grown(tmp_path, before)
     edit.revert()
 
     assert file.read_text() in (before + later, f"{before}\n{later}")
+
+
+def test_what_a_client_writes_meanwhile_is_kept_and_a_large_file_makes_no_large_record(tmp_path, monkeypatch):
+    file, make = tmp_path / "state.json", json_text.add
+    file.write_text(json.dumps({"projects": list(range(30_000))}, indent=2))
+    later = file.read_text().replace("{", '{"login": 1,')
+    monkeypatch.setattr(json_text, "add", lambda *how: (file.write_text(later), make(*how))[1])
+    edit = SettingEdit(str(file), [FileChange(["servers", "ours"], 1)])
+
+    edit.apply(None)
+
+    assert json.loads(file.read_text()).keys() == {"login", "projects", "servers"}
+    assert len(repr(edit)) < 1000
+    edit.revert()
+    assert file.read_text() == later

@@ -52,11 +52,24 @@ def enable(config: ProxyConfig, client: str, port: int | None, reset: bool, yes:
 @click.option("--now", is_flag=True, help="Stop the proxy at once. Open sessions must then be restarted.")
 def disable(client: str | None, now: bool) -> None:
     """Revert what `ctxsnip enable` changed. Its proxy stops when the last open session ends. Logs are kept."""
-    found = {each: Installed.in_use(folder_of(each, os.environ)) for each in ([client] if client else CLIENTS)}
-    if not any(found.values()):
+    from ctxsnip.clients.always_on import leftovers
+
+    was_on, failures = False, []
+    for each in [client] if client else CLIENTS:
+        folder = folder_of(each, os.environ)
+        try:
+            if record := Installed.in_use(folder):
+                was_on = True
+                _disable(record, now)
+            elif lines := list(leftovers.take_out(each, folder, os.environ)):
+                was_on = True
+                click.echo("\n".join([f"The record of what `enable` changed is gone from {folder}.", *lines]))
+        except CtxsnipError as error:  # the other clients are turned off all the same
+            failures.append(f"ctxsnip is still on for {each}. {error}")
+    if failures:
+        raise CtxsnipError("\n".join(failures))
+    if not was_on:
         click.echo(f"ctxsnip is not enabled for {client or 'any client'}.")
-    for record in filter(None, found.values()):
-        _disable(record, now)
 
 
 def _disable(record: Installed, now: bool) -> None:

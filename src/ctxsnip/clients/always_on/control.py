@@ -25,6 +25,8 @@ RUNNING, WANTED = "running.json", "wanted.json"
 # The proxies that are alive, and the one that version 0.1.0 started.
 PIDS, _FIRST_PID = "proxies.pid", "proxy.pid"
 PATIENCE = 60
+# Below the range that systems hand out to outgoing connections, so that it is still free after a reboot.
+PORTS = range(17640, 17740)
 
 
 class Order(NamedTuple):
@@ -154,4 +156,7 @@ def _failure(folder: Path, port: int) -> CtxsnipError:
         return CtxsnipError(
             f"Another program is using port {port}. Stop it, or run `ctxsnip enable` again for another."
         )
-    return CtxsnipError(f"The proxy does not start: see {folder / LOG}. `ctxsnip disable` takes it out of the path.")
+    words = ""
+    with contextlib.suppress(OSError):
+        words = (folder / LOG).read_text(errors="replace").strip().rpartition("\n")[2]
+    return CtxsnipError(f"The proxy does not start. {words}".strip())

@@ -6,6 +6,7 @@ No copy of the file is kept, since it may hold keys. Its white space is, which i
 import hashlib
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
@@ -17,6 +18,9 @@ from ctxsnip.core.errors import CtxsnipError
 
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[{}\[\],:]|[^\s\ufeff{}\[\],:"]+')
 _BOM = "\ufeff"
+# A larger file is a program's own state, and its layout would slow the hook that loads the record at each prompt.
+_MOST_LAYOUT = 100_000
+_TRIES = 5
 
 
 @dataclass
@@ -47,8 +51,8 @@ class _Document:
         self.file, self._syntax = file, syntax
         self._editor = {"TOML": toml_text, "npmrc": npmrc_text}.get(syntax, json_text)
         try:
-            self.exists = file.exists()
-            whole = file.read_bytes().decode() if self.exists else ""
+            self._read = self._on_disk()
+            self.exists, whole = self._read is not None, (self._read or b"").decode()
             self._bom = _BOM if whole.startswith(_BOM) else ""
             self._line_end = "\r\n" if 0 < whole.count("\r\n") == whole.count("\n") else "\n"
             self._take(whole.removeprefix(_BOM).replace(self._line_end, "\n"))
@@ -60,6 +64,22 @@ class _Document:
     @property
     def text(self) -> str:
         return self._bom + self._text.replace("\n", self._line_end)
+
+    def _on_disk(self) -> bytes | None:
+        return self.file.read_bytes() if self.file.exists() else None
+
+    def save(self, text: str | None) -> bool:
+        """Write the file, or with None delete it. Return False instead if somebody has changed it since it was read."""
+        try:
+            if self._on_disk() != self._read:
+                return False
+            if text is None:
+                self.file.resolve().unlink()
+            else:
+                replace_file(self.file, text.encode(errors="backslashreplace"))
+        except OSError as error:
+            raise CtxsnipError(f"Cannot write {self.file}: {error.strerror}.") from error
+        return True
 
     def _take(self, text: str) -> None:
         self._text, self.content = text, self._editor.load(text, lenient=self._syntax == "JSONC")
@@ -144,26 +164,35 @@ class SettingEdit:
     def apply(self, earlier: "SettingEdit | None") -> None:
         """Take the place of an earlier edit in one write, since an open session may read the file at any moment."""
         if self.missing() or (earlier and not all(any(map(each.is_like, self.changes)) for each in earlier.changes)):
-            self._write(self._made(earlier).text)
+            for _ in self._tries():
+                if (document := self._made(earlier)).save(document.text):
+                    return
+
+    def content(self) -> dict[str, Any]:
+        return dict(_Document(Path(self.file), self.syntax).content)
 
     def missing(self) -> list[FileChange]:
         """Return the changes that are not in place."""
         document = _Document(Path(self.file), self.syntax)
         return [change for change in self.changes if not document.holds(change)]
 
-    def revert(self) -> list[FileChange]:
-        """Take back the changes that are still in place, and return them."""
-        document, present = self._unmade()
-        if present and not document.exists:
-            Path(self.file).resolve().unlink()
-        elif present:
-            self._write(self._as_it_was(document))
-        return present
+    def revert(self) -> None:
+        """Take back the changes that are still in place."""
+        for _ in self._tries():
+            document, present = self._unmade()
+            if not present or document.save(self._as_it_was(document) if document.exists else None):
+                return
+
+    def _tries(self) -> Iterator[int]:
+        """An open client writes its files too, and what it has written must not be lost."""
+        yield from range(_TRIES)
+        raise CtxsnipError(f"Another program keeps changing {self.file}. Try again.")
 
     def _made(self, earlier: "SettingEdit | None") -> _Document:
         document = earlier._unmade()[0] if earlier else _Document(Path(self.file), self.syntax)
         text = earlier._as_it_was(document) if earlier else document.text
-        self.layout, self.digest = (_TOKEN.split(text), _digest(text)) if document.exists else (None, "")
+        layout = _TOKEN.split(text) if len(text) <= _MOST_LAYOUT else []
+        self.layout, self.digest = (layout, _digest(text)) if document.exists else (None, "")
         self.changes = [
             FileChange(each.path, each.value, each.append) for each in self.changes if not document.holds(each)
         ]
@@ -182,19 +211,15 @@ class SettingEdit:
 
     def _as_it_was(self, document: _Document) -> str:
         """A program may have written the file again in its own style, with accents escaped or not."""
+        if not self.layout or _digest(document.text) == self.digest:
+            return document.text
         content = document.content
         spellings = (json.dumps(content, ensure_ascii=escaped, default=str) for escaped in (False, True))
         for spelling in (document.text, *spellings, *([] if content else [""])):
-            pieces = zip_longest(self.layout or (), _TOKEN.findall(spelling), fillvalue="")
+            pieces = zip_longest(self.layout, _TOKEN.findall(spelling), fillvalue="")
             if _digest(text := "".join(space + token for space, token in pieces)) == self.digest:
                 return text
         return document.text
-
-    def _write(self, text: str) -> None:
-        try:
-            replace_file(Path(self.file), text.encode(errors="backslashreplace"))
-        except OSError as error:
-            raise CtxsnipError(f"Cannot write {self.file}: {error.strerror}.") from error
 
 
 def _digest(text: str) -> str:

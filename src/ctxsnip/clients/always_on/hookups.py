@@ -45,6 +45,7 @@ class Hookup:
     bases: Sequence[str] = ()  # each gets a route
     network: Env = field(default_factory=dict)  # how the client's settings say to reach the outside
     advice: str = ""
+    from_shell: bool = False  # only a variable of this shell has chosen the upstream
 
 
 def start_command(folder: Path) -> list[str]:
@@ -86,7 +87,10 @@ def _claude(wish: Wish) -> Hookup:
         SettingEdit(str(claude_settings.global_file(wish.env)), [server]),
         SettingEdit(str(wish.folder.parent / "settings.json"), changes),
     ]
-    return Hookup(edits, network.shown(upstream), upstream, network=claude.network_variables(settings))
+    only_here = [layer.kind for layer in settings.setting(claude.BASE_URL)] == ["environment"]
+    from_shell = only_here and not wish.upstream and upstream != claude.ANTHROPIC
+    outside = claude.network_variables(settings)
+    return Hookup(edits, network.shown(upstream), upstream, network=outside, from_shell=from_shell)
 
 
 def _codex(wish: Wish) -> Hookup:

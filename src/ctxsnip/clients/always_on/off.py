@@ -14,6 +14,13 @@ from ctxsnip.clients.always_on.edits import FileChange, SettingEdit
 from ctxsnip.clients.always_on.record import DISABLED, Installed
 
 _LAST_REQUESTS_SECONDS = 5
+# All that any version puts in its folder. The user may keep other things there, such as the logs.
+_OURS = (
+    "start.sh", "headers.sh", "copies", "plugin", "plugin-secret", "routes", "open", "windows", "projects", "gone",
+    "told", "news", "proxy.log", "proxy.pid", "proxies.pid", "running.json", "wanted.json", "supervisor.lock",
+    "running.lock", DISABLED,
+)  # fmt: skip
+IGNORE_ALL = b"*\n"
 
 
 def revert(folder: Path, *, for_new_sessions: bool = False) -> list[str]:
@@ -70,14 +77,25 @@ def stop(folder: Path, port: int) -> None:
             os.kill(report["pid"], signal.SIGTERM)
         while control.is_taken(port) and time.monotonic() < deadline:
             time.sleep(0.02)
-    shutil.rmtree(folder, ignore_errors=True)
+    clear(folder)
 
 
 def abandon(folder: Path) -> None:
     """After an `enable` that failed. A supervisor that it has started tidies up by itself."""
     revert(folder, for_new_sessions=control.is_supervised(folder) and sessions.still_open(folder) > 0)
     if not control.is_supervised(folder):
-        shutil.rmtree(folder, ignore_errors=True)
+        clear(folder)
+
+
+def clear(folder: Path) -> None:
+    """Delete what is ours in our folder, and the folder if that was all."""
+    for name in _OURS:
+        with contextlib.suppress(OSError):
+            remove([str(folder / name)])
+    with contextlib.suppress(OSError):
+        if os.listdir(folder) == [".gitignore"] and (folder / ".gitignore").read_bytes() == IGNORE_ALL:
+            (folder / ".gitignore").unlink()
+        folder.rmdir()
 
 
 def remove(files: Iterable[str], folders: Iterable[str] = ()) -> None:

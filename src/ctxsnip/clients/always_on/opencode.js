@@ -6,11 +6,12 @@ const SETUP = {}
 const MARK = "x-ctxsnip-ask"
 const MOST_REMEMBERED = 200
 
-// Resolves to the hook's answer, or to nothing.
-function hook(role, event) {
+// Resolves to the hook's answer. Or to nothing, and then `warn` is told why.
+function hook(role, event, warn) {
   return new Promise((resolve) => {
     const [program, ...args] = SETUP.start
-    const child = execFile(program, [...args, role, String(process.pid)], (error, out) => {
+    const child = execFile(program, [...args, role, String(process.pid)], (error, out, why) => {
+      if (error?.code === 2 && why.startsWith("ctxsnip: ")) warn(`${why.trim()}\nOpenCode goes on without it.`)
       try {
         resolve(error ? undefined : JSON.parse(out))
       } catch {
@@ -34,7 +35,7 @@ async function throughProxy(input, options) {
   const prompt = prompts.get(mark)
   const url = input instanceof Request ? undefined : new URL(input)
   if (!prompt || !url || url.username || url.password) return direct(input, { ...options, headers })
-  const base = await (prompt.bases[url.origin] ??= hook("hook", { ...prompt.event, origin: url.origin }).then((answer) => {
+  const base = await (prompt.bases[url.origin] ??= hook("hook", { ...prompt.event, origin: url.origin }, prompt.show).then((answer) => {
     if (answer?.systemMessage) prompt.show(answer.systemMessage)
     return answer
   }))
@@ -49,11 +50,13 @@ async function throughProxy(input, options) {
 export const Ctxsnip = async ({ client, directory }) => {
   let on = false
   let compaction
+  // At the start there is no screen yet to show a warning on.
+  let unsaid
   const show = (message) => client.tui.showToast({ body: { message, variant: "warning" } }).catch(() => {})
   return {
     async config(config) {
       // Under `ctxsnip run`, or with a proxy of the user's own, the tools are there already.
-      if (config.mcp?.ctxsnip || !(await hook("headers", {}))) return
+      if (config.mcp?.ctxsnip || !(await hook("headers", {}, (message) => (unsaid = message)))) return
       const permission = typeof config.permission === "string" ? { "*": config.permission } : config.permission
       const unset = Object.entries(SETUP.tools.permission).filter(([tool]) => !permission?.[tool])
       config.permission = { ...permission, ...Object.fromEntries(unset) }
@@ -70,6 +73,8 @@ export const Ctxsnip = async ({ client, directory }) => {
       if (sessionID) env.CTXSNIP_OPENCODE_SESSION = sessionID
     },
     async "chat.headers"({ sessionID, message, model: { api, limit, providerID } }, output) {
+      if (unsaid) show(unsaid)
+      unsaid = undefined
       if (!on || !SETUP.packages.includes(api.npm) || SETUP.apart.some((name) => providerID.startsWith(name))) return
       const mark = encodeURIComponent(`${message.id} ${providerID} ${api.id}`)
       const event = { session_id: sessionID, cwd: directory, model: api.id, limit, compaction }

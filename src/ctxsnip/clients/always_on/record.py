@@ -44,6 +44,7 @@ class Installed(NamedTuple):
     folders: Sequence[str] = ()  # made to hold those
     config: str = ""  # the user's settings file
     overruled: str = ""  # stands for the base URL in the shell that --upstream has replaced
+    from_shell: bool = False  # only a variable of the shell chose the upstream
     former_urls: Sequence[str] = ()  # open sessions may still have them
 
     @property
@@ -55,6 +56,22 @@ class Installed(NamedTuple):
         """Whether version 0.1.0 wrote it, which had no plugin and no settings file."""
         return not self.config
 
+    def is_meant_by(self, shell_url: str) -> bool:
+        """Whether Claude Code's key is meant for our upstream, in a shell that has this base URL or none.
+
+        Our setting beats the shell's base URL, but not the shell's key, which is meant for that URL alone.
+        """
+        known = (self.upstream, self.url, *self.former_urls, *([] if self.from_shell else [""]))
+        if shell_url.rstrip("/").removesuffix("/v1") in (each.removesuffix("/v1") for each in known):
+            return True
+        changes = (change for edit in self.edits for change in edit["changes"])
+        # A setting of the user's own beat the shell before ours did.
+        if any(change["path"] == ["env", "ANTHROPIC_BASE_URL"] and change["before"] for change in changes):
+            return True
+        with contextlib.suppress(ValueError):
+            return Routes.name(shell_url) == self.overruled
+        return False
+
     @classmethod
     def load(cls, folder: Path, name: str = ENABLED) -> "Installed | None":
         file = folder / name
@@ -63,10 +80,7 @@ class Installed(NamedTuple):
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, ValueError, TypeError, AttributeError) as error:
-            raise CtxsnipError(
-                f"{file} is damaged ({error}). Delete it, and take the base URL and whatever names ctxsnip out of "
-                f"the settings in {folder.parent} by hand."
-            ) from error
+            raise CtxsnipError(f"{file} is damaged ({error}). Delete it, and run `ctxsnip disable`.") from error
 
     @classmethod
     def in_use(cls, folder: Path) -> "Installed | None":

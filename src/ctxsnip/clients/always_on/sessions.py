@@ -51,10 +51,13 @@ def claude_windows(project: str, env: Env) -> ByModel:
     return claude_window.windows(Settings(Start("claude", (), env, Path(project))), flag)
 
 
-def first_base_url(pid: str) -> str:
-    """Return the base URL that Claude Code was started with. A hook inherits only what the settings made of it."""
+def first_base_url(pid: str) -> str | None:
+    """Return the base URL that Claude Code was started with, or None if that cannot be seen.
+
+    A hook inherits only what the settings made of it.
+    """
     if not pid.isdigit():
-        return ""
+        return None
     with contextlib.suppress(OSError):
         if sys.platform == "linux":
             variables = Path(f"/proc/{pid}/environ").read_bytes()
@@ -64,7 +67,9 @@ def first_base_url(pid: str) -> str:
             variables = subprocess.run(["ps", "-Eww", "-o", "command=", "-p", pid], capture_output=True).stdout
         if found := re.search(rb"(?:^|[\0 ])ANTHROPIC_BASE_URL=([^\0\s]*)", variables):
             return found[1].decode(errors="replace")
-    return ""
+        if re.search(rb"(?:^|[\0 ])PATH=", variables):
+            return ""
+    return None
 
 
 def project_of(folder: Path, client: str, session: str) -> str:

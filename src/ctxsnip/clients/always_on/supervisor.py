@@ -7,7 +7,6 @@ python -m ctxsnip.clients.always_on.supervisor FOLDER
 
 import contextlib
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -45,7 +44,7 @@ class _Supervisor:
             elif self._is_unwanted():
                 with control.switching(folder, wait=False) as alone:
                     if alone and self._is_unwanted() and self._stop():
-                        shutil.rmtree(folder, ignore_errors=True)
+                        off.clear(folder)
                         return 0
             elif self._proxy not in self._alive:
                 order = Order.load(folder / RUNNING)

@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from ctxsnip.clients import network
-from ctxsnip.clients.always_on import control, copies, hookups, off, sessions
-from ctxsnip.clients.always_on.control import LOG, RUNNING, Order, is_taken
+from ctxsnip.clients.always_on import control, copies, hookups, leftovers, off, sessions
+from ctxsnip.clients.always_on.control import PORTS, RUNNING, Order, is_taken
 from ctxsnip.clients.always_on.edits import SettingEdit
 from ctxsnip.clients.always_on.hookups import SECRET_IN_URL, Hookup, Wish
 from ctxsnip.clients.always_on.login import login_files
@@ -25,8 +25,6 @@ from ctxsnip.settings.current import Settings
 from ctxsnip.settings.files import user_file
 from ctxsnip.store.opening import home, open_store
 
-# Below the range that systems hand out to outgoing connections, so that it is still free after a reboot.
-_PORTS = range(17640, 17740)
 _SMALLEST_WINDOW = 100_000
 
 
@@ -86,7 +84,7 @@ class Proposal:
                     edit.revert()
                 self.record._replace(edits=[asdict(edit) for edit in self.hookup.edits]).save(folder)
             except (OSError, CtxsnipError) as error:
-                raise CtxsnipError(f"Nothing was changed. {_cause(folder, error)}") from error
+                raise CtxsnipError(f"Nothing was changed. {error}") from error
             undo.pop_all()
         if self.earlier:
             off.remove([each for each in self.earlier.login_files if each not in self.record.login_files])
@@ -114,6 +112,11 @@ def propose(
         raise CtxsnipError(f"`enable` needs Linux or macOS. Use `ctxsnip run -- {client}`.")
     folder = folder_of(client, env)
     earlier, in_use = Installed.load(folder), Installed.in_use(folder)
+    if not in_use and leftovers.found(client, folder, env):
+        raise CtxsnipError(
+            f"The settings of {client} hold entries of an `enable` whose record is gone. "
+            f"Run `ctxsnip disable {client}` to take them out, and then this again."
+        )
     port = _port(folder, in_use, port, env)
     url = f"http://127.0.0.1:{port}"
     upstream = upstream and network.checked(upstream, "--upstream")
@@ -142,6 +145,7 @@ def propose(
             raise CtxsnipError(f"{file} is in the way of ctxsnip's plugin. Move it first.")
     missing = {str(each) for file in (*files, *login) for each in file.parents if not each.exists()}
     keeps_home = earlier and not env.get("CTXSNIP_HOME")
+    same_upstream = earlier and not upstream and earlier.upstream == hookup.upstream
     record = Installed(
         port=port,
         upstream=hookup.upstream,
@@ -154,6 +158,7 @@ def propose(
         folders=sorted({*missing, *(earlier.folders if earlier else ())}),
         config=(earlier and keeps_home and not env.get("CTXSNIP_CONFIG") and earlier.config) or str(user_file(env)),
         overruled=Routes.name(env.get(BASE_URL, "")) if upstream else earlier.overruled if earlier else "",
+        from_shell=hookup.from_shell or bool(earlier and earlier.from_shell and same_upstream),
         former_urls=sorted({in_use.url, *in_use.former_urls} - {url}) if in_use else [],
     )
     if in_use and _store(in_use) != _store(record) and sessions.still_open(folder):
@@ -195,7 +200,8 @@ def _run(folder: Path, record: Installed, env: Env | None) -> bool:
     """See that this install runs the proxy as the record says. Return whether that took a new one."""
     if not (folder / SECRET).exists():
         replace_file(folder / SECRET, secrets.token_urlsafe().encode())
-        replace_file(folder / ".gitignore", b"*\n")  # settings are often kept in a repository
+    if not (folder / ".gitignore").exists():
+        replace_file(folder / ".gitignore", off.IGNORE_ALL)  # settings are often kept in a repository
     copy, running = copies.make(folder), Order.load(folder / RUNNING)
     where = [str(folder), record.client, *([f"--upstream={record.upstream}"] if record.upstream else [])]
     variables = {"CTXSNIP_HOME": record.logs, "CTXSNIP_CONFIG": _config(record)}
@@ -243,7 +249,7 @@ def _port(folder: Path, in_use: Installed | None, wanted: int | None, env: Env) 
     # Another client's proxy may not be running now.
     others = (Installed.in_use(each) for client in CLIENTS if (each := folder_of(client, env)) != folder)
     reserved = {record.port for record in others if record}
-    for port in [wanted] if wanted else [*([in_use.port] if in_use else []), *_PORTS]:
+    for port in [wanted] if wanted else [*([in_use.port] if in_use else []), *PORTS]:
         # Nothing is sent to a port that was never ours.
         was_ours = in_use and f"http://127.0.0.1:{port}" in (in_use.url, *in_use.former_urls)
         if port not in reserved and (not is_taken(port) or (was_ours and control.health(folder, port))):
@@ -257,12 +263,6 @@ def _name(flag: str) -> str:
 
 def _edits_of(record: Installed | None) -> dict[str, SettingEdit]:
     return {saved["file"]: SettingEdit.from_json(saved) for saved in (record.edits if record else ())}
-
-
-def _cause(folder: Path, error: Exception) -> object:
-    """The proxy's last words say more than that it did not start."""
-    log = folder / LOG
-    return (str(log) in str(error) and log.read_text(errors="replace").strip().rpartition("\n")[2]) or error
 
 
 def _config(record: Installed) -> str:

@@ -79,7 +79,7 @@ def wake(folder: Path, record: Installed) -> dict[str, Any]:
         return control.wake(folder, record.port)
     except CtxsnipError as error:
         if not copies.is_running_from_copy(folder):
-            raise
+            raise CtxsnipError(f"{error}\n`ctxsnip disable` takes ctxsnip out of the path.") from error
         _disable(folder, for_new_sessions=False)
         again = f"it is no longer installed, so it has put your settings back. Start {record.client} again."
         raise CtxsnipError(again) from error
@@ -111,22 +111,12 @@ def _unseen(folder: Path, report: dict[str, Any]) -> list[str]:
 
 
 def _check_shell(record: Installed, pid: str) -> None:
-    """Our setting beats the shell's base URL, but not the shell's key, which is meant for that URL alone."""
-    wanted = sessions.first_base_url(pid)
-    known = ("", record.upstream, record.url, *record.former_urls)
-    if wanted.rstrip("/").removesuffix("/v1") in (each.removesuffix("/v1") for each in known):
-        return
-    changes = (change for edit in record.edits for change in edit["changes"])
-    # A setting of the user's own beat the shell before ours did.
-    if any(change["path"] == ["env", "ANTHROPIC_BASE_URL"] and change["before"] for change in changes):
-        return
-    with contextlib.suppress(ValueError):
-        if Routes.name(wanted) == record.overruled:
-            return
-    raise CtxsnipError(
-        f"ANTHROPIC_BASE_URL in your shell is not {record.upstream}, where this prompt and your key would go. "
-        'For that URL, start with `ctxsnip run --upstream "$ANTHROPIC_BASE_URL" -- claude`. Or unset it.'
-    )
+    if (wanted := sessions.first_base_url(pid)) is not None and not record.is_meant_by(wanted):
+        raise CtxsnipError(
+            f"This prompt and your key would go to {record.upstream}, which is not ANTHROPIC_BASE_URL in this shell. "
+            "To go by this shell, start with `ctxsnip run -- claude`. To choose for every session, run "
+            "`ctxsnip enable claude --upstream URL`."
+        )
 
 
 def _serve(folder: Path, record: Installed, role: str, pid: str) -> dict[str, str]:
