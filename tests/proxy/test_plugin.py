@@ -62,6 +62,11 @@ def test_a_cut_is_news_once_and_not_again_after_a_restart(window):
     assert window.visible == "b"
 
 
+def test_a_cut_that_comes_before_the_first_glance_is_news_too(window):
+    cut(window, "a", "b")
+    assert len(ask(window)["news"]) == 1
+
+
 def test_a_plugin_that_shows_warnings_hears_of_each_once(tmp_path):
     (tmp_path / "file").touch()
     with client_through(WithPlugin, tmp_path / "file/logs") as window:

@@ -22,6 +22,7 @@ class Plugin:
     def __init__(self, pool: Pool, secret: str) -> None:
         self._pool, self._secret = pool, secret.encode()
         self._slash: Slash | None = None
+        self._started = pool.setup.clock()
 
     async def handle(self, request: web.Request, access: Access) -> web.Response:
         given = request.headers.get("x-ctxsnip-secret", "").encode(errors="replace")
@@ -39,5 +40,5 @@ class Plugin:
     def _answer(self, body: bytes) -> "Answer":
         from ctxsnip.proxy.slash import Slash  # a proxy that nobody asks starts without the reports
 
-        slash = self._slash = self._slash or Slash(self._pool)
+        slash = self._slash = self._slash or Slash(self._pool, self._started)
         return slash.answer(body)

@@ -13,6 +13,7 @@ from cachetools import LRUCache
 from ctxsnip import steering
 from ctxsnip.conversation.conversation import Conversation
 from ctxsnip.conversation.pool import Pool
+from ctxsnip.core.entries import timestamp
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.dialects.registry import DIALECTS
 from ctxsnip.reports.escape import printable
@@ -22,6 +23,7 @@ from ctxsnip.reports.wording import count, tokens
 from ctxsnip.store.base import key_for
 
 _MOST_SESSIONS, _MOST_CUTS = 1000, 10
+_FRESH_SECONDS = 300
 _DRY_RUN = {"--dry-run", "-n"}
 _NOT_BEGUN = "This conversation has not passed through ctxsnip yet."
 # Quotes hold a path with spaces together. Nothing else is special, so that a backslash or an apostrophe stays.
@@ -96,11 +98,11 @@ _COMMANDS = {
 
 
 class Slash:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, started: float) -> None:
         self._pool, self._lock = pool, threading.Lock()
         # By session: the cuts that its window knows of.
         self._told = LRUCache[str, set[str]](_MOST_SESSIONS)
-        self._warned = 0
+        self._warned, self._started = 0, started
 
     def answer(self, body: bytes) -> Answer:
         try:
@@ -135,8 +137,10 @@ class Slash:
         status = steering.status_of(conversation, weighed=False) if conversation else None
         cuts = {cut.boundary.uuid: cut for cut in status.cuts} if status else {}
         with self._lock:
-            # What was cut before the window opened is no news.
-            told = self._told.setdefault(asked.session, set(cuts))
+            # What was cut before the window opened is no news. Its first glance here may come just after a cut, though.
+            since = timestamp(max(self._started, self._pool.setup.clock() - _FRESH_SECONDS))
+            old = {uuid for uuid, cut in cuts.items() if cut.boundary.timestamp <= since}
+            told = self._told.setdefault(asked.session, old)
             news = [_news(cut) for uuid, cut in cuts.items() if uuid not in told]
             told.update(cuts)
             if asked.warns:
