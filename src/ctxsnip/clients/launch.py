@@ -105,7 +105,7 @@ def _resuming(command: Sequence[str], outcomes: Sequence[Outcome]) -> str:
 
 
 def _saving(outcome: Outcome, *, shadow: bool) -> str:
-    if shadow:
+    if shadow and (outcome.totals.is_shadow or not outcome.earlier_cuts):
         return f" (shadow mode: {saving(outcome.totals)})"
     if gain(outcome.totals):
         return f". In all, this conversation has {saving(outcome.totals)}"
