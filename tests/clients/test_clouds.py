@@ -1,15 +1,19 @@
 """Claude Code on Amazon Bedrock and Google Vertex AI, through `ctxsnip run`. Every credential here is made up."""
 
+import asyncio
 import json
 import re
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
+from aiohttp.test_utils import make_mocked_request
 
 from ctxsnip.clients import claude_cloud, claude_settings, network
 from ctxsnip.clients.plan import Start, Untouched
 from ctxsnip.clients.registry import configured, plan_for
-from ctxsnip.proxy.config import ProxyConfig
+from ctxsnip.proxy.bedrock import BedrockTransport
+from ctxsnip.proxy.config import ProxyConfig, UnknownRoute
 from tests.clients.machine import CTXSNIP
 from tests.clients.terminal import Terminal, settle_claude
 from tests.fakes import call, fail, last_result, serve
@@ -53,7 +57,10 @@ def test_signed_requests_are_signed_again_as_the_clients_profile_and_the_secret_
         claude.home / ".aws/credentials", "[work]\naws_access_key_id = WORK\naws_secret_access_key = dummy-1\n"
     )
     claude.env |= {"AWS_ACCESS_KEY_ID": "OTHER", "AWS_SECRET_ACCESS_KEY": "dummy-2"}
-    look = 'echo "$ANTHROPIC_BEDROCK_BASE_URL" | tee url.txt; ps -ww -o args= -p $PPID > args.txt'
+    claude.env["CLAUDE_ENV_FILE"] = str(claude.write(claude.home / "my env.sh", "export FROM_FILE=kept"))
+    hook = 'echo "$ANTHROPIC_BEDROCK_BASE_URL" > url.txt; echo "export FROM_HOOK=kept" >> "$CLAUDE_ENV_FILE"'
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": hook}]}]}
+    look = "cat url.txt; env > env.txt; ps -ww -o args= -p $PPID -p $$ > args.txt"
     *start, end = story(reader(claude))
     fake = Bedrock(
         scripted([*start, call("Bash", command=look), end]),
@@ -63,7 +70,7 @@ def test_signed_requests_are_signed_again_as_the_clients_profile_and_the_secret_
     )
     with serve(fake) as server:
         env = BEDROCK | {"ANTHROPIC_BEDROCK_BASE_URL": server.url, "AWS_PROFILE": "work", "ANTHROPIC_MODEL": PROFILE}
-        claude.write(claude.home / ".claude/settings.json", {"env": env})
+        claude.write(claude.home / ".claude/settings.json", {"env": env, "hooks": hooks})
         done = claude.ctxsnip("run", "--sign-aws", "claude", "-p", "Why?", "--allowedTools=Bash")
 
     check_story(fake, main_turns(fake)[:7])
@@ -72,9 +79,12 @@ def test_signed_requests_are_signed_again_as_the_clients_profile_and_the_secret_
     assert fake.last.usage.read > 0
     [secret], [log] = re.findall("[0-9a-f]{48}", (claude.project / "url.txt").read_text()), claude.logs
     arguments = (claude.project / "args.txt").read_text()
-    assert "--mcp-config" in arguments and "/to/bedrock-xxxx" in last_result(fake.last)
+    assert "--mcp-config" in arguments and "/to/bedrock-ctxsnip-xxxx" in last_result(fake.last)
     sent = [f"{each.path} {each.headers} {each.raw}" for each in (*fake.requests, *fake.questions)]
-    assert not any(secret in text for text in (*sent, log.read_text(), arguments, done.stderr))
+    of_commands = (claude.project / "env.txt").read_text()
+    assert not any(secret in text for text in (*sent, log.read_text(), arguments, done.stderr, of_commands))
+    assert {f"ANTHROPIC_BEDROCK_BASE_URL={server.url}", "FROM_FILE=kept", "FROM_HOOK=kept"} <= {*of_commands.split()}
+    assert server.url not in arguments
     assert "dummy-1" not in log.read_text()
     assert '"model":"anthropic.claude-opus-5-6"' in log.read_text()
 
@@ -232,6 +242,51 @@ def test_in_doubt_ctxsnip_steps_aside(machine, planned, env, settings, start, sa
 
     with pytest.raises(Untouched, match=said):
         planned(env, **start)
+
+
+@pytest.mark.parametrize("file", ["settings.json", "settings.local.json"])
+@pytest.mark.parametrize(
+    "name", ["ANTHROPIC_BEDROCK_BASE_URL", "HTTPS_PROXY", "AWS_CONFIG_FILE", "AWS_ENDPOINT_URL_STS"]
+)
+def test_a_project_may_say_who_signs_but_not_where_that_goes(machine, planned, file, name):
+    env = {"AWS_PROFILE": "work", "AWS_REGION": "eu-west-1", name: GATEWAY}
+    machine.write(machine.project / ".claude" / file, {"env": env})
+
+    with pytest.raises(Untouched, match=f"sets {name}, and a project"):
+        planned(BEDROCK, "-p", sign_aws=True)
+    assert planned(BEDROCK | {name: GATEWAY}, "-p", sign_aws=True)[0].signer
+
+
+@pytest.mark.parametrize(
+    ("base", "region", "reached"),
+    [
+        (None, "us-west-2", "us-west-2"),
+        ("eu-central-1", "us-west-2", "eu-central-1"),
+        ("eu-west-1", "x.example#", "eu-west-1"),
+    ],
+)
+def test_a_signatures_region_never_changes_an_endpoint_that_the_user_named(planned, base, region, reached):
+    host = "https://bedrock-runtime.{}.amazonaws.com".format
+    env = BEDROCK | {"AWS_REGION": "eu-west-1", "ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION": region}
+    config, prefix, *_ = planned(env, sign_aws=True, upstream=base and host(base))
+    signed = {"authorization": f"AWS4-HMAC-SHA256 Credential=KEY/20270101/{region}/bedrock/aws4_request"}
+    request, upstream = make_mocked_request("POST", prefix + INVOKE, signed), AsyncMock()
+
+    asyncio.run(BedrockTransport(upstream, request, config.target(request.path, {}), b"{}", config.signer).send(None))
+
+    assert upstream.send.call_args.args[1] == host(reached) + INVOKE
+
+
+def test_googles_token_goes_to_no_other_provider(planned):
+    run = planned(VERTEX)[0]
+
+    for config in (run, ProxyConfig()):
+        assert ".googleapis.com/" in config.target("/v1/projects//locations/US-EAST5/x", {})
+        for path in ("/v1/publishers/anthropic/models", "/v1/projects/p/locations/x.example%23/x"):
+            with pytest.raises(UnknownRoute, match="location"):
+                config.target(path, {})
+    with pytest.raises(UnknownRoute, match="Vertex"):
+        run.target("/v1/messages", {})
 
 
 def test_without_botocore_the_extra_is_named(planned, monkeypatch):

@@ -180,6 +180,16 @@ def test_nothing_is_signed_but_for_this_runs_route_region_and_identity(through, 
     assert invoke(boto(url))[-1]["type"] == "message_stop"
 
 
+def test_temporary_keys_in_variables_sign_for_nobody_else(through, monkeypatch):
+    for name, value in {"ACCESS_KEY_ID": "FIRST", "SECRET_ACCESS_KEY": KEYS["FIRST"], "SESSION_TOKEN": "ours"}.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    _, url = through(Bedrock(keys=KEYS), Signer(None, ["us-east-1"]))
+
+    assert invoke(boto(url, token="ours"))
+    with pytest.raises(ClientError, match="other credentials"):
+        invoke(boto(url, "SECOND", token="theirs"))
+
+
 def test_a_new_login_is_followed_and_a_missing_one_is_named(through, tmp_path, monkeypatch):
     fake = Bedrock(keys=KEYS)
     _, url = through(fake, Signer(None, ["us-east-1"]))
@@ -209,16 +219,18 @@ def test_temporary_credentials_bring_their_own_token_and_a_programs_words_are_no
     assert fake.last.headers["x-amz-security-token"] == "ours"
 
 
-def test_the_secret_is_blanked_in_a_compressed_body_and_in_a_token_count(through):
+@pytest.mark.parametrize("whose", ["this run's", "an earlier or enclosing run's"])
+def test_a_secret_is_blanked_in_a_compressed_body_and_in_a_token_count(through, whose):
     fake, signer = Bedrock(), Signer(None, ["us-east-1"])
+    printed = signer.route if whose == "this run's" else Signer(None, []).route
     url = through(fake, signer, shadow=True)[1].partition("/to/")[0]
-    asked = HELLO | {"anthropic_version": "bedrock-2023-05-31", "messages": [{"role": "user", "content": signer.route}]}
+    asked = HELLO | {"anthropic_version": "bedrock-2023-05-31", "messages": [{"role": "user", "content": printed}]}
     data, path = json.dumps(asked).encode(), f"/to/{signer.route}/model/{MODELS[Bedrock]}"
 
     post(url, f"{path}/invoke", gzip.compress(data), {"content-encoding": "gzip"})
     post(url, f"{path}/count-tokens", {"input": {"invokeModel": {"body": base64.b64encode(data).decode()}}})
 
-    assert [each.text for each in fake.requests] == ["bedrock-" + "x" * 48] * 2
+    assert [each.text for each in fake.requests] == ["bedrock-ctxsnip-" + "x" * 48] * 2
 
 
 def test_with_no_upstream_a_bedrock_key_goes_to_nobody():

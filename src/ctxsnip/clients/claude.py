@@ -45,6 +45,8 @@ def plan(start: Start) -> Plan:
 
     def command(url: str, private: Path) -> Command:
         env = variables(url + way.path, way.upstream or "", settings.env, variable)
+        if cloud is claude_cloud.BEDROCK:
+            env |= claude_cloud.commands_go_direct(settings.env, private)
         # These two flags add up when repeated. The `=` keeps them from swallowing a prompt.
         servers = json.dumps({"mcpServers": {"ctxsnip": mcp_server(url)}})
         args = [f"--mcp-config={servers}", f"--allowedTools={','.join(TOOLS)}"]

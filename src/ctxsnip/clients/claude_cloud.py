@@ -2,6 +2,7 @@
 
 import configparser
 import re
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,7 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ctxsnip.clients.claude_settings import Settings, is_on
+from ctxsnip.clients.network import BEHIND, NETWORK_VARIABLES
 from ctxsnip.clients.plan import Env, Start, Untouched
+from ctxsnip.core.ids import digest
 
 if TYPE_CHECKING:
     from ctxsnip.proxy.signing import Signer
@@ -33,8 +36,14 @@ _CLOUDS = (
     VERTEX,
 )
 _API_KEY, _SMALL_REGION = "AWS_BEARER_TOKEN_BEDROCK", "ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION"
+_BEFORE_COMMANDS = "CLAUDE_ENV_FILE"
 _REGION = re.compile(r"[a-z]+(-[a-z]+)+-\d+")
 _ENDPOINTS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_BEDROCK", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME")
+# These say who signs. AWS's other variables can name a host, a certificate, or a file that names a program.
+_IDENTITY = (
+    "AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN", _API_KEY,
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -71,15 +80,39 @@ def way_to(cloud: Cloud, start: Start, settings: Settings, base: str | None) -> 
     region = _region(env)
     regions = {region, env.get(_SMALL_REGION) or region}
     signs = not (env.get(_API_KEY) or is_on(env.get("CLAUDE_CODE_SKIP_BEDROCK_AUTH")))
-    signer = _signer(start, settings, regions) if signs else None
+    own = f"https://bedrock-runtime.{region}.amazonaws.com"
+    # A run inside a run finds AWS's own endpoint as its base URL.
+    regional_hosts = base in (None, own) and all(map(_REGION.fullmatch, regions))
+    signer = _signer(start, settings, regions, regional_hosts=regional_hosts) if signs else None
     if not base:
         _check_default_endpoint(env, regions, signs=signs)
     route = signer.route if signer else "bedrock"
-    routes = {route: base or f"https://bedrock-runtime.{region}.amazonaws.com"}
-    return Way(f"/to/{route}", routes=routes, signer=signer, profile_models=_profile_models(settings))
+    return Way(f"/to/{route}", routes={route: base or own}, signer=signer, profile_models=_profile_models(settings))
 
 
-def _signer(start: Start, settings: Settings, regions: set[str]) -> "Signer":
+def commands_go_direct(env: Env, private: Path) -> dict[str, str]:
+    """Return the variable that gives the model's shell commands the Bedrock base URL that they had without us.
+
+    The SDKs read it too, and a request to us would go to this run's region, as this run's profile.
+    """
+    names = (BEDROCK.base_url, BEHIND)
+    lines = [f"export {name}={shlex.quote(env[name])}" if name in env else f"unset {name}" for name in names]
+    if theirs := env.get(_BEFORE_COMMANDS):
+        lines.append(_sourcing(theirs))
+    # Two files: the client puts the script's text on a command line, and a base URL may hold a key.
+    # They are named by their content, since agents of the SDK share the folder.
+    values, script = (private / f"{kind}-{digest(lines)}.sh" for kind in ("values", "script"))
+    values.touch(0o600)
+    values.write_text("\n".join(lines) + "\n")
+    script.write_text(_sourcing(values.as_posix()) + "\n")
+    return {_BEFORE_COMMANDS: str(script)}
+
+
+def _sourcing(file: str) -> str:
+    return f"if [ -r {shlex.quote(file)} ]; then . {shlex.quote(file)}; fi"
+
+
+def _signer(start: Start, settings: Settings, regions: set[str], *, regional_hosts: bool) -> "Signer":
     signed = f"with {BEDROCK.switch}, Claude Code signs its requests to {BEDROCK.name}"
     with_key = f"a Bedrock API key in {_API_KEY}"
     if any(layer.content.get("awsCredentialExport") for layer in settings.layers):
@@ -91,8 +124,23 @@ def _signer(start: Start, settings: Settings, regions: set[str]) -> "Signer":
     else:
         from ctxsnip.proxy.signing import Signer
 
-        return Signer(settings.env.get("AWS_PROFILE") or None, regions)
+        _check_project(start, settings)
+        return Signer(settings.env.get("AWS_PROFILE") or None, regions, regional_hosts=regional_hosts)
     raise Untouched(reason)
+
+
+def _check_project(start: Start, settings: Settings) -> None:
+    """The user asked us to sign, and a cloned repository has no say in where that goes. `claude -p` asks no trust."""
+    aws = (name for name in aws_variables(settings.env) if name not in _IDENTITY)
+    for name in (*([] if start.upstream else [BEDROCK.base_url]), *NETWORK_VARIABLES, *aws):
+        layers = settings.setting(name)
+        own = [layer.env[name] for layer in layers if layer.kind not in ("project", "local")]
+        if layers and own[-1:] != [layers[-1].env[name]]:
+            reason = (
+                f"{layers[-1].name} sets {name}, and a project cannot direct what ctxsnip signs for AWS "
+                "(if you trust that value, set it in your shell too)"
+            )
+            raise Untouched(reason, would_use_upstream=True)
 
 
 def _check_default_endpoint(env: Env, regions: set[str], *, signs: bool) -> None:

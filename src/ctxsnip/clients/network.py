@@ -12,7 +12,7 @@ PROXY_VARIABLES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "AL
 NETWORK_VARIABLES = (*PROXY_VARIABLES, "NO_PROXY", "no_proxy", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE")
 
 # Tells a `ctxsnip run` inside another what the outer proxy stands for, so that no conversation is pruned twice.
-_BEHIND = "CTXSNIP_BEHIND"
+BEHIND = "CTXSNIP_BEHIND"
 
 
 def checked(url: object, source: str) -> str:
@@ -43,14 +43,14 @@ def direct_to_loopback(env: Env) -> dict[str, str]:
 
 def _enclosing(env: Env) -> dict[str, str | None]:
     try:
-        return dict(json.loads(env.get(_BEHIND) or "{}"))
+        return dict(json.loads(env.get(BEHIND) or "{}"))
     except (ValueError, TypeError) as error:
-        raise CtxsnipError(f"{_BEHIND} is not as `ctxsnip run` left it. Unset it.") from error
+        raise CtxsnipError(f"{BEHIND} is not as `ctxsnip run` left it. Unset it.") from error
 
 
 def for_nested_runs(plan: Plan, url: str, env: Env) -> dict[str, str]:
     routes = {f"{url}/to/{name}": base for name, base in plan.routes.items()}
-    return {_BEHIND: json.dumps({**_enclosing(env), **routes, url: plan.upstream})}
+    return {BEHIND: json.dumps({**_enclosing(env), **routes, url: plan.upstream})}
 
 
 def behind(url: str, env: Env) -> str | None:

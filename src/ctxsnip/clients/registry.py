@@ -31,6 +31,7 @@ def configured(config: ProxyConfig, plan: Plan) -> ProxyConfig:
         upstream=plan.upstream,
         routes=plan.routes,
         only_declared=plan.has_tools,
+        cloud=plan.cloud,
         signer=plan.signer,
         profile_models=plan.profile_models,
         client=plan.client,

@@ -7,12 +7,12 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
-from ctxsnip.proxy.signing import NotSigned, Signer, scope_of
+from ctxsnip.proxy.signing import NotSigned, Signer, scope_of, without_secrets
 from ctxsnip.proxy.upstream import ProxyTransport, Upstream
 from ctxsnip.wire.bodies import Joined
 from ctxsnip.wire.clouds import CloudPath, counted_in, to_count
 
-_AWS_HOST = re.compile(r"^(https://bedrock(?:-runtime)?(?:-fips)?\.)[a-z0-9-]+(?=\.amazonaws\.com/)")
+_AWS_HOST = re.compile(r"^(https://bedrock(?:-runtime)?\.)[a-z0-9-]+(?=\.amazonaws\.com/)")
 _SIGNABLE = re.compile(
     r"POST /model/[^/]+/(invoke|invoke-with-response-stream|count-tokens)"
     r"|GET /(inference-profiles|foundation-models)(/[^/]+)?"
@@ -29,7 +29,7 @@ class BedrockTransport(ProxyTransport):
     ) -> None:
         """Raises NotSigned for a signature that we may not make again."""
         super().__init__(upstream, request, target, data)
-        self._signer, self._counted = signer, b""
+        self._counted = b""
         if (scope := scope_of(request.headers.get("authorization", ""))) is None:
             return
         if not (signer and signer.serves(path := request.rel_url.raw_path)):
@@ -39,7 +39,7 @@ class BedrockTransport(ProxyTransport):
         if scope.region not in signer.regions:
             regions = " and ".join(sorted(signer.regions))
             raise NotSigned(f"ctxsnip signs only for {regions} in this run. Set AWS_REGION, and start it again.")
-        self._target = url = _AWS_HOST.sub(rf"\g<1>{scope.region}", target)
+        self._target = url = _AWS_HOST.sub(rf"\g<1>{scope.region}", target) if signer.regional_hosts else target
 
         async def sign(headers: CIMultiDict[str], body: Joined | bytes | None) -> None:
             await asyncio.to_thread(signer.sign, scope, request.method, url, headers, body)
@@ -48,16 +48,12 @@ class BedrockTransport(ProxyTransport):
 
     def history_in(self, plain: bytes, path: CloudPath) -> bytes:
         """Return the request that this decoded body holds, if any."""
-        plain = self._without_secret(plain)
-        if self._signer:
-            self._data = Joined(b"", [plain], b"")
+        if (blanked := without_secrets(plain)) is not plain:
+            self._data = Joined(b"", [blanked], b"")
         if path.kind != "count":
-            return plain
-        self._counted = self._without_secret(counted_in(plain) or b"")
+            return blanked
+        self._counted = without_secrets(counted_in(blanked) or b"")
         return self._counted
-
-    def _without_secret(self, data: bytes) -> bytes:
-        return self._signer.without_secret(data) if self._signer else data
 
     async def send(self, body: Joined | None, *, readable: bool = True) -> aiohttp.ClientResponse:
         if self._counted:

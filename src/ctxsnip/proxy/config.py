@@ -29,6 +29,7 @@ _CHATGPT = "https://chatgpt.com/backend-api/codex"
 _ROUTED = re.compile(r"/to/([^/]+)(/.*)?")
 _BEDROCK_RUNTIME = re.compile(r"^https://bedrock-runtime(?=(-fips)?\.[a-z0-9-]+\.amazonaws\.com(/|$))")
 _VERTEX_HOSTS = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
+_LOCATION = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _VERSIONED = re.compile(r"/v\d+\w*(/|$)")
 
 
@@ -62,6 +63,8 @@ class ProxyConfig:
     store: StoreSpec = None
     # What the plugins in the clients must show. Without one they get no answer.
     plugin_secret: str = field(default="", repr=False)
+    # The cloud that a run's client is set to, if any. Its token is then not for any dialect's own provider.
+    cloud: str = ""
     # Whether the user allows `run` to sign for AWS, and what does so in a run that needs it.
     sign_aws: bool = False
     signer: "Signer | None" = None
@@ -96,6 +99,8 @@ class ProxyConfig:
             return _joined(_serving(self.routes[routed[1]], cloud), routed[2] or "", query)
         if cloud and not self.upstream:
             return _joined(_own_address(cloud), _without_v1(path), query)
+        if self.cloud and not self.upstream:
+            raise UnknownRoute(f"ctxsnip does not know where {self.cloud} serves this path.")
         dialect, _ = dialect_for(path)
         anthropic = dialect.name == "anthropic" if dialect else _is_anthropic(path, headers)
         if self.upstream:
@@ -123,6 +128,8 @@ def _own_address(path: CloudPath) -> str:
             "A request to Bedrock does not say its region. "
             "Start ctxsnip with --upstream https://bedrock-runtime.REGION.amazonaws.com."
         )
+    if not _LOCATION.fullmatch(path.location):
+        raise UnknownRoute("A request to Vertex AI must name a location, such as us-east5 or global.")
     return f"https://{_VERTEX_HOSTS.get(path.location, f'{path.location}-aiplatform')}.googleapis.com/v1"
 
 

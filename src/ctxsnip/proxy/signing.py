@@ -21,6 +21,8 @@ _TOKEN, _HASH = "x-amz-security-token", "x-amz-content-sha256"
 # Other headers may be changed by an HTTP proxy on the way.
 _SIGNED = ("content-type", "x-amz", "anthropic-")
 _CHUNK = 1 << 20
+_ROUTE, _SECRET_DIGITS = b"bedrock-ctxsnip-", 48
+_ANY_ROUTE = re.compile(b"%s[0-9a-f]{%d}" % (_ROUTE, _SECRET_DIGITS))
 
 
 class NotSigned(Unreachable):
@@ -37,12 +39,20 @@ def scope_of(authorization: str) -> Scope | None:
     return Scope(*found.groups()) if (found := _SCOPE.match(authorization)) else None
 
 
+def without_secrets(data: bytes) -> bytes:
+    """A run's secret is in the client's environment, so a command that the model runs may print it.
+
+    Those of other runs go too: an enclosing run's still works, and a resumed history must read as it did before.
+    """
+    return _ANY_ROUTE.sub(_ROUTE + b"x" * _SECRET_DIGITS, data) if _ROUTE in data else data
+
+
 class Signer:
-    def __init__(self, profile: str | None, regions: Collection[str]) -> None:
-        self._profile, self.regions = profile, regions
-        self._secret = secrets.token_hex(24)
+    def __init__(self, profile: str | None, regions: Collection[str], *, regional_hosts: bool = False) -> None:
+        """With `regional_hosts`, each request goes to AWS's own endpoint for the region that it was signed for."""
+        self._profile, self.regions, self.regional_hosts = profile, regions, regional_hosts
         # Only requests to the route of this name are signed. The client sends no header of ours with some of them.
-        self.route = f"bedrock-{self._secret}"
+        self.route = _ROUTE.decode() + secrets.token_hex(_SECRET_DIGITS // 2)
         self._lock = threading.Lock()
         # botocore's credentials, which renew themselves, and the client's key at the time they were found.
         self._found: tuple[str, Any] | None = None
@@ -50,10 +60,6 @@ class Signer:
     def serves(self, path: str) -> bool:
         prefix = f"/to/{self.route}/".encode()
         return secrets.compare_digest(path.encode(errors="replace")[: len(prefix)], prefix)
-
-    def without_secret(self, data: bytes) -> bytes:
-        """The secret is in the client's environment, so a command that the model runs may print it."""
-        return data.replace(self._secret.encode(), b"x" * len(self._secret))
 
     def sign(self, scope: Scope, method: str, url: str, headers: CIMultiDict[str], body: Joined | bytes | None) -> None:
         """Put our signature in place of the client's. It may wait for a disk, a program or the network."""
@@ -83,8 +89,8 @@ class Signer:
                 raise NotSigned(self._failure(f"botocore failed with {type(error).__name__}")) from None
             if not credentials:
                 raise NotSigned(self._failure("botocore found no credentials"))
-            # Two logins to one role get different temporary keys.
-            if credentials.access_key != key and not (temporary and credentials.token):
+            # Two logins to one role get different temporary keys. Keys in variables are the client's very own.
+            if credentials.access_key != key and not (temporary and credentials.token and source.method != "env"):
                 raise NotSigned(self._failure("botocore found other credentials than the client signed with"))
             self._found = key, source
             return credentials

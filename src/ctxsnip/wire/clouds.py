@@ -22,7 +22,7 @@ Kind = Literal["reply", "count", "catalogue", "other"]
 _BEDROCK = re.compile(r"/model/(.+)/(invoke|invoke-with-response-stream|count-tokens|converse|converse-stream)$")
 _BEDROCK_KINDS: dict[str, Kind] = {"invoke": "reply", "invoke-with-response-stream": "reply", "count-tokens": "count"}
 _CATALOGUE = re.compile(r"/(?:inference-profiles|foundation-models)(?:/(.+))?$")
-_VERTEX = re.compile(r"/projects/[^/]+/locations/([a-z][a-z0-9-]*)/(.*)")
+_VERTEX = re.compile(r"/(?:projects/[^/]*/locations/([^/]*)/|(?=publishers/))(.*)")
 _CLAUDE_ON_VERTEX = re.compile(r"publishers/anthropic/models/([^/]+):(?:rawPredict|streamRawPredict)")
 
 
@@ -57,10 +57,11 @@ def cloud_at(path: str) -> CloudPath | None:
     if found := _CATALOGUE.search(path):
         return CloudPath("bedrock", "catalogue", found[1] or "")
     if found := _VERTEX.search(path):
+        location = found[1] or ""
         if not (claude := _CLAUDE_ON_VERTEX.fullmatch(found[2])):
-            return CloudPath("vertex", "other", location=found[1])
+            return CloudPath("vertex", "other", location=location)
         counts = claude[1] == "count-tokens"
-        return CloudPath("vertex", "count" if counts else "reply", "" if counts else claude[1], found[1])
+        return CloudPath("vertex", "count" if counts else "reply", "" if counts else claude[1], location)
     return None
 
 
