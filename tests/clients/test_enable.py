@@ -97,17 +97,19 @@ def test_each_session_follows_the_file_of_its_own_project(claude, port):
 
 
 def test_a_key_for_another_gateway_is_not_sent_to_the_upstream(claude, port):
-    fake = Anthropic()
+    fake, other = Anthropic(), Anthropic(key="other")
     with serve(fake) as server:
         enable(claude, port, ANTHROPIC_BASE_URL=server.url)
         done = claude.call("claude", "-p", "Hello.", ANTHROPIC_BASE_URL="http://127.0.0.1:9", ANTHROPIC_API_KEY="other")
         enable(claude, port, "--cutting=lean", ANTHROPIC_BASE_URL=None)
         unset = claude.call("claude", "-p", "Hello.", ANTHROPIC_BASE_URL=None, ANTHROPIC_API_KEY="Anthropic's")
-        assert not fake.requests
+        with serve(other) as gateway:
+            claude.run("claude", "-p", "Hello.", ANTHROPIC_BASE_URL=gateway.url, ANTHROPIC_API_KEY="other")
+        assert other.last.tags and not fake.requests
         enable(claude, port, "--upstream", server.url)
         claude.call("claude", "-p", "Hello.", ANTHROPIC_BASE_URL=None)
 
-    assert all("ctxsnip run --upstream" in each.stdout + each.stderr for each in (done, unset))
+    assert all("ctxsnip run -- claude" in each.stdout + each.stderr for each in (done, unset))
     assert fake.last.tags
 
 

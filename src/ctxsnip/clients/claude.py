@@ -1,5 +1,6 @@
 """Claude Code."""
 
+import contextlib
 import json
 import re
 import sys
@@ -8,10 +9,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ctxsnip.clients import claude_cloud, claude_settings, claude_window, flags, network
-from ctxsnip.clients.always_on.record import stood_for
+from ctxsnip.clients.always_on.record import Installed, folder_of, stood_for
 from ctxsnip.clients.claude_settings import Layer, Settings, is_on
 from ctxsnip.clients.plan import Command, Env, Interactive, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
+from ctxsnip.core.errors import CtxsnipError
 
 BASE_URL = "ANTHROPIC_BASE_URL"
 ANTHROPIC = "https://api.anthropic.com"
@@ -40,7 +42,7 @@ def plan(start: Start) -> Plan:
     aws = claude_cloud.aws_variables(settings.env) if cloud is claude_cloud.BEDROCK else {}
     if interactive := sys.stdout.isatty() and not flags.given(start.args, "-p", "--print"):
         _check_trust(settings, (variable, *aws, *network.NETWORK_VARIABLES))
-    base, source = (start.upstream, "--upstream") if start.upstream else _given_url(settings, start.env, variable)
+    base, source = (start.upstream, "--upstream") if start.upstream else _this_runs_url(settings, start.env, variable)
     way = claude_cloud.way_to(cloud, start, settings, base) if cloud else claude_cloud.Way("", base or ANTHROPIC)
 
     def command(url: str, private: Path) -> Command:
@@ -94,8 +96,17 @@ def base_url(settings: Settings, env: Env) -> tuple[str, str]:
     return url or ANTHROPIC, source
 
 
-def _given_url(settings: Settings, env: Env, variable: str) -> tuple[str | None, str]:
-    layers = settings.setting(variable)
+def _this_runs_url(settings: Settings, env: Env, variable: str) -> tuple[str | None, str]:
+    """The setting of `enable` does not count where this shell's key is meant for another place."""
+    record = None
+    with contextlib.suppress(CtxsnipError):  # a damaged record must not stop a run
+        record = Installed.in_use(folder_of("claude", env))
+    ignored = record.url if record and not record.is_meant_by(env.get(BASE_URL, "")) else None
+    return _given_url(settings, env, variable, ignored)
+
+
+def _given_url(settings: Settings, env: Env, variable: str, ignored: str | None = None) -> tuple[str | None, str]:
+    layers = [layer for layer in settings.setting(variable) if layer.env[variable] != ignored]
     if is_on(env.get("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST")):
         layers = [layer for layer in layers if layer.kind == "environment"]
     if not layers or not layers[-1].env[variable].strip():
