@@ -21,7 +21,7 @@ def own_meter() -> Meter:
 
 
 def outside_meters(folder: Path) -> Callable[[], Meter]:
-    """Load another model of Anthropic's API: see docs/reading.md for what its provider.py must have."""
+    """Load another model of Anthropic's API: see benchmarks/README.md for what its provider.py must have."""
     try:
         new_provider = runpy.run_path(str(folder / "provider.py"))["Provider"]
     except (OSError, ImportError, KeyError) as error:
