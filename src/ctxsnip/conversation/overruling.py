@@ -90,7 +90,8 @@ def _cut_named(situation: Situation, name: str | None) -> Boundary:
     def touched(cut: Boundary) -> list[str]:
         return [*cut.snip_metadata.removed_uuids, *cut.snip_metadata.cleared, *cut.snip_metadata.notes]
 
-    found = named([cut for cut in tree.boundaries(situation.view.id) if not messages.keys().isdisjoint(touched(cut))])
+    in_force = tree.boundaries(situation.view.id)
+    found = named([cut for cut in in_force if not messages.keys().isdisjoint(touched(cut))])
     if len(found) == 1:
         return found[0]
     if found:
@@ -99,6 +100,9 @@ def _cut_named(situation: Situation, name: str | None) -> Boundary:
     cuts = [edit for edit in tree.edits.values() if isinstance(edit, Boundary)]
     if named([cut for cut in cuts if not earlier.isdisjoint(touched(cut))]):
         raise CtxsnipError(f"Nothing was undone: {COMPACTED_SINCE}. `recall` still reads it.")
+    # All that it took has been rewound since. It is still listed, so it can still be undone by its name.
+    if name and len(found := named(in_force)) == 1:
+        return found[0]
     raise CtxsnipError(f"{name!r} names no cut that is in force." if name else "There is no cut to undo.")
 
 
