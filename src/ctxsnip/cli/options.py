@@ -101,7 +101,7 @@ _policy_flags = _settings(
         "A user message that begins like this is a tool's output.",
         {"multiple": True, "metavar": "REGEX"},
     ),
-    ("--window window", "The model's window, if not as listed.", _TOKENS),
+    ("--window window", "The model's window, and the client's, if not as listed.", _TOKENS),
     (
         "--price prices",
         "Override a price a million tokens.",

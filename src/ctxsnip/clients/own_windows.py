@@ -9,6 +9,7 @@ from ctxsnip.clients.always_on import sessions
 from ctxsnip.clients.always_on.record import CLIENTS, folder_of
 from ctxsnip.clients.plan import Env, Start, Untouched
 from ctxsnip.core.windows import ByModel
+from ctxsnip.store.stamps import Stamp, stamp
 
 # Of the proxy's own environment, only these say anything about a client that was started elsewhere.
 _PLACES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME")
@@ -32,7 +33,7 @@ class OwnWindows:
         if client not in self._files:
             return {}
         file, read = self._files[client]
-        return _read(read, file, _version(file))
+        return _read(read, file, stamp(str(file)))
 
     def _claude(self, file: Path) -> ByModel:
         start = Start("claude", ["--setting-sources=user"], self._env, file.parent)
@@ -45,14 +46,6 @@ class OwnWindows:
             return {}
 
 
-def _version(file: Path) -> tuple[int, ...]:
-    try:
-        found = file.stat()
-    except OSError:
-        return ()
-    return found.st_ino, found.st_mtime_ns, found.st_size
-
-
 @lru_cache(maxsize=256)
-def _read(read: Callable[[Path], ByModel], file: Path, _version: tuple[int, ...]) -> ByModel:
+def _read(read: Callable[[Path], ByModel], file: Path, _stamp: Stamp | None) -> ByModel:
     return read(file)

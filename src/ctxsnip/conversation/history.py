@@ -56,8 +56,13 @@ class History:
         self.journal.record([self._header(), *entries] if entries and not self.tree.header else entries)
 
     def describe(self, messages: Sequence[Payload]) -> Described:
+        return [(message, self._facts_of(message)) for message in messages]
+
+    def _facts_of(self, message: Payload, held: Message | None = None) -> Facts:
+        """A client sends a reply back in bytes of its own, but mostly with the very content that is `held`."""
         try:
-            return [(message, self._facts(as_value(message))) for message in messages]
+            value = as_value(message)
+            return held.facts if held and held.source == value else self._facts(value)
         except ValueError as error:
             raise NotUnderstood(f"a message is not in the {self.dialect.name} format") from error
 
@@ -76,7 +81,7 @@ class History:
             elif count and isinstance(held.source, bytes) and taken_off(held.source, count) == payload:
                 described.append((payload, replace(held.facts, breakpoints=())))
             else:
-                described += self.describe([payload])
+                described.append((payload, self._facts_of(payload, held)))
             if len(described) % _BREATHE_EVERY == 0:
                 # Hashing lets go of the interpreter so briefly and so often that a waiting thread never gets it.
                 time.sleep(0.0001)

@@ -4,12 +4,11 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from cachetools import LRUCache
-
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.options import Options
 from ctxsnip.settings import files
 from ctxsnip.settings.layers import AT_START, Layer, added_up, options_in
+from ctxsnip.store.stamps import Stamp, stamp
 
 _MOST_PROJECTS = 256
 
@@ -17,7 +16,7 @@ _MOST_PROJECTS = 256
 class _Known(NamedTuple):
     # The user's file, and then where the project's may be.
     paths: list[str]
-    stamps: list[files.Stamp]
+    stamps: list[Stamp | None]
     layers: list[Layer]
     values: dict[str, Any]
     options: Options
@@ -29,7 +28,7 @@ class Settings:
         self.given, self.user_file = list(given), str(files.user_file(env))
         self.warn: Callable[[str], object] | None = None
         self._lock = threading.Lock()
-        self._known: LRUCache[str, _Known] = LRUCache(_MOST_PROJECTS)
+        self._known: dict[str, _Known] = {}
         # By path: what the file said when it could last be read.
         self._read: dict[str, Layer] = {}
 
@@ -45,19 +44,22 @@ class Settings:
 
     def project_file(self, project: str) -> str | None:
         known = self._current(project)
-        return next((path for path, stamp in zip(known.paths[1:], known.stamps[1:], strict=True) if stamp), None)
+        return next((path for path, found in zip(known.paths[1:], known.stamps[1:], strict=True) if found), None)
 
     def _current(self, project: str) -> _Known:
+        known = self._known.get(project)
+        paths = known.paths if known else [self.user_file, *files.project_files(project)]
+        stamps = list(map(stamp, paths))
+        if known and stamps == known.stamps:
+            return known
         with self._lock:
-            known = self._known.get(project)
-            paths = known.paths if known else [self.user_file, *files.project_files(project)]
-            stamps = list(map(files.stamp, paths))
-            if known is None or stamps != known.stamps:
-                known = self._known[project] = self._load(paths, stamps, known)
+            if known is None and len(self._known) >= _MOST_PROJECTS:
+                del self._known[next(iter(self._known))]
+            known = self._known[project] = self._load(paths, stamps, self._known.get(project))
             return known
 
-    def _load(self, paths: list[str], stamps: list[files.Stamp], before: _Known | None) -> _Known:
-        present = [path for path, stamp in zip(paths, stamps, strict=True) if stamp]
+    def _load(self, paths: list[str], stamps: list[Stamp | None], before: _Known | None) -> _Known:
+        present = [path for path, found in zip(paths, stamps, strict=True) if found]
         chosen = [path for path in present if path != self.user_file][:1] + (paths[:1] if stamps[0] else [])
         layers = [*self.given, *filter(None, map(self._layer, chosen))]
         values = added_up([layer.values for layer in layers])

@@ -16,8 +16,6 @@ from ctxsnip.settings.layers import USER_ONLY, Layer, checked
 PROJECT_FILE = ".ctxsnip.toml"
 _LARGEST = 1 << 16
 _SIZE = re.compile(r"([1-9][\d,_]{0,11}(?:\.\d+(?=[km]))?)([km]?)", re.IGNORECASE)
-# What changes when a file is saved. None stands for a file that is not there.
-Stamp = tuple[int, int, int, int] | None
 
 
 def user_file(env: Mapping[str, str]) -> Path:
@@ -39,14 +37,6 @@ def project_files(project: str) -> list[str]:
             return places
     # Above any other folder are places such as /tmp, where anyone may write.
     return places[:1]
-
-
-def stamp(path: str) -> Stamp:
-    try:
-        found = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 def read(path: str, *, of_project: bool) -> Layer:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ctxsnip.core.codec import loads
 from ctxsnip.core.errors import StoreUnavailable
 from ctxsnip.store.base import Conflict, Listing, Log, LogGone, Store, key_for
+from ctxsnip.store.stamps import Stamp, stamp
 
 SUFFIX = ".jsonl"
 _BUFFER = 1 << 18
@@ -144,6 +145,8 @@ class _FileLog(Log):
     """It looks for its last line in the very file that it then uses. A new file often gets the old one's inode."""
 
     _store: FileStore
+    # The file as this writer left it. Nobody else has written to most logs, and a request waits to learn that.
+    _left: Stamp | None = None
 
     def _check_in(self, file: FileIO) -> None:
         if self.last:
@@ -157,6 +160,8 @@ class _FileLog(Log):
             return None
 
     def _read(self, start: int) -> Iterator[bytes]:
+        if self._left and self._left.size == start and stamp(self._store.where(self._key)) == self._left:
+            return
         with self._store._working:
             if (file := self._open()) is None:
                 if start:
@@ -194,6 +199,7 @@ class _FileLog(Log):
                 except OSError:
                     file.truncate(expected)
                     raise
+                self._left = stamp(file.fileno())
             if durable:
                 os.fsync(file.fileno())
         return expected + len(gap)
