@@ -28,12 +28,12 @@ class OwnWindows:
         }
 
     def __call__(self, client: str, session: str) -> ByModel:
-        if client in self._notes and (version := _version(note := sessions.note_of(self._notes[client], session))):
+        if client in self._notes and (version := stamp(note := sessions.note_of(self._notes[client], session))):
             return _read(sessions.read_note, note, version)
         if client not in self._files:
             return {}
         file, read = self._files[client]
-        return _read(read, file, stamp(str(file)))
+        return _read(read, file, stamp(file))
 
     def _claude(self, file: Path) -> ByModel:
         start = Start("claude", ["--setting-sources=user"], self._env, file.parent)

@@ -11,7 +11,7 @@ class Stamp(NamedTuple):
     changed: int
 
 
-def stamp(file: str | int) -> Stamp | None:
+def stamp(file: str | os.PathLike[str] | int) -> Stamp | None:
     """Take a path or a descriptor. None stands for a file that is not there."""
     try:
         found = os.stat(file)
