@@ -1,4 +1,4 @@
-"""How often a search with `recall` finds the right round. docs/recall.md gives the method and the formats.
+"""How often a search with `recall` finds the right round. benchmarks/README.md gives the steps.
 
 python -m benchmarks.recall export CORPUS --seed 1 --count 60 > rounds.txt
 python -m benchmarks.recall score CORPUS queries.jsonl [--replayed]

@@ -1,4 +1,4 @@
-"""Files of queries for `recall`, and the rounds that they are about. docs/recall.md gives the format."""
+"""Files of queries for `recall`, and the rounds that they are about. benchmarks/README.md gives the format."""
 
 import json
 import re
