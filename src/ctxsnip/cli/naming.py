@@ -31,11 +31,9 @@ def transcript_session(path: Path) -> "Session":
 
 def opened(log: Log) -> "Conversation":
     """Open a log with the settings of its own project."""
-    from ctxsnip.conversation.conversation import Conversation
-    from ctxsnip.reports.overview import opening
+    from ctxsnip import steering
 
-    header, _ = opening(log.store, log.key)
-    return Conversation.existing(log.store, log.key, settings().options(header.project if header else ""))
+    return steering.opened(log.store, log.key, settings().options)
 
 
 def writable(log: Log) -> "Conversation":

@@ -129,6 +129,6 @@ def _has_compacted(history: History, previous: Response) -> bool:
     """Whether the history now opens with a summary that the client has made since this response."""
     nodes = history.tree.nodes
     then = nodes.get(previous.parent_uuid or "")
-    opening = history.branch.messages[: history.branch.rounds[0].start] if history.branch.rounds and then else []
+    opening = history.branch.opening if history.branch.rounds and then else []
     summaries = (node for each in opening if (node := nodes.get(each.uuid)) and node.continues)
     return any(then and node.order > then.order for node in summaries)

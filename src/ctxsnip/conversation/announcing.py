@@ -37,8 +37,7 @@ class Cut:
             tokens_freed=change.tokens_freed,
             thinking_dropped=change.thinking_dropped,
             messages_removed=len(change.removed_uuids),
-            # An empty text is for a message that goes whole.
-            results_cleared=sum(bool(text) for texts in change.cleared.values() for text in texts.values()),
+            results_cleared=change.results_cleared,
         )
 
     def __str__(self) -> str:

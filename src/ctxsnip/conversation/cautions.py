@@ -28,8 +28,7 @@ def warn_of_unmatched(state: State, head: Head) -> None:
 
 def _names_in_opening(dialect: Dialect, branch: Branch) -> set[str]:
     """A client that loads tools on demand lists their names before the first reply."""
-    opening = branch.messages[: branch.rounds[0].start] if branch.rounds else branch.messages
-    parts = (part for each in opening if each.source for part in dialect.any_parts(as_value(each.source)))
+    parts = (part for each in branch.opening if each.source for part in dialect.any_parts(as_value(each.source)))
     return {name for part in parts if part.kind != "media" for name in _NAME.findall(part.text)}
 
 

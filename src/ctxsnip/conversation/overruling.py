@@ -18,10 +18,10 @@ from ctxsnip.policy import notices, orders, planner
 from ctxsnip.policy.actions import is_same_file
 from ctxsnip.policy.climbing import climb
 from ctxsnip.policy.decision import Decision
+from ctxsnip.policy.default import SWITCHED_OFF
 
 # No id has a slash or a dot, though a range may be written with two.
 _PATH = re.compile(r"[/\\]|(?<!\.)\.[^.\s]")
-_SWITCHED_OFF = "automatic cuts are switched off"
 COMPACTED_SINCE = "the client has compacted the conversation since, and its summary stands for all that came before"
 
 
@@ -193,8 +193,8 @@ def _why_no_cut(made: Decision) -> str:
         return "the provider refused a changed request, so ctxsnip makes no cut of its own for now"
     if now.options.shadow or now.last_response.tally.get("wouldSave"):
         return "shadow mode changes nothing"
-    if not now.options.auto or why == _SWITCHED_OFF:
-        return _SWITCHED_OFF
+    if not now.options.auto or why == SWITCHED_OFF:
+        return SWITCHED_OFF
     if now.is_full():
         if climb(made).edits:
             return "the window is full, and the next request will cut what it can"

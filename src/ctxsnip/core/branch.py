@@ -174,6 +174,11 @@ class Branch:
         return self.messages[-1].uuid if self.messages else None
 
     @property
+    def opening(self) -> list[Message]:
+        """The messages before the first reply."""
+        return self.messages[: self.rounds[0].start] if self.rounds else self.messages
+
+    @property
     def lasting_tip(self) -> str | None:
         for message in reversed(self.messages):
             if not message.facts.fleeting:

@@ -200,6 +200,11 @@ class Change(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tr
     # By pinned path, the messages that are pinned for its sake. None unpins it.
     pinned_files: dict[str, tuple[str, ...] | None] = {}
 
+    @property
+    def results_cleared(self) -> int:
+        """An empty text stands for output that went with its message."""
+        return sum(bool(text) for texts in self.cleared.values() for text in texts.values())
+
 
 class PendingSnip(Event, frozen=True, kw_only=True, tag="snip_marker"):
     """What a `snip` call chose. It becomes a boundary in a history that holds the call and its result."""

@@ -156,8 +156,7 @@ class Situation(Struct, frozen=True, kw_only=True):
     @property
     def opening(self) -> float:
         """The size of all that comes before the first reply, which no cut takes."""
-        branch = self.branch
-        first = branch.messages[: branch.rounds[0].start] if branch.rounds else branch.messages
+        first = self.branch.opening
         return (self.head.tokens + sum(each.facts.tokens for each in first if not each.facts.output)) * self.scale
 
     @property

@@ -39,6 +39,8 @@ SURGE, SHORT_REST = 60_000, 5
 _RISE, _TAKES_FILES_IN_USE, _LAST_BAR = 1.5, 0.004, 0.04
 # To meet a user's budget, the bar starts this many times lower than usual.
 _GENTLER = 16
+# As a memo says it. A command, which does not know the proxy's options, looks for these words.
+SWITCHED_OFF = "automatic cuts are switched off"
 
 
 class _Unsaved(Struct, frozen=True):
@@ -163,7 +165,7 @@ class DefaultPolicy(Struct, frozen=True):
             rested=0 if afresh else last.rested + 1,
             looked=situation.layout.end.tokens if afresh or unsaved.why else last.looked,
             regrets=cache.latest_memo.regrets + unsaved.regrets,
-            why=why if situation.options.auto else "automatic cuts are switched off",
+            why=why if situation.options.auto else SWITCHED_OFF,
         )
         return cache.breakpoints(), memo.stored(), self
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ctxsnip.conversation.reader import Reader, Record, summary_in
 from ctxsnip.core.codec import Json, as_value, dumps
-from ctxsnip.core.entries import Boundary, Change
+from ctxsnip.core.entries import Boundary
 from ctxsnip.core.facts import OUTPUT, Part
 from ctxsnip.core.ids import short_id
 from ctxsnip.reports import wording
@@ -32,7 +32,7 @@ class Cut:
 
     @property
     def results_cleared(self) -> int:
-        return results_cleared(self.boundary.snip_metadata)
+        return self.boundary.snip_metadata.results_cleared
 
     @property
     def summary(self) -> str:
@@ -174,11 +174,6 @@ def model_view_as_json(reader: Reader) -> Json:
         for each in view.messages
     ]
     return {"id": reader.key, "dialect": reader.dialect.name, "tokens": view.size, "messages": messages}
-
-
-def results_cleared(change: Change) -> int:
-    """An empty text stands for output that went with its message."""
-    return sum(bool(text) for texts in change.cleared.values() for text in texts.values())
 
 
 def speaker(side: str, parts: Sequence[Part]) -> str:

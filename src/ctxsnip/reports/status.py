@@ -13,7 +13,7 @@ from ctxsnip.core.tools import own_tools
 from ctxsnip.core.totals import added_up, running, tally_of
 from ctxsnip.reports import wording
 from ctxsnip.reports.cuts import cuts_in
-from ctxsnip.reports.scrollback import Cut, results_cleared
+from ctxsnip.reports.scrollback import Cut
 from ctxsnip.store.base import Store
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ class Outcome:
         last = next(reversed(standing.responses), None)
         self.key, self.location, self.cuts, self.totals = reader.key, reader.location, len(cuts), running(last)
         self.messages_removed = sum(len(cut.removed_uuids) for cut in cuts)
-        self.results_cleared = sum(map(results_cleared, cuts))
+        self.results_cleared = sum(change.results_cleared for change in cuts)
         self.tokens_freed = sum(cut.tokens_freed for cut in cuts)
         self.parent = standing.header.parent if standing.header else ""
         # Codex declares its tools in the history, which takes longer to read.

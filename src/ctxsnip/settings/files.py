@@ -5,6 +5,7 @@ import re
 import stat
 import tomllib
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +44,10 @@ def read(path: str, *, of_project: bool) -> Layer:
     """Raises CtxsnipError, with the line."""
     text = _text_of(path)
 
+    first_lines = cache(lambda: dict(reversed(list(_keys_by_line(text)))))
+
     def where(key: Key) -> str:
-        lines = dict(reversed(list(_keys_by_line(text))))
+        lines = first_lines()
         return f"{path}, line {next((lines[key[:end]] for end in range(len(key), 0, -1) if key[:end] in lines), 1)}"
 
     try:

@@ -17,6 +17,7 @@ from ctxsnip.clients.always_on import hookups, off
 from ctxsnip.clients.always_on.control import PORTS
 from ctxsnip.clients.always_on.edits import FileChange, SettingEdit
 from ctxsnip.clients.plan import Env
+from ctxsnip.core.codec import strings
 from ctxsnip.core.errors import CtxsnipError
 
 _IN_FOLDER = re.compile(r"/.*/ctxsnip/(start\.sh|headers\.sh|plugin/.+)")
@@ -40,7 +41,7 @@ def found(client: str, folder: Path, env: Env) -> list[tuple[SettingEdit, list[F
 def take_out(client: str, folder: Path, env: Env) -> Iterator[str]:
     """Say what was done, and what is left for the user."""
     files = found(client, folder, env)
-    said = (text for edit, _ in files for change in edit.changes for text in _strings(change.value))
+    said = (text for edit, _ in files for change in edit.changes for text in strings(change.value))
     ports = {*PORTS, *(int(address["port"]) for text in said if (address := _ADDRESS.fullmatch(text)))}
     for edit, entries in files:
         advice = []
@@ -79,17 +80,10 @@ def _entries(value: Any, path: list[str]) -> Iterator[FileChange]:
         yield FileChange(path, value)
 
 
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        yield from (text for each in (value.values() if isinstance(value, dict) else value) for text in _strings(each))
-
-
 def _is_orphan(value: Any, folder: Path) -> bool:
     """Settings that two profiles share may name the other's folder, which is still there."""
     paths = []
-    for text in _strings(value):
+    for text in strings(value):
         paths.append(unquote(text.removeprefix("file://")) if text.startswith("file://") else text)
         with contextlib.suppress(ValueError):
             paths += shlex.split(text)
