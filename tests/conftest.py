@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from tests.fakes import ids
 from tests.postgres.server import Postgres, find_programs
 
 
@@ -48,3 +49,9 @@ def postgres_store(postgres):
 def store(request, tmp_path):
     """An empty store, as the text that `Session(store=...)` and `--store` take."""
     return str(tmp_path / "store") if request.param == "files" else request.getfixturevalue("postgres_store")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Set TEST_SEED to try other ids."""
+    ids.seed(item.nodeid + os.environ.get("TEST_SEED", ""))

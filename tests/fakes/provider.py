@@ -9,11 +9,11 @@ import operator
 import re
 import threading
 import time
-import uuid
 from dataclasses import dataclass, field
 
 from tests.fakes import errors, reading
 from tests.fakes.cache import Cache, Usage
+from tests.fakes.ids import random_hex
 from tests.fakes.script import Drop, Fail, Report, Say, Stall, first, parts_of
 
 _SIDE_OPENINGS = ("You are naming a coding session", "You are a title generator")
@@ -128,7 +128,7 @@ class Provider:
         self._chars_per_token, self._keep = chars_per_token, keep
         self._lock = threading.RLock()
         # Short random hex is now and then all digits, which a real provider's long ids never are.
-        self._ids = (f"f3c9{uuid.uuid4().hex[:6]}{number:04d}" for number in itertools.count())
+        self._ids = (f"f3c9{random_hex(6)}{number:04d}" for number in itertools.count())
         self._head, self._seen, self._states, self._called = None, [], [], {}
 
     @property

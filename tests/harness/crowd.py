@@ -4,19 +4,19 @@ import copy
 import json
 import random
 import re
-import uuid
 
 from tests.fakes import call, exchanges_in, say, tags_in
+from tests.fakes.ids import random_hex
 from tests.harness.client import Client
 from tests.harness.content import log
 
 # How a server makes the id of a history's nth call. With "rewritten" the client then puts a counter in its place.
 IDS = {
-    "random": lambda tool, number: f"call_{uuid.uuid4().hex[:24]}",
+    "random": lambda tool, number: f"call_{random_hex(24)}",
     "call_0": lambda tool, number: "call_0",
     "by tool": lambda tool, number: f"functions.{tool}:{number}",
     "padded": lambda tool, number: f"toolu_{number + 1:020d}",
-    "rewritten": lambda tool, number: f"call_{uuid.uuid4().hex[:24]}",
+    "rewritten": lambda tool, number: f"call_{random_hex(24)}",
 }
 PLACES = ("typed", "result", "system", "arguments")
 SUMMARIES = (

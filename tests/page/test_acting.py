@@ -73,14 +73,17 @@ def test_a_slow_double_click_acts_once_whatever_comes_under_the_pointer(page, se
             page.mouse.up(click_count=number)
             expect(page.locator("#toast")).to_contain_text(until)
 
+    long_talk.type("And this one.")
+    long_talk.read("a", size=3000)
+    long_talk.ask("It is the largest.")
     visit(page, served[1])
     twice(page.locator("#largest").get_by_title("Snip", exact=True).first, "Snipped")
-    (first,) = removed(long_talk)
+    assert removed(long_talk) == ["a"]
     keys(page, "g")
     twice(round(page, "BEGIN-r03").get_by_role("button", name="Snip"), long_talk.sent.tag_of("BEGIN-r03"))
-    assert set(removed(long_talk)) == {first, "r03"}
+    assert removed(long_talk) == ["a", "r03"]
     twice(page.get_by_role("button", name="Undo cut").first, "Undid")
-    assert removed(long_talk) == [first]
+    assert removed(long_talk) == ["a"]
 
 
 def test_undo_works_in_the_models_view_and_asks_about_a_cut_that_was_not_pointed_at(page, served, talk):
@@ -94,6 +97,21 @@ def test_undo_works_in_the_models_view_and_asks_about_a_cut_that_was_not_pointed
     keys(page, "Escape")
     assert removed(talk) == ["b", "c"]
     keys(page, "u")
+    page.get_by_role("dialog").get_by_role("button", name="Undo").click()
+    expect(round(page, "BEGIN-b")).to_be_visible()
+    assert not removed(talk)
+
+
+def test_a_key_that_follows_a_dismissed_question_at_once_is_not_lost(page, served, talk):
+    visit(page, served[1])
+    keys(page, "G u")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    # All before the browser's next frame, in which it would tell the page that the dialog has closed.
+    page.evaluate("""async () => {
+        document.querySelector("#leave-it").click();
+        for (let turn = 0; turn < 50; turn++) await null;
+        document.activeElement.dispatchEvent(new KeyboardEvent("keydown", { key: "u", bubbles: true }));
+    }""")
     page.get_by_role("dialog").get_by_role("button", name="Undo").click()
     expect(round(page, "BEGIN-b")).to_be_visible()
     assert not removed(talk)

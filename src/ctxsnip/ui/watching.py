@@ -9,7 +9,9 @@ A round has one key in both views, for as long as the log lasts. What the page h
 import threading
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from heapq import nlargest
 from itertools import groupby
+from operator import itemgetter
 
 from ctxsnip.conversation.conversation import Conversation
 from ctxsnip.conversation.reader import ModelView, Reader, Seen
@@ -122,13 +124,16 @@ class Watched:
         }
 
     def _largest(self, rounds: _Rounds) -> Iterator[Json]:
-        """Yield the largest rounds that may go, each with the later thinking that would go with it."""
+        """Yield the largest rounds that may go, each with the later thinking that would go with it.
+
+        Of equals the oldest comes first.
+        """
         view, free, later = rounds.view, [], 0
         for key, messages in reversed(rounds.sent.items()):
             if key in rounds.logged and not rounds.logged[key].removed_by and any(each.may_go for each in messages):
                 free.append((sum(map(self._breakdown.removable, messages)), later, key))
             later += sum(each.thinking_tokens for each in messages if (each.position or 0) < view.thinking_stays_from)
-        for tokens, thinking, key in sorted(free, reverse=True)[:_LARGEST]:
+        for tokens, thinking, key in nlargest(_LARGEST, reversed(free), key=itemgetter(0)):
             ((_, parts),) = rounds.read([key], model=True)
             sizes = {"tokens": round(tokens * view.scale), "thinking": round(thinking * view.scale)}
             yield {"key": key, "uuid": rounds.logged[key].uuid, **sizes, **heading(part for _, part, _ in parts)}

@@ -5,6 +5,7 @@ import { Conversation } from "./conversation.js";
 import { Figures } from "./figures.js";
 import * as list from "./list.js";
 import { inForce } from "./rows.js";
+import { answer } from "./steering.js";
 
 const POLL_MS = 1000, TYPING_MS = 200;
 let open = null;
@@ -119,7 +120,7 @@ const ON_ROW = { Enter: onFocus(unfold), ArrowDown: IN_CONVERSATION.j, ArrowUp: 
 
 addEventListener("keydown", (event) => {
   const altGraph = event.getModifierState("AltGraph");
-  if (event.metaKey || ((event.ctrlKey || event.altKey) && !altGraph) || event.target.closest("input, dialog")) return;
+  if (event.metaKey || ((event.ctrlKey || event.altKey) && !altGraph) || event.target.closest("input, dialog[open]")) return;
   const keys = { ...ANYWHERE, ...(open?.outline && IN_CONVERSATION), ...(event.target.row && ON_ROW) };
   // A key that is held down may scroll, but must not cut round after round.
   if (!keys[event.key] || (event.repeat && "spu".includes(event.key))) return;
@@ -170,8 +171,8 @@ const CLICKS = {
   help: ANYWHERE["?"],
   "close-help": () => $("shortcuts").close(),
   "end-range": IN_CONVERSATION.Escape,
-  "go-ahead": () => $("confirm").close("yes"),
-  "leave-it": () => $("confirm").close(),
+  "go-ahead": () => answer(true),
+  "leave-it": () => answer(false),
 };
 for (const [id, action] of Object.entries(CLICKS)) $(id).addEventListener("click", action);
 for (const [id, name] of Object.entries({ previous: "up", next: "down", theme: "theme" })) $(id).append(icon(name));

@@ -5,6 +5,17 @@ import { inForce } from "./rows.js";
 
 const VERBS = { snip: "Snip", undo: "Undo", pin: "Pin", unpin: "Unpin" };
 
+// Settles the question that is being asked. A dialog's own `close` event comes a frame late, after the next key.
+let settle = null;
+
+export function answer(yes) {
+  $("confirm").close();
+  settle?.(yes);
+}
+
+$("confirm").addEventListener("cancel", () => answer(false));
+$("confirm").addEventListener("close", () => $("confirm").open || answer(false));
+
 function confirmed(question, verb, { thinking, freed }) {
   $("question").textContent = question;
   $("cost").textContent = [
@@ -12,9 +23,8 @@ function confirmed(question, verb, { thinking, freed }) {
     `In all, the context ${freed < 0 ? "grows" : "shrinks"} by about ${count(Math.abs(freed), "token")}.`,
   ].filter(Boolean).join(" ");
   $("go-ahead").textContent = verb;
-  const dialog = Object.assign($("confirm"), { returnValue: "" });
-  dialog.showModal();
-  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true }));
+  $("confirm").showModal();
+  return new Promise((resolve) => (settle = resolve));
 }
 
 export class Steering {
@@ -25,7 +35,7 @@ export class Steering {
   // Nothing that is said or asked of this conversation may stay to be taken for the next.
   close() {
     $("range").hidden = true;
-    $("confirm").close();
+    answer(false);
     toast("");
   }
 
