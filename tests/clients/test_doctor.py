@@ -132,6 +132,14 @@ def test_it_says_why_nothing_has_been_cut(doctor, machine):
     assert "No cut is being made: " in said
 
 
+def test_why_goes_by_the_settings_as_status_does(doctor, machine):
+    request = {"model": "claude-sonnet-5", "max_tokens": 9, "messages": [{"role": "user", "content": "Hello."}]}
+    session = Session("small-talk", store=machine.state / "logs")
+    session.observe(Anthropic().respond(session.prepare(request)))
+    machine.write(machine.state / "config.toml", "window = 77000\n")
+    assert "of a window of 77,000" in doctor("--why", status=0)
+
+
 @pytest.mark.parametrize(
     ("options", "why"),
     [({}, "your own words"), ({"auto": False}, "switched off"), ({"shadow": True}, "shadow mode")],

@@ -82,3 +82,19 @@ def test_a_busy_port_is_named():
         result = CliRunner().invoke(main, ["ui", "--port", str(taken.getsockname()[1])])
     assert result.exit_code == 1
     assert "Choose another --port" in result.output
+
+
+def test_a_log_in_which_strangers_take_turns_is_not_steered(served, client):
+    client.door.switch_to(key := "opening.unnamed")
+    client.explore("a", "b")
+    client.ask()
+    ada = list(client.history)
+    client.rewind(2)
+    client.read("c")
+    client.ask()
+    client.history = ada
+    client.type("Still there?")
+    client.ask()
+    status, answer, _ = fetch(f"{served[1]}api/snip", {"key": key, "names": [client.sent.tag_of("BEGIN-a")]})
+    assert (status, b"X-Ctxsnip-Conversation" in answer) == (400, True)
+    assert not client.session.boundaries()

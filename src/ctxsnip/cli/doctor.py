@@ -13,8 +13,8 @@ from ctxsnip.cli.terminal import bear_any_text, examples, one_line, print_json, 
 from ctxsnip.clients.doctor.findings import Finding, note, problem
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.options import Options
+from ctxsnip.prices.clients import CODING_AGENTS
 
-_AGENTS = ("claude", "codex", "opencode")
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
 
 
@@ -26,7 +26,7 @@ _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
         ("ctxsnip doctor openai --model gpt-5.5 --live --json", "the same for a program, to paste into a bug report"),
     )
 )
-@click.argument("client", type=click.Choice([*_AGENTS, "anthropic", "openai"]), required=False)
+@click.argument("client", type=click.Choice([*CODING_AGENTS, "anthropic", "openai"]), required=False)
 @click.option("--upstream", metavar="URL", help="Check this base URL, in place of the client's own.")
 @click.option("--model", help="Check this model, in place of the client's own.")
 @click.option("--responses", is_flag=True, help="With `openai`: check Responses, in place of Chat Completions.")
@@ -67,7 +67,7 @@ def doctor(
     """
     from ctxsnip.clients.doctor.checkup import Target, checkup
 
-    clients = [client] if client else [each for each in _AGENTS if shutil.which(each) and why is None]
+    clients = [client] if client else [each for each in CODING_AGENTS if shutil.which(each) and why is None]
     if upstream and not client:
         # Every installed client would show its key to that one server.
         raise CtxsnipError("Name the client that --upstream is meant for, as in `ctxsnip doctor claude`.")
@@ -120,13 +120,13 @@ def _machine(store: str | None, port: int | None, *, idle: bool) -> Iterator[Fin
 
 
 def _conversation(name: str, store: str | None) -> Iterator[Finding]:
+    from ctxsnip.cli.naming import opened
     from ctxsnip.clients.doctor.why import explain
-    from ctxsnip.conversation.conversation import Conversation
     from ctxsnip.reports.lookup import find
     from ctxsnip.store.opening import open_store
 
     log = own_log(find(open_store(store), name or None), "doctor")
-    yield from explain(Conversation.existing(log.store, log.key))
+    yield from explain(opened(log))
 
 
 def _to_the_end(findings: Iterable[Finding]) -> Iterator[Finding]:

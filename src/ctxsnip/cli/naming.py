@@ -10,7 +10,7 @@ import click
 from ctxsnip.cli.options import settings
 from ctxsnip.cli.terminal import clipped, one_line, say
 from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
-from ctxsnip.reports.lookup import LATELY, InDoubt, Log, find, short_names
+from ctxsnip.reports.lookup import InDoubt, Log, find, short_names
 from ctxsnip.store.base import Store
 
 if TYPE_CHECKING:
@@ -37,13 +37,9 @@ def opened(log: Log) -> "Conversation":
 
 
 def writable(log: Log) -> "Conversation":
-    from ctxsnip.store.relatives import takes_turns
+    from ctxsnip import steering
 
-    if takes_turns(log.store, log.key, LATELY):
-        raise CtxsnipError(
-            f"Several conversations that open alike and give no name are at work in {log.key}, so nothing was changed. "
-            "Have each send a name, as in the header X-Ctxsnip-Conversation."
-        )
+    steering.refuse_if_shared(log.store, log.key)
     conversation = opened(log)
     if conversation.damage:
         raise conversation.damage

@@ -22,7 +22,7 @@ from ctxsnip.dialects import text_agents
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.registry import DIALECTS
 from ctxsnip.engine import lookalikes
-from ctxsnip.store.base import Store, key_for
+from ctxsnip.store.base import Store, dialect_key, key_for
 
 # Those who open alike share a log until it has this many responses, so that none grows with their number.
 _CROWDED = 64
@@ -98,7 +98,7 @@ class Pool:
         """Return a conversation only if it is in memory."""
         found = self._memory.get(self, key_for(name))
         if found is None or found.dialect is not dialect:
-            found = self._memory.get(self, key_for(f"{name}.{dialect.name}"))
+            found = self._memory.get(self, dialect_key(name, dialect.name))
         return found if found and found.dialect is dialect else None
 
     def recent(self) -> list[Conversation]:
@@ -112,8 +112,7 @@ class Pool:
         setup = replace(self.setup, client=client, project=project, parent=parent and key_for(parent))
         conversation = self._load(key_for(name), dialect, setup)
         if conversation.dialect is not dialect:
-            # A client that changes provider keeps its session id, but a log holds one dialect.
-            conversation = self._load(key_for(f"{name}.{dialect.name}"), dialect, setup)
+            conversation = self._load(dialect_key(name, dialect.name), dialect, setup)
         return conversation
 
     def _project(self, client: str, name: str, parent: str) -> str:

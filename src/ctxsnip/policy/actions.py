@@ -117,12 +117,14 @@ def _running(name: str, line: str, commands: list[shell.Command], folder: str) -
     )
 
 
+def answers_to(path: str, name: str) -> bool:
+    """A shell names files from wherever it stands, so a relative name fits any path that ends in it."""
+    path, name = (posixpath.normpath(each.replace("\\", "/")) for each in (path, name))
+    return path == name or path.endswith(f"/{name}")
+
+
 def is_same_file(one: str, other: str) -> bool:
-    """A shell names files from wherever it stands, so one path may be only the end of the other."""
-    short, long = sorted(
-        ("/" + each.replace("\\", "/").removeprefix("./").lstrip("/") for each in (one, other)), key=len
-    )
-    return long.endswith(short)
+    return answers_to(one, other) or answers_to(other, one)
 
 
 def _command(given: object) -> str:

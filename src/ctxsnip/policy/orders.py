@@ -4,7 +4,6 @@ They hold for the whole log. A view belongs to one branch, so after a compaction
 a pinned file is whichever rounds show it now, which changes with each read.
 """
 
-import posixpath
 from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
@@ -15,7 +14,7 @@ from ctxsnip.core.view import View
 from ctxsnip.engine.edits import NOTHING
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import notices
-from ctxsnip.policy.actions import last_part
+from ctxsnip.policy.actions import answers_to, is_same_file, last_part
 from ctxsnip.policy.keeping import STUB
 
 # A pin holds even in a full window, so files may never take more than this share of it.
@@ -62,13 +61,7 @@ def _uses(situation: Situation, each: Round, paths: Collection[str]) -> Iterator
         return
     for step in reversed(notices.steps_of(situation, each, notices.said_in(situation, each))):
         for name in () if step.failed else dict.fromkeys((*step.action.paths, *step.action.changed)):
-            yield from ((path, name, step) for path in paths if _answers_to(path, name) or _answers_to(name, path))
-
-
-def _answers_to(path: str, name: str) -> bool:
-    """A shell names files from wherever it stands, so a relative name fits any path that ends in it."""
-    path, name = (posixpath.normpath(each.replace("\\", "/")) for each in (path, name))
-    return path == name or path.endswith(f"/{name}")
+            yield from ((path, name, step) for path in paths if is_same_file(path, name))
 
 
 def showing(situation: Situation, paths: Collection[str]) -> Held:
@@ -84,7 +77,7 @@ def showing(situation: Situation, paths: Collection[str]) -> Held:
             break
         wanted = set[str]()
         for path, name, step in list(_uses(situation, each, open_paths)):
-            if any(_answers_to(copy, name) for copy in copies[path]):
+            if any(answers_to(copy, name) for copy in copies[path]):
                 continue
             action, asked = step.action, (path, step.call.name, step.call.text)
             is_full = action.kind == "edit" or len(step.text) > 3 * STUB
@@ -94,7 +87,7 @@ def showing(situation: Situation, paths: Collection[str]) -> Held:
                 later.add(asked)
                 if action.whole and (action.kind == "edit" or name in action.paths):
                     copies[path].add(name)
-                    if _answers_to(name, path):
+                    if answers_to(name, path):
                         open_paths.discard(path)
         if wanted and each.tokens <= room:
             room -= each.tokens

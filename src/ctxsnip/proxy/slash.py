@@ -20,7 +20,7 @@ from ctxsnip.reports.escape import printable
 from ctxsnip.reports.lookup import short_names
 from ctxsnip.reports.scrollback import Cut
 from ctxsnip.reports.wording import count, tokens
-from ctxsnip.store.base import key_for
+from ctxsnip.store.base import keys_for
 
 _MOST_SESSIONS, _MOST_CUTS = 1000, 10
 _FRESH_SECONDS = 300
@@ -127,7 +127,7 @@ class Slash:
         if not found:  # resumed, and no request has come yet
             project = pool.setup.project_of(asked.client, name) or pool.setup.project or asked.folder
             setup = replace(pool.setup, client=asked.client, project=project)
-            keys = map(key_for, [name, *(f"{name}.{dialect}" for dialect in DIALECTS)])
+            keys = keys_for(name, DIALECTS)
             opened = (Conversation.open(pool.store, key, DIALECTS["anthropic"], setup) for key in keys)
             found = [pool.touch(each) for each in opened if each.header]
         found = [each for each in found if each.header]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
-from ctxsnip.store.base import Listing, Store, key_for
+from ctxsnip.store.base import Listing, Store, key_for, keys_for
 from ctxsnip.store.files import SUFFIX, FileStore
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ def _of_this_shell(keys: list[str]) -> str | None:
         from ctxsnip.dialects.registry import DIALECTS
 
         # A client that changes provider has a log for each dialect. The one that was written to last counts.
-        own = {key_for(session), *(key_for(f"{session}.{dialect}") for dialect in DIALECTS)}
+        own = set(keys_for(session, DIALECTS))
         if own.isdisjoint(keys):
             raise NotLogged(client, session)
         return next(key for key in keys if key in own)

@@ -41,6 +41,20 @@ def key_for(name: str) -> str:
     return name if _PLAIN.fullmatch(name) else chain(None, name)
 
 
+def dialect_key(name: str, dialect: str) -> str:
+    """A client that changes provider keeps its session id, but a log holds one dialect. So it gets a further log."""
+    return key_for(f"{name}.{dialect}")
+
+
+def keys_for(name: str, dialects: Iterable[str]) -> list[str]:
+    return [key_for(name), *(dialect_key(name, dialect) for dialect in dialects)]
+
+
+def first_key(key: str, dialect: str) -> str:
+    """Return the key of the log that the conversation began in."""
+    return key.removesuffix(f".{dialect}")
+
+
 class Store(ABC):
     """Every method raises StoreUnavailable when it cannot do its work, and may be called from any thread."""
 

@@ -6,7 +6,7 @@ from itertools import islice
 from ctxsnip.core.entries import Entry, Header, MessageEntry, Response, readable
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.ids import is_made_up
-from ctxsnip.store.base import OPENING_LINES, Store, key_for
+from ctxsnip.store.base import OPENING_LINES, Store, dialect_key, first_key
 
 _OF_ALL = "is the log of all who open alike and give no name."
 
@@ -34,7 +34,7 @@ def logs_of(store: Store, keys: Sequence[str]) -> list[str]:
         own += [
             other
             for other, header in known.items()
-            if header.dialect != first and other == key_for(f"{key}.{header.dialect}")
+            if header.dialect != first and other == dialect_key(key, header.dialect)
         ]
     children: dict[str, list[str]] = {}
     for key, header in known.items():
@@ -53,7 +53,7 @@ def mains_of(store: Store, keys: Iterable[str]) -> dict[str, Header]:
         while header.parent and header.parent not in met and (above := headers(store, [header.parent])):
             ((key, header),) = above.items()
             met.add(key)
-        mains.setdefault(key.removesuffix(f".{header.dialect}"), (key, header))
+        mains.setdefault(first_key(key, header.dialect), (key, header))
     return dict(mains.values())
 
 

@@ -17,6 +17,7 @@ from ctxsnip.core.codec import Json, as_value, dumps
 from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
 from ctxsnip.dialects.registry import DialectName, dialect_named
 from ctxsnip.session import Session, conversation_of
+from ctxsnip.store.base import first_key
 from ctxsnip.transcripts import opencode
 from ctxsnip.transcripts.claude_export import ClaudeCodeRows
 from ctxsnip.transcripts.codex import CodexRows, is_resent
@@ -159,7 +160,7 @@ def export_log(
     if view.edited and note and not is_file:
         remarks.append("For the model to recall it, start the client with CTXSNIP_STORE set to that store.")
     if is_opencode:
-        session, folder = conversation.key.removesuffix(f".{dialect.name}"), str(folder_for(header.project))
+        session, folder = first_key(conversation.key, dialect.name), str(folder_for(header.project))
         place = place_to_import(opencode.new_session_id(now := time.time()), folder, output)
         must_be_new(place.path)
         if not dry_run:

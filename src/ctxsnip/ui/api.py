@@ -58,6 +58,7 @@ class Api:
         if name == "latest":
             return next((log.key for log in self._store.listing()), None)
         if name in _CHANGES:
+            steering.refuse_if_shared(self._store, self._watched(asked.key).conversation.key)
             return self._on_watched(_CHANGES[name], asked)
         if name not in _READS:
             raise CtxsnipError("There is no such call.")
