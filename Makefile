@@ -1,16 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+# Without bytecode, each of the hundreds of processes that the tests start would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-tools lint bench
 
 demo: .venv/.base
 	$(BIN)/ctxsnip demo
 
-test: .venv/.dev
+test: test-tools
+	$(BIN)/pytest -n auto --dist worksteal
+
+test-tools: .venv/.dev
 	scripts/install-clients
 	scripts/install-agents
 	$(BIN)/python scripts/install-llama
-	$(BIN)/pytest -n auto
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

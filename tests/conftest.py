@@ -1,5 +1,6 @@
 """Fixtures for every test: a home that is not the user's, and an empty store of each kind."""
 
+import gc
 import importlib.util
 import os
 
@@ -55,3 +56,9 @@ def store(request, tmp_path):
 def pytest_runtest_setup(item):
     """Set TEST_SEED to try other ids."""
     ids.seed(item.nodeid + os.environ.get("TEST_SEED", ""))
+
+
+def pytest_collection_finish():
+    """The frameworks that were imported hold a million objects, which each full collection would go through."""
+    gc.freeze()
+    gc.set_threshold(20_000)

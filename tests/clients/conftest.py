@@ -5,9 +5,14 @@ from tests.fakes import serve
 
 
 @pytest.fixture
-def machine(tmp_path):
+def machine(tmp_path, tmp_path_factory):
     with serve() as dead_end:
-        yield Machine(tmp_path, dead_end.url)
+        machine = Machine(tmp_path, dead_end.url)
+        # Shared, since each new home would spend half a second on the table of prices.
+        (prices := tmp_path_factory.getbasetemp() / "prices").mkdir(exist_ok=True)
+        (machine.home / ".cache").mkdir()
+        (machine.home / ".cache/ctxsnip").symlink_to(prices)
+        yield machine
 
 
 @pytest.fixture

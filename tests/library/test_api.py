@@ -12,10 +12,10 @@ import ctxsnip
 from ctxsnip import CtxsnipError, Options, Session
 
 
-def test_the_types_hold_and_a_wrong_name_fails_them(tmp_path_factory):
-    cache = tmp_path_factory.getbasetemp() / "mypy"
-    command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", cache, Path(__file__).with_name("typed_use.py")]
-    checked = subprocess.run(command, capture_output=True, text=True)
+def test_the_types_hold_and_a_wrong_name_fails_them(pytestconfig):
+    """In the project's folder, mypy has the cache that `make lint` has filled."""
+    command = [sys.executable, "-m", "mypy", "--strict", Path(__file__).with_name("typed_use.py")]
+    checked = subprocess.run(command, capture_output=True, text=True, cwd=pytestconfig.rootpath)
     assert checked.returncode == 0, checked.stdout
 
 
