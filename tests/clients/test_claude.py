@@ -1,8 +1,10 @@
 """The real Claude Code, through `ctxsnip run`, against a scripted provider."""
 
 import json
+import os
 import re
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -61,17 +63,26 @@ def test_snip_and_recall_survive_a_resume_in_a_new_process(claude):
 
 
 @pytest.mark.parametrize("model", ["opus", "claude-sonnet-4-6"])
-def test_instructions_that_came_with_a_snipped_result_stay(claude, model):
+def test_instructions_that_came_with_a_snipped_result_stay_but_not_a_changed_files_lines(claude, model):
     claude.write(claude.project / "sub/CLAUDE.md", "RULE: indent with tabs.")
     (claude.project / "one.txt").rename(claude.project / "sub/one.txt")
     read = reader(claude)
-    fake = Anthropic([read("sub/one.txt"), read("two.txt"), read("useful.txt")])
+
+    def reformat(_):
+        written.write_text("".join(f"REFORMATTED line {number}\n" for number in range(50)))
+        os.utime(written, (time.time() + 5,) * 2)
+        return read("two.txt")
+
+    write = call("Write", file_path=str(written := claude.project / "new.txt"), content="a")
+    fake = Anthropic([write, read("sub/one.txt"), reformat, read("useful.txt")])
     fake.then(lambda r: call("snip", from_=r.tag_of("NOISE-one"), to=r.tag_of("NOISE-two"), force=True), "Found.")
     with serve(fake) as server:
-        claude.run("claude", "--model", model, "-p", "Look.", upstream=server.url)
+        claude.run("claude", "--model", model, "--allowedTools=Write", "-p", "Look.", upstream=server.url)
 
     assert not fake.rejections
-    assert "RULE: indent" in fake.turns[1].text
+    assert "REFORMATTED" in fake.turns[3].text and "REFORMATTED" not in fake.last.text
+    assert "new.txt changed on disk" in fake.last.text
+    assert "RULE: indent" in fake.turns[2].text
     assert "RULE: indent" in fake.last.text
     assert "NOISE-two" not in fake.last.text
 

@@ -14,7 +14,7 @@ from ctxsnip.conversation.state import State
 from ctxsnip.core.codec import Json, Payload, as_value, loads
 from ctxsnip.core.entries import Boundary, Edit, GivenUp, Header, Response, context_size
 from ctxsnip.core.errors import DamagedLog, NoSuchConversation
-from ctxsnip.core.facts import MALFORMED, Head, Part, Side
+from ctxsnip.core.facts import CHANGED_LINES, MALFORMED, Head, Part, Side
 from ctxsnip.core.ids import short_id
 from ctxsnip.core.options import Options
 from ctxsnip.core.tools import read_recall
@@ -241,7 +241,10 @@ class Reader:
             parts = output_parts(parts) if tree.nodes[record.uuid].plain_output else parts
             if record.removed_by is None:
                 cleared = view.cleared.get(record.uuid, {})
-                yield [(part, part.kind == "call" or part.call_id not in cleared) for part in parts]
+                lines = self.dialect.changed_lines(message) if CHANGED_LINES in cleared else ()
+                whole = (part for part in parts if not any(each.text in part.text for each in lines))
+                kept = [part for part in whole if part.kind == "call" or part.call_id not in cleared]
+                yield [(part, part in kept) for part in parts]
                 continue
             # A lone part leaves something only where a client has marked that with a tag.
             mixed = len(parts) > 1 or (not record.typed and any("<" in part.text for part in parts))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ctxsnip.core.codec import Payload
 from ctxsnip.core.entries import Response
-from ctxsnip.core.facts import Call, Facts
+from ctxsnip.core.facts import CHANGED_LINES, Call, Facts
 from ctxsnip.core.view import View
 
 
@@ -53,11 +53,12 @@ class Message:
         """Return, by call, the tokens that only a tool wrote."""
         facts, answers = self.facts, self._answers()
         results = (*facts.results, facts.output) if facts.output else facts.results
-        return {
+        tokens = {
             each.call_id: max(0, each.tokens - each.instruction_tokens - each.typed_tokens)
             for each in results
             if facts.side != "assistant" and each.call_id not in answers
         }
+        return tokens | {CHANGED_LINES: facts.changed_lines} if facts.changed_lines else tokens
 
 
 @dataclass(slots=True, eq=False)
@@ -67,7 +68,7 @@ class Round:
     # The position of its first message.
     start: int
     messages: list[Message] = field(default_factory=list)
-    # The messages up to the next round that hold a tool's output and are no part of this one, such as a report.
+    # The messages up to the next round that hold something to clear and are no part of this one, such as a report.
     followers: list[Message] = field(default_factory=list)
 
     @property
@@ -197,7 +198,7 @@ class Branch:
             rounds.append(last)
         elif facts.plain_output == "answer" and self.messages and not message.after_gap and self.messages[-1].rounds:
             rounds.append(self.messages[-1].rounds[0])
-        elif facts.output and self.rounds and not rounds:
+        elif (facts.output or facts.changed_lines) and self.rounds and not rounds:
             self.rounds[-1].followers.append(message)
         message.rounds = tuple(rounds)
         for each in rounds:
@@ -234,7 +235,7 @@ class Branch:
             self._touch(message)
             for each in message.rounds:
                 each.messages.pop()
-            if message.facts.output and self.rounds and not message.rounds:
+            if self.rounds and message in self.rounds[-1].followers[-1:]:
                 self.rounds[-1].followers.pop()
             if self.rounds and not self.rounds[-1].messages:
                 self.rounds.pop()

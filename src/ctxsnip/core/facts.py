@@ -22,6 +22,8 @@ UNREAD = "ctxsnip cannot read it"
 OUTPUT = "(output)"
 # Beside OUTPUT in a cut: all of the message is output. The cut says so itself, and so outlasts a change of settings.
 WHOLE = "(whole)"
+# In place of a call id: a file's lines, in the client's notes that the file has changed.
+CHANGED_LINES = "(changed lines)"
 # What a dialect may raise on a message or a field that is not in its format.
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 # Providers bill images and PDFs by picture and by page, not by the length of their base64.
@@ -68,6 +70,11 @@ class Result(Struct, frozen=True, gc=False):
     takes_text: bool = True
 
 
+class ChangedLines(Struct, frozen=True, gc=False):
+    path: str
+    text: str
+
+
 class Facts(Struct, frozen=True, gc=False):
     """One message, described."""
 
@@ -84,6 +91,8 @@ class Facts(Struct, frozen=True, gc=False):
     typed: bool = False
     # What tools wrote in it outside any result. It is cleared as a result is, under the id OUTPUT.
     output: Result | None = None
+    # The tokens of its CHANGED_LINES, which are cleared under that id.
+    changed_lines: int = 0
     # Only the messages around it, or the user's settings, tell that it is output. See `dialects/text_agents.py`.
     plain_output: PlainOutput = ""
     # The client's own, which it may move, rewrite or drop in the next request. What follows is known without it.

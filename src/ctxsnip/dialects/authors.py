@@ -5,7 +5,7 @@ result a tool's, except where `CLIENTS` says otherwise. A request need not name 
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
@@ -243,19 +243,27 @@ def typed_in(result: str) -> str:
     return "\n".join(found if len(found) <= _MOST_ANSWERS else [found[0], found[-1]])
 
 
+def _reminders(result: str) -> Iterator[tuple[int, int]]:
+    """Yield where each reminder at a result's end starts and ends, the last first."""
+    end = len(result.rstrip())
+    while result.endswith(_CLOSE, 0, end) and (start := result.rfind(_OPEN, 0, end)) >= 0:
+        yield start, end
+        end = start
+        while end and result[end - 1].isspace():
+            end -= 1
+
+
+def reminders_at(result: str) -> int:
+    """Return where the tool's output ends, and the client's reminders begin."""
+    return min(_reminders(result), default=(len(result),))[0]
+
+
 def instructions_in(result: str) -> str:
     """Return the client's lasting words: all of a skill, or the lasting reminders at a result's end."""
     if result.startswith("<skill_content"):
         return result
-    kept: list[str] = []
-    end = len(result.rstrip())
-    while result.endswith(_CLOSE, 0, end) and (start := result.rfind(_OPEN, 0, end)) >= 0:
-        if not is_passing(result[start:end]):
-            kept.append(result[start:end])
-        end = start
-        while end and result[end - 1].isspace():
-            end -= 1
-    return "\n\n".join(reversed(kept))
+    reminders = [result[start:end] for start, end in _reminders(result)]
+    return "\n\n".join(each for each in reversed(reminders) if not is_passing(each)) if reminders else ""
 
 
 def in_place_of(result: str, placeholder: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Any
 
 from ctxsnip.core.codec import Json, dumps
-from ctxsnip.core.facts import BYTES_PER_TOKEN, MALFORMED, Call, Facts, Head, Lifetime, Part, Reply
+from ctxsnip.core.facts import BYTES_PER_TOKEN, MALFORMED, Call, ChangedLines, Facts, Head, Lifetime, Part, Reply
 from ctxsnip.dialects import authors
 from ctxsnip.dialects.breakpoints import blocks
 
@@ -185,6 +185,10 @@ class Dialect(ABC):
     @abstractmethod
     def clear(self, message: Json, texts: Mapping[str, str]) -> Json:
         """Replace the results of these calls, or OUTPUT, by these texts, keeping any instructions that ride in them."""
+
+    def changed_lines(self, message: Json) -> list[ChangedLines]:
+        """Return what `clear` takes under the id CHANGED_LINES."""
+        return []
 
     @abstractmethod
     def note(self, text: str) -> Json:

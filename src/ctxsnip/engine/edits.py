@@ -18,7 +18,7 @@ from ctxsnip.core.entries import (
     Voice,
     timestamp,
 )
-from ctxsnip.core.facts import OUTPUT, WHOLE
+from ctxsnip.core.facts import CHANGED_LINES, OUTPUT, WHOLE
 from ctxsnip.core.ids import derive_uuid, digest, short_id
 from ctxsnip.core.view import View
 from ctxsnip.dialects.authors import typed_in
@@ -55,6 +55,8 @@ def proposal(
 
 def placeholder(uuid: str, call_id: str, *, can_recall: bool = True) -> str:
     way_back = f"; recall id {short_id(uuid)} to read it" if can_recall else ""
+    if call_id == CHANGED_LINES:
+        return f"[Changed lines removed by ctxsnip{way_back}. Older copies of the file are out of date]"
     return f"[{'Tool output' if call_id == OUTPUT else 'Result'} removed by ctxsnip{way_back}]"
 
 
@@ -227,7 +229,8 @@ def _voiced(situation: Situation, change: Change) -> Change:
 def _sparing(situation: Situation, change: Change, rounds: Iterable[Round]) -> Change:
     """Clear the results of these rounds, and do not remove them."""
     staying = {message.uuid: message for each in rounds for message in each.messages}
-    fresh = [message for uuid, message in staying.items() if uuid not in situation.view.cleared]
+    cleared = situation.view.cleared
+    fresh = [message for uuid, message in staying.items() if cleared.get(uuid, {}).keys() <= {CHANGED_LINES}]
     return replace(
         change,
         removed_uuids=tuple(uuid for uuid in change.removed_uuids if uuid not in staying),
@@ -253,7 +256,23 @@ def _by_author(situation: Situation, change: Change) -> Change:
     removed = tuple(dict.fromkeys([*change.removed_uuids, *expired]))
     plain = (uuid for uuid in (*cleared, *outputs) if uuid in messages and messages[uuid].facts.plain_output)
     whole = {uuid: {WHOLE: ""} for uuid in plain}
-    return replace(change, removed_uuids=removed, cleared=_overlaid(cleared, outputs, whole))
+    lines_gone = _changed_lines(situation, going)
+    return replace(change, removed_uuids=removed, cleared=_overlaid(cleared, outputs, whole, lines_gone))
+
+
+def _changed_lines(situation: Situation, going: set[str]) -> dict[str, dict[str, str]]:
+    """The client's note of a changed file outlives the round that it came after, but the lines in it do not."""
+    messages, view = situation.branch.by_uuid, situation.view
+    rounds = dict.fromkeys(each for uuid in going if uuid in messages for each in messages[uuid].rounds[:1])
+    return {
+        one.uuid: {CHANGED_LINES: placeholder(one.uuid, CHANGED_LINES, can_recall=situation.can_recall)}
+        for each in sorted(rounds, key=lambda each: each.start)
+        if each.messages[0].uuid in going and each is not situation.branch.rounds[-1]
+        for one in (*each.messages, *each.followers)
+        if one.facts.changed_lines > SHORT_RESULT
+        and CHANGED_LINES not in view.cleared.get(one.uuid, ())
+        and not situation.why_held([one], "auto")
+    }
 
 
 def _with_answers(situation: Situation, message: Message | None, texts: dict[str, str]) -> dict[str, str]:

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from ctxsnip.core.branch import Branch, Message, Round, is_hidden
 from ctxsnip.core.codec import Json, Payload, as_value, like
 from ctxsnip.core.entries import Response
-from ctxsnip.core.facts import OUTPUT, WHOLE, Lifetime, Part, Side, estimate_tokens
+from ctxsnip.core.facts import CHANGED_LINES, OUTPUT, WHOLE, Lifetime, Part, Side, estimate_tokens
 from ctxsnip.core.ids import chain, tag
 from ctxsnip.core.view import View
 from ctxsnip.dialects.base import Dialect
@@ -146,13 +146,13 @@ def _first_change(earlier: Layout, view: View, rules: Rules) -> int:
 
 def left_of(dialect: Dialect, message: Json, view: View, uuid: str, *, in_round: bool) -> Json | None:
     """Return what outlives a hidden user-side message."""
-    if texts := _of_output(view.cleared.get(uuid)):
+    if texts := _outside_results(view.cleared.get(uuid)):
         message = dialect.clear(message, texts)
     return dialect.residue(message, keep_typed=view.keeps_typed(uuid, in_round=in_round))
 
 
-def _of_output(cleared: dict[str, str] | None) -> dict[str, str] | None:
-    return {key: cleared[key] for key in (OUTPUT, WHOLE) if key in cleared} if cleared and OUTPUT in cleared else None
+def _outside_results(cleared: dict[str, str] | None) -> dict[str, str]:
+    return {key: cleared[key] for key in (OUTPUT, WHOLE, CHANGED_LINES) if key in cleared} if cleared else {}
 
 
 class _Builder:
@@ -228,8 +228,8 @@ class _Builder:
             return Piece(message.source, facts.side, facts.tokens, facts.digest, message, facts.breakpoints)
         in_round, keep_typed = bool(message.rounds), False
         if hidden:
-            cleared = _of_output(cleared)
-            said = facts.typed or (not cleared and self._passed_for_typed(message))
+            cleared = _outside_results(cleared)
+            said = facts.typed or (OUTPUT not in cleared and self._passed_for_typed(message))
             keep_typed = said and view.keeps_typed(uuid, in_round=in_round)
             tagged = tagged and keep_typed
         elif cleared and cleared.get(OUTPUT) == "":  # it went with a round that has come back

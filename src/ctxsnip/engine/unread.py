@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from ctxsnip.core.branch import Message
 from ctxsnip.core.entries import Change
-from ctxsnip.core.facts import BYTES_PER_TOKEN, OUTPUT
+from ctxsnip.core.facts import BYTES_PER_TOKEN, CHANGED_LINES, OUTPUT
 from ctxsnip.core.ids import short_id
 from ctxsnip.engine.edits import SHORT_RESULT, proposal
 from ctxsnip.engine.recall import start_within
@@ -28,7 +28,7 @@ def shortened(situation: Situation, larger_than: float) -> Change | None:
         for message in branch.messages[branch.read_until() :]
         if _may_shorten(situation, message)
         for call_id, tokens in message.clearable().items()
-        if call_id not in view.cleared.get(message.uuid, ())
+        if call_id != CHANGED_LINES and call_id not in view.cleared.get(message.uuid, ())
     ]
     unread.sort(key=lambda each: each[0])
     sizes = [tokens for tokens, _, _ in unread]

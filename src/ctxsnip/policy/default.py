@@ -218,7 +218,7 @@ def _frees(situation: Situation, picks: list[Pick]) -> int:
 def _is_prompted(situation: Situation) -> bool:
     """Whether a prompt or a report has come since the model last spoke, so that no reasoning is under way."""
     branch = situation.branch
-    if branch.rounds and branch.rounds[-1].followers:
+    if branch.rounds and any(each.facts.output for each in branch.rounds[-1].followers):
         return True
     return any(message.facts.typed for message in branch.messages[branch.rounds[-1].start if branch.rounds else 0 :])
 

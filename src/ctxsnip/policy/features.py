@@ -9,14 +9,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ctxsnip.core.branch import Message, Round
-from ctxsnip.core.codec import strings
-from ctxsnip.core.facts import OUTPUT, Part, estimate_tokens
+from ctxsnip.core.codec import as_value, strings
+from ctxsnip.core.facts import CHANGED_LINES, OUTPUT, ChangedLines, Part, estimate_tokens
 from ctxsnip.core.options import ToolKind
+from ctxsnip.engine.edits import placeholder
 from ctxsnip.engine.ladder import followers
 from ctxsnip.engine.lines import Line
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import notices
-from ctxsnip.policy.actions import Action
+from ctxsnip.policy.actions import Action, last_part
 from ctxsnip.policy.terms import Terms, mentions_in, terms_in, topic_of
 
 _DELETED = re.compile(r"^-.*", re.M)
@@ -37,7 +38,7 @@ class Text:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ToolUse:
-    """A call and its result, or the output that came as a user message."""
+    """A call and its result, the output that came as a user message, or the lines in notes of changed files."""
 
     id: str
     action: Action
@@ -91,7 +92,25 @@ def _read_prompt(situation: Situation, message: Message) -> Prompt:
     parts = [part for part in situation.parts(message) if part.kind in ("text", "instructions")]
     typed = [part.text for part in parts if part.kind == "text" and message.facts.typed and not message.facts.summary]
     mentions = frozenset[str]().union(*map(mentions_in, typed))
-    return Prompt(terms_in("\n".join(part.text for part in parts)), mentions, topic_of("\n".join(typed)))
+    text = "\n".join(part.text for part in parts)
+    for changed in _changed_lines(situation, message):  # they are weighed with the round before
+        text = text.replace(changed.text, "", 1)
+    return Prompt(terms_in(text), mentions, topic_of("\n".join(typed)))
+
+
+def _changed_lines(situation: Situation, message: Message) -> list[ChangedLines]:
+    has_any = message.facts.changed_lines and message.source
+    return situation.dialect.changed_lines(as_value(message.source)) if has_any else []
+
+
+def _read_changes(situation: Situation, message: Message, terms_of: Callable[[str], Terms]) -> ToolUse:
+    """The client's notes of changed files count as a read of those lines."""
+    changed = _changed_lines(situation, message)
+    paths, shown = tuple(each.path for each in changed), "\n".join(each.text for each in changed)
+    action = Action("", "look", paths=paths, files=frozenset(map(last_part, paths)), looks=True)
+    lines, same = Text(terms_of(shown), message.facts.changed_lines), hash((paths, shown))
+    words = placeholder(message.uuid, CHANGED_LINES)
+    return ToolUse(CHANGED_LINES, action, message.uuid, Text(Terms()), lines, words, same, same)
 
 
 def _read_round(situation: Situation, each: Round, terms_of: Callable[[str], Terms]) -> Work:
@@ -113,6 +132,10 @@ def _read_round(situation: Situation, each: Round, terms_of: Callable[[str], Ter
     written.update(*replaced, *(terms for call in calls for terms in call))
     arguments = [Text(unseen(call)) for call in calls]
     gone = unseen(replaced).lines
+    messages = (*each.messages, *followers(situation, each))
+    # Before the results, in which such notes may stand.
+    noted = (one for one in messages if one.facts.changed_lines)
+    changes = [_read_changes(situation, one, lambda text: unseen(terms_of(text))) for one in noted]
     for step, text in zip(steps, arguments, strict=True):
         call, tokens = step.call, situation.branch.by_uuid[step.uuid].clearable().get(step.call.call_id, 0)
         asked = hash((call.name, call.text))
@@ -131,7 +154,7 @@ def _read_round(situation: Situation, each: Round, terms_of: Callable[[str], Ter
                 topic=topic_of(step.text) if step.action.kind == "report" else frozenset(),
             )
         )
-    for message in (one for one in (*each.messages, *followers(situation, each)) if one.facts.output):
+    for message in (one for one in messages if one.facts.output):
         parts = [part for part in situation.parts(message) if part.call_id == OUTPUT]
         shown, same = (
             "\n".join(part.text for part in parts if part.kind == "result"),
@@ -139,10 +162,11 @@ def _read_round(situation: Situation, each: Round, terms_of: Callable[[str], Ter
         )
         output = Text(unseen(terms_of(shown)), message.clearable()[OUTPUT])
         source = Action("", "other") if message.facts.plain_output else _source_of(parts, steps)
-        placeholder = notices.for_output(message.uuid, shown)
+        left = notices.for_output(message.uuid, shown)
         uses.append(
-            ToolUse(OUTPUT, source, message.uuid, Text(Terms()), output, placeholder, same, same, topic=topic_of(shown))
+            ToolUse(OUTPUT, source, message.uuid, Text(Terms()), output, left, same, same, topic=topic_of(shown))
         )
+    uses += changes
     lines = notices.lines_of(each, said, steps)
     replies = sum(message.facts.tokens for message in each.messages if message.facts.side == "assistant")
     size = sum(line.tokens for line in lines)

@@ -12,6 +12,7 @@ from itertools import accumulate, chain, compress, repeat
 
 from ctxsnip.core.branch import Round
 from ctxsnip.core.entries import Change
+from ctxsnip.core.facts import CHANGED_LINES
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy import need
 from ctxsnip.policy.actions import is_same_file, last_part
@@ -218,7 +219,8 @@ class Survey:
         last: dict[str, ToolUse] = {}
         for pick in chosen:
             for done in pick.work.uses if pick.whole else filter(lambda done: done.action.looks, pick.cleared):
-                if done not in self._kept.outdone and not done.failed:
+                # A note of a changed file has its own warning, and stands where no path of the model's may.
+                if done not in self._kept.outdone and not done.failed and done.id != CHANGED_LINES:
                     last |= dict.fromkeys(filter(self._is_edited, (*done.action.paths, *done.action.changed)), done)
         found: dict[ToolUse, list[str]] = {}
         for file, done in sorted(last.items(), key=lambda pair: pair[0]):

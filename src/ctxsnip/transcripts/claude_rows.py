@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from ctxsnip.core.codec import Json, loads
+from ctxsnip.dialects.anthropic import change_notes
 from ctxsnip.transcripts.lines import RowDecoder
 from ctxsnip.transcripts.model import SavedResponse, seconds
 
@@ -146,6 +147,8 @@ def shown_blocks(fields: Fields) -> list[Json]:
         return []
     if kind == "queued_command":
         return _as_blocks(text)
+    if kind == "edited_text_file":
+        text = change_notes.wording(attachment.get("filename"), text)
     if kind == "nested_memory":
         text = f"Contents of {attachment.get('path')}:\n\n{text}"
     return _as_blocks(f"<system-reminder>\n{text}\n</system-reminder>")

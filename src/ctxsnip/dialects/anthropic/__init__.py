@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from ctxsnip.core.codec import Json, dumps
-from ctxsnip.core.facts import BYTES_PER_TOKEN, Call, Head, Lifetime, Part
+from ctxsnip.core.facts import BYTES_PER_TOKEN, CHANGED_LINES, Call, Head, Lifetime, Part
 from ctxsnip.core.ids import digest
 from ctxsnip.core.tools import own_tool
 from ctxsnip.dialects import authors, breakpoints
-from ctxsnip.dialects.anthropic import content, replies
+from ctxsnip.dialects.anthropic import change_notes, content, replies
 from ctxsnip.dialects.base import Dialect, weighed
 from ctxsnip.dialects.breakpoints import blocks
 from ctxsnip.dialects.shares import Shares
@@ -42,6 +42,7 @@ class Anthropic(Dialect):
     system_follows_user = True
     breakpoint_slots = 4
     describe, parts = staticmethod(content.describe), staticmethod(content.parts)
+    changed_lines = staticmethod(change_notes.changed_lines)
     read_reply, stream, merger = staticmethod(replies.read_reply), replies.Stream, replies.AnthropicMerger
 
     def read_head(self, fields: Json) -> Head:
@@ -97,6 +98,8 @@ class Anthropic(Dialect):
                 return block
             return block | {"content": authors.in_place_of(content.result_text(block), texts[block["tool_use_id"]])}
 
+        if CHANGED_LINES in texts:
+            message = change_notes.cleared(message, texts[CHANGED_LINES])
         kept = Shares.of(blocks(message["content"])).cleared(texts)
         return message | {"content": [cleared(block) for block in kept.values()]}
 

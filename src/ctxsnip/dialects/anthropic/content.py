@@ -6,6 +6,7 @@ from ctxsnip.core.codec import Json, dumps
 from ctxsnip.core.facts import FRAME_TOKENS, IMAGE_TOKENS, Call, Facts, Part, Result, document_tokens, estimate_tokens
 from ctxsnip.core.ids import digest
 from ctxsnip.dialects import authors
+from ctxsnip.dialects.anthropic import change_notes
 from ctxsnip.dialects.breakpoints import blocks, lifetimes
 from ctxsnip.dialects.shares import Shares, result_of
 
@@ -48,6 +49,8 @@ def describe(message: Json) -> Facts:
     only_results = role == "user" and len(results) == len(content)
     shares = None if only_results else _shares_of(message)
     fixed = "" if shares and role == "system" else fixed
+    has_notes = role != "assistant" and (not only_results or any(each.instruction_tokens for each in results))
+    changed = change_notes.changed_lines(message) if has_notes else ()
     return Facts(
         side=role,
         digest=digest([extras, said]),
@@ -57,6 +60,7 @@ def describe(message: Json) -> Facts:
         only_results=only_results,
         typed=shares is not None and shares.typed,
         output=shares.output(_tokens) if shares else None,
+        changed_lines=sum(estimate_tokens(each.text) for each in changed),
         trails=shares is not None and not results and shares.trails,
         expires=role == "system" and message.get("clear_at") == "next_user_message",
         fixed=fixed,
