@@ -306,26 +306,30 @@ class Session:
 
     # By hand. With `dry_run`, each returns what it would do, and changes nothing.
 
+    def _to_change(self) -> Conversation:
+        relatives.refuse_if_shared(self._store, self.name)
+        return self._conversation
+
     def snip(
         self, start: str | None = None, end: str | None = None, *, ids: Sequence[str] | str = (), dry_run: bool = False
     ) -> Snipped:
         """Remove a range, or the rounds with these ids, as the model would but at once."""
-        return self._conversation.snip(start, end, ids, dry_run=dry_run)
+        return self._to_change().snip(start, end, ids, dry_run=dry_run)
 
     def undo(self, boundary: str | None = None, *, dry_run: bool = False) -> Undone:
         """Undo a cut, by default the latest. What comes back is not cut again automatically."""
-        return self._conversation.undo(boundary, dry_run=dry_run)
+        return self._to_change().undo(boundary, dry_run=dry_run)
 
     def pin(self, *names: str, dry_run: bool = False) -> Pinned:
         """Keep rounds in view by their ids, or files by their paths, whatever the model or the policy would do."""
-        return self._conversation.pin(names, dry_run=dry_run)
+        return self._to_change().pin(names, dry_run=dry_run)
 
     def unpin(self, *names: str, dry_run: bool = False) -> Pinned:
-        return self._conversation.pin(names, pinned=False, dry_run=dry_run)
+        return self._to_change().pin(names, pinned=False, dry_run=dry_run)
 
     def pause(self, paused: bool = True) -> bool:
         """Make no more cuts unless the window forces one, or with False go on. Return False if that was so already."""
-        return self._conversation.pause(paused)
+        return self._to_change().pause(paused)
 
     def recall(self, id: str | None = None, *, query: str | None = None, page: int = 1) -> str:
         """Return what the model's `recall` would."""

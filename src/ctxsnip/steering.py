@@ -15,13 +15,12 @@ from ctxsnip.conversation.overruling import COMPACTED_SINCE, when
 from ctxsnip.core.errors import CtxsnipError, NotUnderstood
 from ctxsnip.core.options import Options
 from ctxsnip.reports import cuts as listing
-from ctxsnip.reports.lookup import LATELY
 from ctxsnip.reports.overview import opening
 from ctxsnip.reports.scrollback import Cut
 from ctxsnip.reports.status import BYPASSED, Status
 from ctxsnip.reports.wording import count
 from ctxsnip.store.base import Store
-from ctxsnip.store.relatives import takes_turns
+from ctxsnip.store.relatives import refuse_if_shared as refuse_if_shared
 from ctxsnip.transcripts.since import News, news
 
 
@@ -29,15 +28,6 @@ def opened(store: Store, key: str, options_for: Callable[[str], Options]) -> Con
     """Open a log with the settings of its own project."""
     header, _ = opening(store, key)
     return Conversation.existing(store, key, options_for(header.project if header else ""))
-
-
-def refuse_if_shared(store: Store, key: str) -> None:
-    """A change goes to a log's newest branch, which may be somebody else's by the time that it is made."""
-    if takes_turns(store, key, LATELY):
-        raise CtxsnipError(
-            f"Several conversations that open alike and give no name are at work in {key}, so nothing was changed. "
-            "Have each send a name, as in the header X-Ctxsnip-Conversation."
-        )
 
 
 def status_of(conversation: Conversation, *, weighed: bool) -> Status:

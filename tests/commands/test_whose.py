@@ -51,6 +51,14 @@ def test_forget_names_the_forks_that_still_hold_a_copy_and_deletes_none_unasked(
     assert holding(cli, "Noon.") == ["stranger", "theirs"]
 
 
+def test_forget_by_age_names_the_newer_forks_that_still_hold_a_copy(cli, family):
+    for name in ("main", "fork"):
+        os.utime(Path(cli.store, f"{name}.jsonl"), (0, 0))
+    assert cli.json("forget", "--older-than", "30d", "--dry-run")["forks"] == ["again"]
+    assert "ctxsnip forget again " in cli("forget", "--older-than", "30d")
+    assert holding(cli, "SECRET") == ["again"]
+
+
 def test_a_session_names_its_forks_and_warns_of_those_that_it_leaves(cli, family, caplog):
     assert sorted(family.forks()) == ["again", "fork"]
     assert family.forget() == ["main"]
@@ -105,6 +113,11 @@ def test_a_log_with_no_name_is_steered_after_a_retry_but_not_while_several_take_
     cli("pause")
     say(session, ada, "Still there?", "I am.")
     assert "X-Ctxsnip-Conversation" in cli("undo", status=1)
+    before = session.log()
+    for change in (session.undo, session.snip, session.pin, session.unpin, session.pause):
+        with pytest.raises(CtxsnipError, match="X-Ctxsnip-Conversation"):
+            change()
+    assert session.log() == before
 
 
 @pytest.fixture

@@ -156,7 +156,9 @@ def forget(
         )
     kept = needy if needy and not (yes or dry_run or _agrees("That needs the log. Delete it all the same?")) else []
     going = [key for key in keys if key not in kept]
-    if going and age is None:
+    if age is not None:
+        copies = relatives.forks_of(store, *going)
+    elif going:
         going = list(dict.fromkeys([*going, *relatives.logs_of(store, going)]))
     sizes = {each.key: each.size for each in store.listing()}
     sizes |= {keys[0]: os.path.getsize(file)} if file else {}  # a renamed file is not listed under its key
@@ -177,7 +179,7 @@ def forget(
 
 
 def _tell_of_copies(store: Store, copies: list[str]) -> None:
-    say(f"A copy of part of it stays in {wording.count(len(copies), 'other conversation')}, through a fork:")
+    say(f"A copy of part of that stays in {wording.count(len(copies), 'other conversation')}, through a fork:")
     for log in (Log(store, key) for key in copies):
         say(f"  {title(log)}\n    To delete that too: {command_line('forget', log)}")
 

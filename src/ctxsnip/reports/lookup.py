@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING
 from ctxsnip.core.errors import CtxsnipError, NoSuchConversation
 from ctxsnip.store.base import Listing, Store, key_for, keys_for
 from ctxsnip.store.files import SUFFIX, FileStore
+from ctxsnip.store.relatives import LATELY
 
 if TYPE_CHECKING:
     from ctxsnip.conversation.reader import Reader
 
-# Conversations that were written to within this many seconds of the last are at work together.
-LATELY = 900
 _SHORTEST, _WHOLE, _MOST_LISTED = 8, 20, 5
 # What each client tells the shells that it starts. OpenCode names no session itself, so our plugin does.
 _SESSION_VARIABLES = {

@@ -8,6 +8,8 @@ from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.ids import is_made_up
 from ctxsnip.store.base import OPENING_LINES, Store, dialect_key, first_key
 
+# Conversations that were written to within this many seconds of the last are at work together.
+LATELY = 900
 _OF_ALL = "is the log of all who open alike and give no name."
 
 
@@ -57,13 +59,13 @@ def mains_of(store: Store, keys: Iterable[str]) -> dict[str, Header]:
     return dict(mains.values())
 
 
-def forks_of(store: Store, key: str) -> list[str]:
-    """Return the other conversations that hold a copy of part of this one: its forks, and what it is a fork of."""
-    if not (replies := _Replies(readable(store.read(key)))).digests:
+def forks_of(store: Store, *keys: str) -> list[str]:
+    """Return the other conversations that hold a copy of part of these: their forks, and what they are forks of."""
+    if not (replies := _Replies(entry for key in keys for entry in readable(store.read(key)))).digests:
         return []
-    others = headers(store, (log.key for log in store.listing() if log.key != key))
+    others = headers(store, (log.key for log in store.listing() if log.key not in keys))
     forks = [other for other in others if replies.are_shared_with(readable(store.read(other)))]
-    own = logs_of(store, [key]) if forks else []
+    own = logs_of(store, keys) if forks else []
     return [fork for fork in forks if fork not in own]
 
 
@@ -116,8 +118,17 @@ def strangers_in(store: Store, key: str) -> str:
     return f"{key} {_OF_ALL} Its {branches} branches may be different people's."
 
 
-def takes_turns(store: Store, key: str, seconds: float) -> bool:
-    """Whether several were at work in a log with no name, in its last `seconds`.
+def refuse_if_shared(store: Store, key: str) -> None:
+    """A change goes to a log's newest branch, which may be somebody else's by the time that it is made."""
+    if _takes_turns(store, key):
+        raise CtxsnipError(
+            f"Several conversations that open alike and give no name are at work in {key}, so nothing was changed. "
+            "Have each send a name, as in the header X-Ctxsnip-Conversation."
+        )
+
+
+def _takes_turns(store: Store, key: str) -> bool:
+    """Whether several have been at work lately in a log with no name.
 
     A retry or a rewind leaves a branch for good. Only another conversation goes on with one that was left.
     """
@@ -134,4 +145,4 @@ def takes_turns(store: Store, key: str, seconds: float) -> bool:
             returned = ended if before in left else returned
             left = left if before == last else (left | {last}) - {before}
             answered |= dict.fromkeys(entry.message_uuids, last := count)
-    return bool(returned) and ended - returned < seconds
+    return bool(returned) and ended - returned < LATELY
