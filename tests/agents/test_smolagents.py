@@ -80,6 +80,33 @@ def test_through_the_proxy_it_finishes_and_keeps_what_people_said(kind, act, tmp
     assert [bool(each.get("usage")) for each in entries(log, "response")] == [True] * len(script)
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["said = user_input('Which?')\nprint(1)", "print(len(said))", "tidy = said.strip()\nprint(2)", "tidy"],
+        [
+            "seen = []",
+            "seen.append(user_input('Which?'))",
+            "seen.append(1)",
+            "for said in seen[:1]:\n    print(f'It is {said}')",
+        ],
+    ],
+    ids=["renamed", "in a list"],
+)
+def test_an_answer_that_the_code_prints_only_later_stays_but_once(steps, monkeypatch):
+    answer = "Use the GREEN folder."
+    monkeypatch.setattr("builtins.input", lambda _: answer + " Please." * 60)
+    pages = [code(f"print(said, read_page({number}))") for number in range(12)]
+    fake = Chat([*map(code, steps), *pages, in_code("final_answer", answer="all")], window=WINDOW)
+    with serve(fake) as upstream:
+        agent = agent_at(upstream.url, CodeAgent)
+        agent.model.client = wrap(agent.model.client, store=":memory:", window=WINDOW)
+        assert agent.run(TASK) == "all"
+
+    assert not fake.rejections and REMOVED in fake.last.text
+    assert answer in str(fake.last.messages[2 * len(steps) + 1])
+
+
 def test_from_python_a_code_agent_gets_no_tools_whatever_its_prompt(tmp_path):
     fake = Chat([*reading(in_code), in_code("final_answer", answer="all")], window=WINDOW)
     with serve(fake) as upstream:

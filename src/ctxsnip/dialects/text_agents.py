@@ -15,7 +15,7 @@ from ctxsnip.core.codec import Json, Payload, as_value, dumps, strings
 from ctxsnip.core.facts import OUTPUT, Facts, Part, PlainOutput, Result, estimate_tokens
 from ctxsnip.core.options import Options
 from ctxsnip.core.tools import own_tool
-from ctxsnip.dialects import authors
+from ctxsnip.dialects import authors, printing
 from ctxsnip.dialects.base import Dialect
 from ctxsnip.dialects.breakpoints import blocks
 
@@ -227,7 +227,7 @@ class _Reader:
         if follows_reply and (declared or _OBSERVATION.match(first)):
             reply = self._parts(at - 1)
             if written_calls(reply) or (first.startswith("Error:\n") and first.endswith(_RETRY)):
-                return "" if self._holds_a_persons_words(reply, texts) else "answer"
+                return "" if self._holds_a_persons_words(at, reply, texts) else "answer"
         answers = follows_reply or last.plain_output == "answer"
         if declared:
             return "answer" if answers else "report"
@@ -235,9 +235,15 @@ class _Reader:
             return "answer"
         return "report" if len(texts) == 1 and self._is_aiders(at, first, follows_reply) else ""
 
-    def _holds_a_persons_words(self, reply: list[Part], texts: list[str]) -> bool:
-        asks = any(tool == "input" or authors.still_asks(tool, self._options) for tool in written_tools(reply))
-        return asks or any(mark in f"\n{text}" for text in texts for mark in _JOINED)
+    def _holds_a_persons_words(self, at: int, reply: list[Part], texts: list[str]) -> bool:
+        def asks(tool: str) -> bool:
+            return tool == "input" or authors.still_asks(tool, self._options)
+
+        if any(map(asks, written_tools(reply))) or any(mark in f"\n{text}" for text in texts for mark in _JOINED):
+            return True
+        steps = (_text(self._parts(back)).rpartition(_CALLING) for back in range(at - 1, -1, -1))
+        calls = (_CALLING.partition("\n")[2] + rest for _, calling, rest in steps if calling)
+        return bool(written_calls(reply)) and printing.first_prints_answer(calls, asks)
 
     def _is_minis(self, at: int, texts: list[str], follows_reply: bool) -> bool:
         returned = bool(_RETURNED.match(texts[0])) and texts[0].rstrip().endswith(_RETURNED_ENDS)
