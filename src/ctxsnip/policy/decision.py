@@ -14,7 +14,7 @@ from ctxsnip.engine.edits import seal
 from ctxsnip.engine.ladder import Job
 from ctxsnip.engine.outgoing import Breakpoints
 from ctxsnip.engine.situation import Situation
-from ctxsnip.policy import pointers
+from ctxsnip.policy import pointers, repeats
 
 
 class Policy(Protocol):
@@ -51,6 +51,7 @@ class Planning(Struct, frozen=True):
     policy: Policy
     # None where removed messages are freed, so that there is nothing to point from.
     lost: pointers.Lost | None = None
+    removed: repeats.Removed = repeats.Removed()
     # The sizes at which the ladder and the collapse last looked, so that a vain search is not made every time.
     climbed_at: int = 0
     looked_at: int = 0

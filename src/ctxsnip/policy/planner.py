@@ -14,7 +14,7 @@ from ctxsnip.core.entries import Change, PendingSnip
 from ctxsnip.engine import ladder, recovery
 from ctxsnip.engine.edits import NOTHING, merged, of_snips
 from ctxsnip.engine.situation import RELAXED, Situation
-from ctxsnip.policy import climbing, orders, pointers
+from ctxsnip.policy import climbing, orders, pointers, repeats
 from ctxsnip.policy.decision import Decision, Policy, Summaries
 
 # What a cut frees is known only once its notices are laid out, so a budget may take several tries.
@@ -106,7 +106,8 @@ def _point(made: Decision) -> Decision:
     if lost is None or now.view.last_cut is None or not now.can_recall:
         return made
     pointer, lost = pointers.look(now, lost)
-    made = replace(made, planning=replace(made.planning, lost=lost))
+    repeat, removed = repeats.look(now, made.planning.removed)
+    made, pointer = replace(made, planning=replace(made.planning, lost=lost, removed=removed)), repeat or pointer
     if pointer is None or (last := _open_end(now)) is None or last.uuid in now.view.pointers:
         return made
     return made.then(replace(NOTHING, reason="pointer", pointers={last.uuid: pointer}))
