@@ -7,6 +7,7 @@ import pytest
 from ctxsnip import CtxsnipError, Session
 from ctxsnip.store.opening import open_store
 from tests import fakes
+from tests.adapters import agents
 from tests.adapters.agents import SCHEMA, Sdk, read
 from tests.fakes import call, fail, stall, stop, think
 from tests.fakes.clouds import chunk
@@ -78,6 +79,32 @@ async def test_a_token_count_gets_the_view(served):
 
     assert counted.input_tokens < fake.turns[4].usage.prompt
     assert "NOISE-one" not in fake.last.text
+
+
+@pytest.mark.parametrize("mode", ["sync", "stream"])
+@pytest.mark.parametrize("provider", ["anthropic", "chat", "responses"])
+async def test_a_replys_usage_is_all_that_was_billed_for_it(provider, mode, served, monkeypatch):
+    fake, url = served(provider, [call("recall", query="port"), call("recall", query="host"), "Done."], min_cached=1)
+    replies, asked = [], agents._asked
+
+    async def keeping(api, final, mode, options):
+        more = {"stream_options": {"include_usage": True}} if (provider, mode) == ("chat", "stream") else {}
+        replies.append(await asked(api, final, mode, options | more))
+        return replies[-1]
+
+    monkeypatch.setattr(agents, "_asked", keeping)
+    await Sdk(provider, url).say("Why?", mode=mode)
+
+    (usage,) = [each.usage.model_dump() for each in replies]
+    inputs = ("prompt_tokens", "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    prompt, output = (
+        sum(usage.get(name) or 0 for name in inputs),
+        usage.get("output_tokens") or usage["completion_tokens"],
+    )
+    assert len(fake.turns) == 3
+    assert prompt == sum(each.usage.prompt for each in fake.turns)
+    assert output == sum(each.usage.output for each in fake.turns)
+    assert usage.get("total_tokens", prompt + output) == prompt + output
 
 
 @pytest.mark.parametrize("mode", ["sync", "stream"])

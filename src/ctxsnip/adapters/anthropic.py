@@ -35,7 +35,7 @@ class Ctxsnip(Adapter, Middleware):
 
     def __init__(self, **settings: Unpack[Keywords]) -> None:
         self._conversations = Conversations("anthropic", **settings)
-        self._wire = Wire(self._conversations, own_tools=True)
+        self._wire = Wire(self._conversations, own_tools=True, as_billed=True)
 
     def handle(self, request: APIRequest, call_next: CallNext) -> APIResponse[Any]:
         if (data := _body(request)) is None:

@@ -39,7 +39,7 @@ class _Http:
     def __init__(self, inner: Any, conversations: Conversations, *, blocking: bool) -> None:
         self._inner: Any = inner._inner if isinstance(inner, _Http) else inner
         self.conversations = conversations
-        self._wire, self._blocking = Wire(conversations, own_tools=True), blocking
+        self._wire, self._blocking = Wire(conversations, own_tools=True, as_billed=True), blocking
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

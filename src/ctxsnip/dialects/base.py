@@ -9,6 +9,7 @@ from typing import Any
 
 from ctxsnip.core.codec import Json, dumps
 from ctxsnip.core.facts import BYTES_PER_TOKEN, MALFORMED, Call, ChangedLines, Facts, Head, Lifetime, Part, Reply
+from ctxsnip.core.options import is_number
 from ctxsnip.dialects import authors
 from ctxsnip.dialects.breakpoints import blocks
 
@@ -17,10 +18,11 @@ class Merger(ABC):
     """Makes several responses look like one, less the hidden calls. Each is a *leg* of the one that the client gets.
 
     The merged response has the last leg's input usage, which is the context's size, and the output of all.
+    `as_billed`, it has the input of all too, as a provider's own response has after a tool of the provider's.
     """
 
-    def __init__(self, hidden: Container[str]) -> None:
-        self._hidden = hidden
+    def __init__(self, hidden: Container[str], *, as_billed: bool = False) -> None:
+        self._hidden, self._as_billed = hidden, as_billed
         # From a block's position in this leg to its position for the client, or None if it is hidden.
         self._positions: dict[Hashable, int | None] = {}
         self._shown = 0
@@ -52,7 +54,20 @@ class Merger(ABC):
 
     def _usage_of(self, legs: Sequence[Json], *names: str) -> Json | None:
         self.pass_over(legs[:-1])
-        return summed(legs[-1].get("usage"), self._earlier_usage, *names)
+        return self._summed(legs[-1].get("usage"), *names)
+
+    def _summed(self, last: Json | None, *names: str) -> Json | None:
+        """Return the last usage, with the earlier ones' output added under these names and to any total."""
+        if not last:
+            return last
+        usage = dict(last)
+        for other in self._earlier_usage:
+            added = other if self._as_billed else names
+            # A leg that used no server tool does not mention any.
+            usage |= {name: _added(usage.get(name), other[name]) for name in added if other.get(name) is not None}
+            if "total_tokens" in usage and not self._as_billed:
+                usage["total_tokens"] = _added(usage["total_tokens"], other.get(names[0]))
+        return usage
 
     @abstractmethod
     def _usage_in(self, event: Json) -> Json | None: ...
@@ -74,25 +89,12 @@ class Merger(ABC):
         """Return the event that reports an error body in mid-stream."""
 
 
-def summed(last: Json | None, earlier: Sequence[Json], *names: str) -> Json | None:
-    """Return the last usage, with the earlier ones' output added under these names and to any total."""
-    if not last:
-        return last
-    usage = dict(last)
-    for other in earlier:
-        # A leg that used no server tool does not mention any.
-        usage |= {name: _added(usage.get(name), other[name]) for name in names if other.get(name) is not None}
-        if "total_tokens" in usage:
-            usage["total_tokens"] = _added(usage["total_tokens"], other.get(names[0]))
-    return usage
-
-
 def _added(one: Any, other: Any) -> Any:
     if isinstance(one, dict) and isinstance(other, dict):
         return {key: _added(one.get(key), other.get(key)) for key in one | other}
     if one is None:
         return other
-    return one + other if isinstance(one, int) and isinstance(other, int) else one
+    return one + other if is_number(one) and is_number(other) else one
 
 
 def weighed(name: object, tool: Json) -> tuple[str, int]:

@@ -30,8 +30,9 @@ class _Last(NamedTuple):
 class Wire:
     """Takes in bodies for the conversations of one pool."""
 
-    def __init__(self, pool: Pool, *, own_tools: bool) -> None:
-        self.pool, self._own_tools = pool, own_tools
+    def __init__(self, pool: Pool, *, own_tools: bool, as_billed: bool = False) -> None:
+        """A program adds up a reply's usage for its bill. Behind the proxy, a client compacts by it."""
+        self.pool, self._own_tools, self._as_billed = pool, own_tools, as_billed
         # So that only the end of the next one need be parsed. Each goes when the pool lets its conversation go.
         self._last: WeakKeyDictionary[Conversation, _Last] = WeakKeyDictionary()
 
@@ -79,7 +80,9 @@ class Wire:
                     body.messages = cast(list[bytes], request.history)
                 self._last[conversation] = _Last(body, opening)
             framing = cloud.framing if cloud else SERVER_SENT
-            return RoundTrip(transport, conversation, request, body, framing) if request else None
+            if request is None:
+                return None
+            return RoundTrip(transport, conversation, request, body, framing, as_billed=self._as_billed)
 
         return await transport.work(lambda: or_untouched(begin, self.pool.warn), quick=quick)
 

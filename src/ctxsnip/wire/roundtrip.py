@@ -4,6 +4,7 @@ The conversation says what to send and what to do next. This module only transla
 """
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from functools import partial
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 from ctxsnip.conversation.conversation import Conversation
@@ -49,8 +50,16 @@ def shows_last_leg_only(body: Body) -> bool:
 
 class RoundTrip(Generic[R]):
     def __init__(
-        self, transport: Transport[R], conversation: Conversation, request: Request, body: Body, framing: Framing
+        self,
+        transport: Transport[R],
+        conversation: Conversation,
+        request: Request,
+        body: Body,
+        framing: Framing,
+        *,
+        as_billed: bool,
     ) -> None:
+        self._merger = partial(conversation.dialect.merger, as_billed=as_billed)
         self._transport, self._dialect, self._body, self._framing = transport, conversation.dialect, body, framing
         # The request is the latest one, where a refusal or a hidden call has led to another.
         self.conversation, self.request = conversation, request
@@ -116,7 +125,7 @@ class RoundTrip(Generic[R]):
             response = following
         if not (self.request.response and self.request.has_hidden):
             return response, legs[-1]
-        merger, bodies = self._dialect.merger(self.request.sent.tools), [loads(leg) for leg in legs]
+        merger, bodies = self._merger(self.request.sent.tools), [loads(leg) for leg in legs]
         first = len(bodies) - 1 if shows_last_leg_only(self._body) else 0
         merger.pass_over(bodies[:first])
         return response, dumps(merger.whole(bodies[first:]))
@@ -126,7 +135,7 @@ class RoundTrip(Generic[R]):
         stream = ClientStream(
             self._dialect,
             self._framing,
-            self.request.sent.tools if hides else None,
+            self._merger(self.request.sent.tools) if hides else None,
             last_only=hides and shows_last_leg_only(self._body),
         )
         while True:

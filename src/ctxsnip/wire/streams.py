@@ -1,6 +1,6 @@
 """The provider's streams, and the one stream that the client gets of them."""
 
-from collections.abc import AsyncIterator, Container
+from collections.abc import AsyncIterator
 
 from ctxsnip.core.codec import Json
 from ctxsnip.dialects.base import Dialect, Merger
@@ -57,9 +57,9 @@ class Incoming:
 class ClientStream:
     """The provider's own bytes, until calls must be hidden or a second stream must continue the first."""
 
-    def __init__(self, dialect: Dialect, framing: Framing, hidden: Container[str] | None, *, last_only: bool) -> None:
+    def __init__(self, dialect: Dialect, framing: Framing, merger: Merger | None, *, last_only: bool) -> None:
         self._dialect, self._framing, self._last_only = dialect, framing, last_only
-        self._merger = None if hidden is None else dialect.merger(hidden)
+        self._merger = merger
         # The stream whose opening the client has, and the events of it that no merger has seen.
         self._opener: Incoming | None = None
         self._opening: list[Json] = []

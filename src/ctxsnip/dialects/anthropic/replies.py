@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from ctxsnip.core.codec import Json, loads
 from ctxsnip.core.facts import Part, Reply, Usage
 from ctxsnip.dialects.anthropic.content import parts_of
-from ctxsnip.dialects.base import Merger, StreamReader, summed
+from ctxsnip.dialects.base import Merger, StreamReader
 
 _OUTPUT = ("output_tokens", "output_tokens_details", "server_tool_use")
 
@@ -87,15 +87,25 @@ class Stream(StreamReader):
 
 
 class AnthropicMerger(Merger):
-    def __init__(self, hidden: Container[str]) -> None:
-        super().__init__(hidden)
+    def __init__(self, hidden: Container[str], *, as_billed: bool = False) -> None:
+        super().__init__(hidden, as_billed=as_billed)
         self._input_usage: Json = {}
         self._calls_shown = False
         # Code execution names its container only in a leg that used it, and the client needs that to go on.
         self._container: Json = {}
 
     def _usage_in(self, event: Json) -> Json | None:
-        return event.get("usage")
+        """A stream gives the input at its start, and may leave it out at its end."""
+        reported = {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
+        return self._input_usage | reported if event.get("type") == "message_delta" else None
+
+    def _summed(self, last: Json | None, *names: str) -> Json | None:
+        """The provider lists what it has added up, so that the context's size can still be read."""
+        usage = super()._summed(last, *names)
+        if not (usage and last and self._as_billed and self._earlier_usage):
+            return usage
+        legs = (leg.get("iterations") or [leg | {"type": "message"}] for leg in (*self._earlier_usage, last))
+        return usage | {"iterations": [each for leg in legs for each in leg]}
 
     def feed(self, event: Json) -> list[Json]:
         kind = event.get("type")
@@ -116,8 +126,7 @@ class AnthropicMerger(Merger):
 
     def end(self) -> list[Json]:
         def merged(event: Json) -> Json:
-            reported = {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
-            usage = summed(self._input_usage | reported, self._earlier_usage, *_OUTPUT)
+            usage = self._summed(self._usage_in(event), *_OUTPUT)
             return event | {"delta": _stopped(event["delta"], self._calls_shown) | self._container, "usage": usage}
 
         return [merged(event) if event["type"] == "message_delta" else event for event in self._ending]

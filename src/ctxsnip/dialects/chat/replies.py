@@ -6,7 +6,7 @@ from typing import Any
 from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import Part, Reply
 from ctxsnip.core.tools import own_tool
-from ctxsnip.dialects.base import Merger, StreamReader, summed
+from ctxsnip.dialects.base import Merger, StreamReader
 from ctxsnip.dialects.chat.messages import REASONING_BLOCKS, REASONING_TEXTS, call_part
 from ctxsnip.dialects.openai import read_usage
 
@@ -151,8 +151,8 @@ def _says_nothing(choice: Any) -> bool:
 
 
 class ChatMerger(Merger):
-    def __init__(self, hidden: Container[str]) -> None:
-        super().__init__(hidden)
+    def __init__(self, hidden: Container[str], *, as_billed: bool = False) -> None:
+        super().__init__(hidden, as_billed=as_billed)
         self._id: Json = {}
         # The id last given at each index: some servers give parallel calls one index.
         self._call_at: dict[Hashable, Hashable] = {}
@@ -200,7 +200,7 @@ class ChatMerger(Merger):
     def end(self) -> list[Json]:
         def merged(event: Json) -> Json:
             if event.get("usage"):
-                event = event | {"usage": summed(event["usage"], self._earlier_usage, *_OUTPUT)}
+                event = event | {"usage": self._summed(event["usage"], *_OUTPUT)}
             return (
                 event | {"choices": [_stopped(event["choices"][0], self._shown > 0)]} if event.get("choices") else event
             )

@@ -5,7 +5,7 @@ from itertools import count
 
 from ctxsnip.core.codec import Json
 from ctxsnip.core.facts import Part, Reply
-from ctxsnip.dialects.base import Merger, StreamReader, summed
+from ctxsnip.dialects.base import Merger, StreamReader
 from ctxsnip.dialects.openai import read_usage
 from ctxsnip.dialects.responses.items import call_part
 
@@ -53,8 +53,8 @@ def _calls(items: list[Json]) -> list[Part]:
 
 
 class ResponsesMerger(Merger):
-    def __init__(self, hidden: Container[str]) -> None:
-        super().__init__(hidden)
+    def __init__(self, hidden: Container[str], *, as_billed: bool = False) -> None:
+        super().__init__(hidden, as_billed=as_billed)
         self._items: list[Json] = []
         self._sequence = count()
         # A stream must end as the response that it began as.
@@ -117,7 +117,7 @@ class ResponsesMerger(Merger):
         def merged(response: Json) -> Json:
             # A client goes on from a stored response by its id, and only the last one holds the answer.
             identity = {} if response.get("store") else self._identity
-            usage = summed(response.get("usage"), self._earlier_usage, *_OUTPUT)
+            usage = self._summed(response.get("usage"), *_OUTPUT)
             return response | identity | {"output": self._items, "usage": usage}
 
         ending = (
