@@ -99,7 +99,7 @@ def measure(command: list[str], home: Path) -> tuple[float, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, nargs="?")
-    parser.add_argument("--cozempic", default=shutil.which("cozempic"))
+    parser.add_argument("--cozempic", type=os.path.abspath, default=shutil.which("cozempic"))
     parser.add_argument("--megabytes", type=int, default=100)
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()

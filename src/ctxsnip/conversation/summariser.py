@@ -4,14 +4,13 @@ What was started, what is ready and what failed is in the log, so that whoever o
 summary again nor waits on a summariser that does not work.
 """
 
-import asyncio
 import contextvars
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -20,6 +19,9 @@ from ctxsnip.core.facts import estimate_tokens
 from ctxsnip.engine.ladder import Job
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy.decision import Summaries
+
+if TYPE_CHECKING:
+    import asyncio
 
 # From a stretch of conversation, written out as text, to its summary.
 Summarise = Callable[[str], str | Awaitable[str]]
@@ -142,16 +144,18 @@ def _resolved(outcome: object) -> object:
     async def awaited(pending: Awaitable[object]) -> object:
         return await pending
 
-    return (
-        asyncio.run_coroutine_threadsafe(awaited(outcome), _loop()).result()
-        if inspect.isawaitable(outcome)
-        else outcome
-    )
+    if not inspect.isawaitable(outcome):
+        return outcome
+    import asyncio  # here, since it would be a tenth of each command's start
+
+    return asyncio.run_coroutine_threadsafe(awaited(outcome), _loop()).result()
 
 
 @cache
-def _loop() -> asyncio.AbstractEventLoop:
+def _loop() -> "asyncio.AbstractEventLoop":
     """The caller's loop may be the one that waits for us. This one lasts, as an async client's connections need."""
+    import asyncio
+
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="ctxsnip-summary-loop", daemon=True).start()
     return loop
