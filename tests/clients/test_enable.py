@@ -101,6 +101,7 @@ def test_a_key_for_another_gateway_is_not_sent_to_the_upstream(claude, port):
     with serve(fake) as server:
         enable(claude, port, ANTHROPIC_BASE_URL=server.url)
         done = claude.call("claude", "-p", "Hello.", ANTHROPIC_BASE_URL="http://127.0.0.1:9", ANTHROPIC_API_KEY="other")
+        bare = claude.call("claude", "--bare", "-p", "Hello.", status=1, ANTHROPIC_API_KEY="other")  # it runs no hook
         enable(claude, port, "--cutting=lean", ANTHROPIC_BASE_URL=None)
         unset = claude.call("claude", "-p", "Hello.", ANTHROPIC_BASE_URL=None, ANTHROPIC_API_KEY="Anthropic's")
         with serve(other) as gateway:
@@ -109,7 +110,7 @@ def test_a_key_for_another_gateway_is_not_sent_to_the_upstream(claude, port):
         enable(claude, port, "--upstream", server.url)
         claude.call("claude", "-p", "Hello.", ANTHROPIC_BASE_URL=None)
 
-    assert all("ctxsnip run -- claude" in each.stdout + each.stderr for each in (done, unset))
+    assert all("ctxsnip run -- claude" in each.stdout + each.stderr for each in (done, bare, unset))
     assert fake.last.tags
 
 

@@ -10,7 +10,7 @@ import click
 
 from ctxsnip.cli.options import proxy_options, upstream_flag
 from ctxsnip.cli.serve import serve_until_stopped
-from ctxsnip.clients.always_on import sessions
+from ctxsnip.clients.always_on import sessions, shells
 from ctxsnip.clients.always_on.record import SECRET, Routes
 from ctxsnip.clients.own_windows import OwnWindows
 from ctxsnip.core.errors import CtxsnipError
@@ -34,6 +34,7 @@ def _proxy(config: ProxyConfig, folder: Path, client: str, listeners: tuple[int,
         client_windows=OwnWindows(os.environ, folder),
         project="",
         project_of=partial(sessions.project_of, folder),
+        check_caller=partial(shells.check_caller, folder) if client == "claude" else None,
         plugin_secret=(folder / SECRET).read_text(),
     )
     asyncio.run(serve_until_stopped(config, None, as_json=False))

@@ -56,6 +56,8 @@ class ProxyConfig:
     project: str = ""
     # From a client's name and its session's, where each session has a project of its own.
     project_of: Callable[[str, str], str] = lambda _client, _session: ""
+    # From the two ports of a connection of Claude Code's. Raises CtxsnipError if its key must not go upstream.
+    check_caller: Callable[[int, int], None] | None = None
     # As they were at the start. Where there are `settings`, conversations follow those.
     options: Options = field(default_factory=Options)
     settings: Settings | None = None
@@ -68,6 +70,8 @@ class ProxyConfig:
     # Whether the user allows `run` to sign for AWS, and what does so in a run that needs it.
     sign_aws: bool = False
     signer: "Signer | None" = None
+    # The region of a run that goes to Bedrock's own endpoint.
+    aws_region: str = ""
     # The model behind each Bedrock profile, where the client's settings say.
     profile_models: Mapping[str, str] = field(default_factory=dict)
 

@@ -10,10 +10,12 @@ from urllib.parse import unquote, urlsplit
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from cachetools import LRUCache
 from yarl import URL
 
 from ctxsnip.conversation.conversation import Setup
 from ctxsnip.conversation.pool import Memory, Pool
+from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy import mcp
 from ctxsnip.proxy.auth import Tokens
 from ctxsnip.proxy.config import ProxyConfig, dialect_for, is_loopback
@@ -24,6 +26,7 @@ from ctxsnip.proxy.telemetry import CONTENT_TYPE, HUNG_UP, Access, Logger, Metri
 from ctxsnip.proxy.upstream import Upstream
 from ctxsnip.proxy.windows import Windows
 from ctxsnip.store.base import Store
+from ctxsnip.wire.callers import is_claude_code
 from ctxsnip.wire.intake import Wire
 
 _OURS = {
@@ -31,6 +34,7 @@ _OURS = {
     "/ctxsnip/plugin": "plugin",
 }  # fmt: skip
 _MOST_SERVED = 1000
+_OF_THE_CALLER = ("x-claude-code-session-id", "x-api-key", "authorization")
 # For clients that can set nothing but a base URL.
 _IN_PATH = re.compile(r"/t/([^/?]*)/?")
 _NO_TOKEN = (
@@ -52,6 +56,7 @@ class Routes:
         # The conversations that have had a request or been in a client's window, the latest last.
         self.served: dict[str, None] = {}
         self._open, self._draining = 0, False
+        self._checked: LRUCache[int, bool] = LRUCache(_MOST_SERVED)
         # It is told whether the proxy is idle now.
         self.after_request: Callable[[bool], None] = lambda _: None
 
@@ -144,7 +149,20 @@ class Routes:
         # Joined to the upstream's address, a target that is no path could name another host.
         if _is_for_us(request.path) or not request.raw_path.startswith("/"):
             return error_response(request, 404, "ctxsnip has nothing at this address.")
+        try:
+            await self._check_caller(request)
+        except CtxsnipError as error:  # after a 401 or a 403, the client would tell the user to log in
+            return error_response(request, 400, f"ctxsnip: {error}")
         return await relay(request, self._config, self._upstream, self._windows, tenant, access)
+
+    async def _check_caller(self, request: web.Request) -> None:
+        """Only once for each session and key, since it means looking through the machine's processes."""
+        if not (self._config.check_caller and is_claude_code(request.headers)):
+            return
+        if (caller := hash(tuple(map(request.headers.get, _OF_THE_CALLER)))) not in self._checked:
+            ports = (request.get_extra_info(end, ("", 0))[1] for end in ("peername", "sockname"))
+            await asyncio.to_thread(self._config.check_caller, *ports)
+            self._checked[caller] = True
 
     def _health(self, tenant: Wire | None) -> web.Response:
         """It is 200 without the database too: taking every replica away would not bring that back."""

@@ -44,6 +44,11 @@ def identify(headers: Mapping[str, str]) -> Caller:
     return replace(caller, long_window=True) if asks_long_window(headers.get("anthropic-beta", "")) else caller
 
 
+def is_claude_code(headers: Mapping[str, str]) -> bool:
+    """The programs that it starts inherit its base URL, but not these."""
+    return "x-claude-code-session-id" in headers or headers.get("user-agent", "").startswith("claude-cli/")
+
+
 def _named(headers: Mapping[str, str]) -> Caller:
     if named := headers.get(NAME_HEADER):
         return Caller(conversation=named)

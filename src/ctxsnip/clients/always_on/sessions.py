@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import sys
 import time
 from pathlib import Path
 
@@ -49,27 +48,6 @@ def claude_windows(project: str, env: Env) -> ByModel:
         words = Path(f"/proc/{int(env['CLAUDE_PID'])}/cmdline").read_text(errors="replace").split("\0")
         flag = flags.last(words, claude_window.FLAG)
     return claude_window.windows(Settings(Start("claude", (), env, Path(project))), flag)
-
-
-def first_base_url(pid: str) -> str | None:
-    """Return the base URL that Claude Code was started with, or None if that cannot be seen.
-
-    A hook inherits only what the settings made of it.
-    """
-    if not pid.isdigit():
-        return None
-    with contextlib.suppress(OSError):
-        if sys.platform == "linux":
-            variables = Path(f"/proc/{pid}/environ").read_bytes()
-        else:
-            import subprocess
-
-            variables = subprocess.run(["ps", "-Eww", "-o", "command=", "-p", pid], capture_output=True).stdout
-        if found := re.search(rb"(?:^|[\0 ])ANTHROPIC_BASE_URL=([^\0\s]*)", variables):
-            return found[1].decode(errors="replace")
-        if re.search(rb"(?:^|[\0 ])PATH=", variables):
-            return ""
-    return None
 
 
 def project_of(folder: Path, client: str, session: str) -> str:

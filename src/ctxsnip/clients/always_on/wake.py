@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ctxsnip.clients.always_on import control, copies, sessions
+from ctxsnip.clients.always_on import control, copies, sessions, shells
 from ctxsnip.clients.always_on.control import RUNNING
 from ctxsnip.clients.always_on.record import ENABLED, Installed, Routes, replace_file
 from ctxsnip.core.errors import CtxsnipError
@@ -110,15 +110,6 @@ def _unseen(folder: Path, report: dict[str, Any]) -> list[str]:
     return news
 
 
-def _check_shell(record: Installed, pid: str) -> None:
-    if (wanted := sessions.first_base_url(pid)) is not None and not record.is_meant_by(wanted):
-        raise CtxsnipError(
-            f"This prompt and your key would go to {record.upstream}, which is not ANTHROPIC_BASE_URL in this shell. "
-            "To go by this shell, start with `ctxsnip run -- claude`. To choose for every session, run "
-            "`ctxsnip enable claude --upstream URL`."
-        )
-
-
 def _serve(folder: Path, record: Installed, role: str, pid: str) -> dict[str, str]:
     with contextlib.suppress(OSError, ValueError):
         sessions.note_process(folder, int(pid))
@@ -151,7 +142,7 @@ def main() -> int:
         if record and base in (None, record.url, *record.former_urls):
             answer = _serve(folder, record, role, pid)
             if (record.client, role) == ("claude", "hook"):
-                _check_shell(record, pid)
+                shells.check(record, pid)
     except CtxsnipError as error:
         print(f"ctxsnip: {error}", file=sys.stderr)
         return 2  # holds the prompt back, so that the key does not go to whatever has the port
