@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import AsyncMock
 
@@ -272,9 +273,32 @@ def test_a_signatures_region_never_changes_an_endpoint_that_the_user_named(plann
     signed = {"authorization": f"AWS4-HMAC-SHA256 Credential=KEY/20270101/{region}/bedrock/aws4_request"}
     request, upstream = make_mocked_request("POST", prefix + INVOKE, signed), AsyncMock()
 
-    asyncio.run(BedrockTransport(upstream, request, config.target(request.path, {}), b"{}", config.signer).send(None))
+    asyncio.run(BedrockTransport(upstream, request, config.target(request.path, {}), b"{}", config).send(None))
 
     assert upstream.send.call_args.args[1] == host(reached) + INVOKE
+
+
+@pytest.mark.parametrize(
+    ("model", "agent", "passes"),
+    [
+        ("eu.anthropic.m", "a hook", True),
+        ("global.anthropic.m", "a hook", True),
+        ("arn:aws:bedrock:eu-west-1:1:application-inference-profile/p", "a hook", True),
+        ("anthropic.m", "claude-cli/2", True),
+        ("anthropic.m", "a hook", False),
+        ("us.anthropic.m", "a hook", False),
+        (PROFILE, "a hook", False),
+    ],
+)
+def test_a_hook_that_may_mean_another_region_is_not_sent_to_this_runs(planned, model, agent, passes):
+    def take(env):
+        config, prefix, *_ = planned(WITH_KEY | {"AWS_REGION": "eu-west-1"} | env)
+        request = make_mocked_request("POST", f"{prefix}/model/{model}/invoke", {"user-agent": agent})
+        BedrockTransport(AsyncMock(), request, config.target(request.path, {}), b"{}", config)
+
+    take({"ANTHROPIC_BEDROCK_BASE_URL": GATEWAY})  # where it would have gone without ctxsnip too
+    with nullcontext() if passes else pytest.raises(UnknownRoute, match="set ANTHROPIC_BEDROCK_BASE_URL"):
+        take({})
 
 
 def test_googles_token_goes_to_no_other_provider(planned):

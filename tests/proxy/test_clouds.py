@@ -48,12 +48,12 @@ def through(tmp_path):
     """Return the fake's server, and the base URL of a proxy before it."""
     with contextlib.ExitStack() as stack:
 
-        def start(fake, signer=None, **options):
+        def start(fake, signer=None, cloud="", **options):
             server = stack.enter_context(serve(fake))
             routes = {signer.route: server.url, "other": server.url} if signer else {}
             config = ProxyConfig(
                 upstream=server.url, routes=routes, signer=signer, own_tools=True, store=str(tmp_path / "logs"),
-                options=Options(**{"auto": False} | options),
+                cloud=cloud, options=Options(**{"auto": False} | options),
             )  # fmt: skip
             url = stack.enter_context(running(config)).url
             return server, f"{url}/to/{signer.route}" if signer else url
@@ -217,6 +217,19 @@ def test_temporary_credentials_bring_their_own_token_and_a_programs_words_are_no
 
     assert "PRIVATE" not in str(failed.value)
     assert fake.last.headers["x-amz-security-token"] == "ours"
+
+
+def test_a_hook_with_a_login_of_its_own_is_not_signed_as_the_clients_profile(through, tmp_path):
+    log_in(tmp_path, "FIRST")
+    with (tmp_path / ".aws/credentials").open("a") as file:
+        file.write("aws_session_token=ours\n")
+    fake = Bedrock(keys=KEYS)
+    _, url = through(fake, Signer(None, ["us-east-1"]), cloud="Amazon Bedrock")
+
+    with pytest.raises(ClientError, match="In a hook or an MCP server"):
+        invoke(boto(url, "SECOND", token="theirs"))
+    assert not fake.requests
+    assert invoke(boto(url, token="ours"))
 
 
 @pytest.mark.parametrize("whose", ["this run's", "an earlier or enclosing run's"])

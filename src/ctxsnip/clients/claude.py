@@ -66,6 +66,7 @@ def plan(start: Start) -> Plan:
         cloud=cloud.name if cloud else "",
         signer=way.signer,
         profile_models=way.profile_models,
+        aws_region=way.aws_region,
         windows=claude_window.windows(settings, flags.last(start.args, claude_window.FLAG)),
         interactive=Interactive(_with_plugin, ["--resume"]) if interactive else None,
     )

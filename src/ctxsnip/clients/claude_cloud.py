@@ -56,6 +56,7 @@ class Way:
     routes: Mapping[str, str] = field(default_factory=dict)
     signer: "Signer | None" = None
     profile_models: Mapping[str, str] = field(default_factory=dict)
+    aws_region: str = ""
 
 
 def chosen(settings: Settings) -> Cloud | None:
@@ -87,7 +88,8 @@ def way_to(cloud: Cloud, start: Start, settings: Settings, base: str | None) -> 
     if not base:
         _check_default_endpoint(env, regions, signs=signs)
     route = signer.route if signer else "bedrock"
-    return Way(f"/to/{route}", routes={route: base or own}, signer=signer, profile_models=_profile_models(settings))
+    taken = region if base in (None, own) else ""
+    return Way(f"/to/{route}", None, {route: base or own}, signer, _profile_models(settings), taken)
 
 
 def commands_go_direct(env: Env, private: Path) -> dict[str, str]:

@@ -54,10 +54,11 @@ class Plan:
     network: Env = field(default_factory=dict)  # how the client's settings say to reach the outside, and AWS
     windows: ByModel = field(default_factory=dict)
     interactive: Interactive | None = None
-    # The name of the cloud that serves the model, if one does. The other two are as in `ProxyConfig`.
+    # The name of the cloud that serves the model, if one does. The other three are as in `ProxyConfig`.
     cloud: str = ""
     signer: "Signer | None" = None
     profile_models: Mapping[str, str] = field(default_factory=dict)
+    aws_region: str = ""
 
 
 class Untouched(CtxsnipError):

@@ -34,6 +34,7 @@ def configured(config: ProxyConfig, plan: Plan) -> ProxyConfig:
         cloud=plan.cloud,
         signer=plan.signer,
         profile_models=plan.profile_models,
+        aws_region=plan.aws_region,
         client=plan.client,
         client_windows=Fixed(plan.windows),
     )

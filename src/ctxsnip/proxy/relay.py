@@ -53,7 +53,7 @@ async def relay(
         if cloud is None and config.signer and config.signer.serves(request.path):
             cloud = CloudPath("bedrock", "other")
         if cloud and cloud.cloud == "bedrock":
-            transport: ProxyTransport = (bedrock := BedrockTransport(upstream, request, target, data, config.signer))
+            transport: ProxyTransport = (bedrock := BedrockTransport(upstream, request, target, data, config))
             if cloud.kind == "catalogue":
                 return await _catalogue(request, bedrock, upstream.profiles, cloud.model)
             plain = plain and bedrock.history_in(plain, cloud)

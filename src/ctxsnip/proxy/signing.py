@@ -23,6 +23,7 @@ _SIGNED = ("content-type", "x-amz", "anthropic-")
 _CHUNK = 1 << 20
 _ROUTE, _SECRET_DIGITS = b"bedrock-ctxsnip-", 48
 _ANY_ROUTE = re.compile(b"%s[0-9a-f]{%d}" % (_ROUTE, _SECRET_DIGITS))
+GO_DIRECT = "In a hook or an MCP server, set ANTHROPIC_BEDROCK_BASE_URL to the endpoint that it is meant to use."
 
 
 class NotSigned(Unreachable):
@@ -61,12 +62,26 @@ class Signer:
         prefix = f"/to/{self.route}/".encode()
         return secrets.compare_digest(path.encode(errors="replace")[: len(prefix)], prefix)
 
-    def sign(self, scope: Scope, method: str, url: str, headers: CIMultiDict[str], body: Joined | bytes | None) -> None:
-        """Put our signature in place of the client's. It may wait for a disk, a program or the network."""
+    def sign(
+        self,
+        scope: Scope,
+        method: str,
+        url: str,
+        headers: CIMultiDict[str],
+        body: Joined | bytes | None,
+        *,
+        same_key: bool,
+    ) -> None:
+        """Put our signature in place of the client's. It may wait for a disk, a program or the network.
+
+        Only the client is known to have our profile. Another program must have signed with the `same_key`.
+        """
         from botocore.auth import SigV4Auth  # type: ignore[import-untyped]
         from botocore.awsrequest import AWSRequest  # type: ignore[import-untyped]
 
         credentials = self._credentials(scope.key, temporary=_TOKEN in headers)
+        if same_key and credentials.access_key != scope.key:
+            raise NotSigned(f"ctxsnip cannot tell whether this request was signed as this run's profile. {GO_DIRECT}")
         digest = hashlib.sha256()
         for chunk in body.chunks(_CHUNK) if isinstance(body, Joined) else [body or b""]:
             digest.update(chunk)
