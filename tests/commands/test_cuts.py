@@ -1,7 +1,9 @@
 """The list of cuts, a snip's dry run, and which conversation a command takes."""
 
 import json
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
@@ -123,6 +125,28 @@ def test_a_bypass_is_seen_whatever_the_line_ends(cli, talk, tmp_path, line_end):
     (folder := tmp_path / "claude/projects/shop").mkdir(parents=True)
     (folder / "talk.jsonl").write_bytes("".join(json.dumps(row) + line_end for row in alone.rows).encode())
     assert "bypassed ctxsnip" in cli("status", env={"CLAUDE_CONFIG_DIR": str(tmp_path / "claude")})
+
+
+@pytest.mark.parametrize(
+    ("answer", "said"),
+    [
+        ({"finish": "stop"}, "ctxsnip run -- opencode --session talk"),
+        ({"finish": "stop", "summary": True}, "has just compacted"),
+        ({}, "no cuts"),
+    ],
+    ids=["a reply", "a compaction", "a shell command"],
+)
+def test_what_opencode_did_alone_is_seen_in_its_database(cli, tmp_path, answer, said):
+    with client_through(Library, cli.store, client="opencode") as client:
+        client.explore("a")
+    (folder := tmp_path / "my data?/opencode").mkdir(parents=True)
+    with closing(sqlite3.connect(folder / "opencode.db", isolation_level=None)) as database:
+        database.execute("CREATE TABLE message (session_id, time_created, data)")
+        for at, message in enumerate([{"role": "user"}, {"role": "assistant"} | answer], int(time.time() + 60) * 1000):
+            database.execute(
+                "INSERT INTO message VALUES ('talk', ?, ?)", [at, json.dumps(message | {"time": {"created": at}})]
+            )
+    assert said in cli("status", env={"XDG_DATA_HOME": str(folder.parent)})
 
 
 @pytest.mark.parametrize("dialect", DIALECTS, ids=str)

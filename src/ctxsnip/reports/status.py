@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 BYPASSED = "the client's last request bypassed ctxsnip"
 # A line that is always in sight leaves out a saving or loss below this: in dollars, or in tokens with no price.
 _A_CENT, _FEW_TOKENS = 0.01, 2000
-_RESUME = {"claude": "claude --resume", "codex": "codex resume"}
+_RESUME = {"claude": "claude --resume", "codex": "codex resume", "opencode": "opencode --session"}
 
 
 def way_back(client: str, session: str) -> str:

@@ -2,9 +2,10 @@
 
 import glob
 import mmap
+import os
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,31 +17,47 @@ from ctxsnip.transcripts.places import claude_code_folder, codex_folder
 
 # "bypassed": a prompt has been answered that we never saw. "compacted": the next request will open with a summary.
 News = Literal["", "bypassed", "compacted"]
+# A row's kind, and its time.
+_Row = tuple[str, float | None]
 
 
 def news(client: str, session: str, heard: float) -> News:
-    if client not in _CLIENTS:
-        return ""
-    folder, pattern, read = _CLIENTS[client]
     found: News = ""
+    answered = False
+    for kind, at in _in_database(session) if client == "opencode" else _in_file(client, session):
+        if at is None or kind not in ("typed", "reply", "compaction"):
+            continue
+        if at <= heard:
+            break
+        if kind == "typed" and answered:
+            return "bypassed"
+        if kind == "compaction":
+            found = "compacted"
+        answered |= kind == "reply" and not found
+    return found
+
+
+def _in_file(client: str, session: str) -> Iterator[_Row]:
+    if client not in _CLIENTS:
+        return
+    folder, pattern, read = _CLIENTS[client]
     with suppress(OSError, ValueError):  # an empty file cannot be mapped
         paths = folder().glob(pattern.format(glob.escape(session)))
-        answered = False
         for line in _backwards(max(paths, key=lambda path: path.stat().st_mtime)):
-            try:
-                kind, at = read(line)
-            except (*MALFORMED, RecursionError):  # the client may be writing it
-                continue
-            if at is None or kind not in ("typed", "reply", "compaction"):
-                continue
-            if at <= heard:
-                break
-            if kind == "typed" and answered:
-                return "bypassed"
-            if kind == "compaction":
-                found = "compacted"
-            answered |= kind == "reply" and not found
-    return found
+            with suppress(*MALFORMED, RecursionError):  # the client may be writing it
+                yield read(line)
+
+
+def _in_database(session: str) -> Iterator[_Row]:
+    import sqlite3
+
+    data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "opencode")
+    address = (data / (os.environ.get("OPENCODE_DB") or "opencode.db")).absolute().as_uri()
+    newest_first = "SELECT data FROM message WHERE session_id = ? ORDER BY time_created DESC"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{address}?mode=ro", timeout=0.2, uri=True)) as database:
+        for (message,) in database.execute(newest_first, [session]):
+            with suppress(*MALFORMED, RecursionError):
+                yield _opencode_row(loads(message))
 
 
 def _backwards(path: Path) -> Iterator[bytes]:
@@ -52,13 +69,13 @@ def _backwards(path: Path) -> Iterator[bytes]:
             end = start
 
 
-def _claude_row(line: bytes) -> tuple[str, float | None]:
+def _claude_row(line: bytes) -> _Row:
     row = to_row(0, decode_fields(line))
     # Claude Code writes some replies itself.
     return ("", None) if not row or row.sidechain or (row.kind == "reply" and not row.response) else (row.kind, row.at)
 
 
-def _codex_row(line: bytes) -> tuple[str, float | None]:
+def _codex_row(line: bytes) -> _Row:
     row: Any = loads(line)
     kind = "compaction" if row["type"] == "compacted" else ""
     if row["type"] == "response_item":
@@ -66,6 +83,12 @@ def _codex_row(line: bytes) -> tuple[str, float | None]:
         is_reply = item.get("role") == "assistant" or item["type"].endswith("_call")
         kind = "typed" if item.get("role") == "user" else "reply" if is_reply else ""
     return kind, seconds(row["timestamp"])
+
+
+def _opencode_row(message: Any) -> _Row:
+    # The output of a `!` command is saved as a reply too, but no model has finished it.
+    answer = "" if not message.get("finish") else "compaction" if message.get("summary") else "reply"
+    return "typed" if message["role"] == "user" else answer, message["time"]["created"] / 1000
 
 
 _CLIENTS = {
