@@ -42,6 +42,18 @@ def keys(page, names):
         page.keyboard.press(name)
 
 
+@contextlib.contextmanager
+def slow(page, name):
+    """Calls of this name are answered only after the block."""
+    hold = """(name) => {
+        const send = fetch, ended = new Promise((resolve) => (window.release = resolve));
+        window.fetch = (url, more) => (url === `api/${name}` ? ended.then(() => send(url, more)) : send(url, more));
+    }"""
+    page.evaluate(hold, name)
+    yield
+    page.evaluate("release()")
+
+
 def requests_shown(page, client):
     """Return once the page has the client's latest request."""
     page.locator("#tiles", has_text=f"{len(client.fake.requests)} requests").wait_for()

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from ctxsnip.core.ids import digest
 from tests.harness import Library, client_through
 from tests.page.browser import find_chromium, launch, ui_command
 
@@ -28,11 +29,11 @@ def served(tmp_path_factory):
 
 
 @pytest.fixture
-def client(served):
+def client(served, request):
     for log in served[0].glob("*.jsonl"):
         log.unlink()
     with client_through(Library, served[0], client="claude", project="/src/shop") as opened:
-        opened.door.name = f"talk-{os.urandom(4).hex()}"
+        opened.door.name = f"talk-{digest(request.node.name)[:8]}"
         opened.door.restart()
         opened.head["model"] = "claude-opus-4-5"
         yield opened

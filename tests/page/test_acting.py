@@ -8,7 +8,7 @@ from ctxsnip.core.ids import short_id
 from ctxsnip.store.opening import open_store
 from tests.fakes import call
 from tests.harness import noise
-from tests.page.browser import keys, round, visit
+from tests.page.browser import keys, requests_shown, round, slow, visit
 
 
 def removed(client):
@@ -27,8 +27,9 @@ def test_the_focus_keeps_to_its_round_in_the_other_view_and_leaves_one_that_is_g
     long_talk.snip_range("BEGIN-r02", "BEGIN-r09")
     long_talk.ask()
     visit(page, served[1])
-    page.keyboard.type("/BEGIN-r\n")
+    page.get_by_label("Search this conversation").fill("BEGIN-r")
     expect(page.locator("#matches")).to_have_text("40 of 40")
+    expect(page.locator(".found")).to_contain_text("BEGIN-r39")
     round(page, "BEGIN-r20").focus()
     keys(page, "m")
     expect(page.locator("#matches")).to_have_text("32 of 32")
@@ -79,7 +80,9 @@ def test_a_slow_double_click_acts_once_whatever_comes_under_the_pointer(page, se
     visit(page, served[1])
     twice(page.locator("#largest").get_by_title("Snip", exact=True).first, "Snipped")
     assert removed(long_talk) == ["a"]
+    requests_shown(page, long_talk)
     keys(page, "g")
+    expect(round(page, "Find the bug.")).to_be_focused()
     twice(round(page, "BEGIN-r03").get_by_role("button", name="Snip"), long_talk.sent.tag_of("BEGIN-r03"))
     assert removed(long_talk) == ["a", "r03"]
     twice(page.get_by_role("button", name="Undo cut").first, "Undid")
@@ -104,8 +107,11 @@ def test_undo_works_in_the_models_view_and_asks_about_a_cut_that_was_not_pointed
 
 def test_a_key_that_follows_a_dismissed_question_at_once_is_not_lost(page, served, talk):
     visit(page, served[1])
+    page.keyboard.down("Enter")
     keys(page, "G u")
     expect(page.get_by_role("dialog")).to_be_visible()
+    page.keyboard.down("Enter")  # it is still held, and so is no answer
+    assert page.get_by_role("dialog").is_visible()
     # All before the browser's next frame, in which it would tell the page that the dialog has closed.
     page.evaluate("""async () => {
         document.querySelector("#leave-it").click();
@@ -117,12 +123,25 @@ def test_a_key_that_follows_a_dismissed_question_at_once_is_not_lost(page, serve
     assert not removed(talk)
 
 
+def test_keys_do_the_same_however_slow_the_server_is(page, served, talk):
+    visit(page, served[1])
+    keys(page, "g j s")
+    expect(page.locator("#toast")).to_contain_text("Snipped")
+    with slow(page, "search"):
+        page.keyboard.type("/BEGIN-d\n")
+        keys(page, "Escape s u")
+    expect(page.locator(".boundary.undone")).to_have_count(1)
+    assert removed(talk) == ["a", "b", "c"]
+
+
 def test_an_offer_to_undo_does_not_outlive_its_conversation(page, served, talk):
     Session("other", store=served[0]).prepare(model="m", messages=[{"role": "user", "content": "Elsewhere."}])
     visit(page, f"{served[1]}#{talk.session.name}")
     keys(page, "g j s")
     expect(page.locator("#toast")).to_contain_text("Undo")
-    page.get_by_role("link", name="Elsewhere.").click()
+    with slow(page, "outline"):
+        page.get_by_role("link", name="Elsewhere.").click()
+        expect(page.locator("#figures")).to_have_attribute("inert", "")  # its scissors are still the last one's
     expect(round(page, "Elsewhere.")).to_be_visible()
     assert not page.locator("#toast").inner_text()
 

@@ -97,7 +97,11 @@ function undo(node) {
   else if (inForce(cut)) open.steering.undo(cut);
 }
 
-const ANYWHERE = { "]": () => list.move(1), "[": () => list.move(-1), t: switchTheme, "?": () => $("shortcuts").showModal() };
+// `hashchange` may come only after the next key, which must not act on the conversation that was left.
+const turnTo = (by) => () => list.move(by) && refreshOpen();
+
+// These act at once. All other keys wait for those before them.
+const AT_ONCE = { "]": turnTo(1), "[": turnTo(-1), "/": () => $("search").select(), t: switchTheme, "?": () => $("shortcuts").showModal() };
 const IN_CONVERSATION = {
   j: () => open.scrollback.move(1),
   k: () => open.scrollback.move(-1),
@@ -113,20 +117,24 @@ const IN_CONVERSATION = {
   m: () => open.view(!open.asModel),
   n: () => open.search.find(1),
   N: () => open.search.find(-1),
-  "/": () => $("search").select(),
   Escape: () => open.steering.startRange(null),
 };
-const ON_ROW = { Enter: onFocus(unfold), ArrowDown: IN_CONVERSATION.j, ArrowUp: IN_CONVERSATION.k };
+const ON_ROW = { ArrowDown: IN_CONVERSATION.j, ArrowUp: IN_CONVERSATION.k };
+const OFF_CONTROLS = { Enter: onFocus(unfold) };
 
 addEventListener("keydown", (event) => {
-  const altGraph = event.getModifierState("AltGraph");
-  if (event.metaKey || ((event.ctrlKey || event.altKey) && !altGraph) || event.target.closest("input, dialog[open]")) return;
-  const keys = { ...ANYWHERE, ...(open?.outline && IN_CONVERSATION), ...(event.target.row && ON_ROW) };
-  // A key that is held down may scroll, but must not cut round after round.
-  if (!keys[event.key] || (event.repeat && "spu".includes(event.key))) return;
+  const { key, target, repeat } = event, altGraph = event.getModifierState("AltGraph");
+  // A key that is held down may scroll, but must not cut round after round, or answer the question that it led to.
+  if (repeat && (key === "Enter" || "spu".includes(key)) && !target.closest("input")) return event.preventDefault();
+  if (event.metaKey || ((event.ctrlKey || event.altKey) && !altGraph) || target.closest("input, dialog[open]")) return;
+  const keys = { ...IN_CONVERSATION, ...(target.row && ON_ROW), ...(target.matches("body, #scrollback, #rows > *") && OFF_CONTROLS) };
+  if (AT_ONCE[key]) AT_ONCE[key]();
+  else if (keys[key] && open?.outline) open.press(keys[key]);
+  else return;
   event.preventDefault();
-  keys[event.key]();
 });
+addEventListener("pointerdown", () => open?.dropKeys(), { capture: true });
+$("search").addEventListener("focus", () => open?.dropKeys());
 
 let typing;
 $("search").addEventListener("input", () => {
@@ -139,7 +147,10 @@ $("search").addEventListener("keydown", (event) => {
     open.search.find(event.shiftKey ? -1 : 1);
   } else if (event.key === "Escape") {
     event.preventDefault();
-    ($("rows").querySelector(".found") ?? $("scrollback")).focus({ preventScroll: true });
+    clearTimeout(typing);
+    $("scrollback").focus({ preventScroll: true });
+    open.search.find();
+    open.press(() => $("scrollback").matches(":focus") && $("rows").querySelector(".found")?.focus({ preventScroll: true }));
   }
 });
 
@@ -168,7 +179,7 @@ const CLICKS = {
   latest: IN_CONVERSATION.G,
   skip: () => open?.scrollback.move(-1),
   theme: switchTheme,
-  help: ANYWHERE["?"],
+  help: AT_ONCE["?"],
   "close-help": () => $("shortcuts").close(),
   "end-range": IN_CONVERSATION.Escape,
   "go-ahead": () => answer(true),

@@ -12,6 +12,8 @@ export class Conversation {
     Object.assign(this, { key, figures, outline: null, model: null, asModel: Boolean(saved.asModel) });
     // One at a time, so that an old answer never replaces a newer one.
     this.inTurn = turns();
+    this.keysInTurn = turns();
+    this.waitingKeys = new Set();
     this.scrollback = new Scrollback(key, saved);
     this.search = new Search(key, this.scrollback, saved.query);
     this.steering = new Steering(this);
@@ -29,6 +31,24 @@ export class Conversation {
     this.closed = true;
     this.scrollback.close();
     this.steering.close();
+    this.dropKeys();
+    // They show this conversation until the next has been read.
+    $("figures").inert = true;
+  }
+
+  // A key acts once all that came before it has been shown, so that it does the same however slow the server is.
+  async press(action) {
+    const pressed = {};
+    this.waitingKeys.add(pressed);
+    await this.keysInTurn(async () => {
+      for (const part of [this.scrollback, this.search, this.steering, this.scrollback]) await part.inTurn(() => {});
+      if (this.waitingKeys.delete(pressed)) await action();
+    });
+  }
+
+  // After a click or a question, those that still wait could act on something else than was meant.
+  dropKeys() {
+    this.waitingKeys.clear();
   }
 
   // `painted` is called once the outline is on screen. The model's view takes longer to read, so it comes after.
@@ -61,7 +81,7 @@ export class Conversation {
 
   showOutline(outline) {
     $("empty").hidden = true;
-    $("conversation").hidden = $("figures").hidden = false;
+    $("conversation").hidden = $("figures").hidden = $("figures").inert = false;
     $("title").textContent = $("title").title = outline.prompt || this.key;
     $("about").replaceChildren(...outline.about.map((text) => el("span", { title: text }, text)));
     $("paused").hidden = !outline.paused;

@@ -57,10 +57,12 @@ export function select(key) {
   items.get(key)?.scrollIntoView({ block: "nearest" });
 }
 
+// Return whether there is one to move to.
 export function move(by) {
   const rows = matching();
   const row = rows[rows.findIndex((each) => each.key === current) + by];
   if (row) location.hash = linkTo(row.key);
+  return Boolean(row);
 }
 
 $("filter").addEventListener("input", () => {

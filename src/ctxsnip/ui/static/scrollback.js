@@ -13,6 +13,9 @@ export const focusedRow = () => document.activeElement.closest("#rows > *");
 const distance = (node) => node.getBoundingClientRect().top - box.getBoundingClientRect().top;
 const belowScreen = () => box.scrollHeight - box.scrollTop - box.clientHeight;
 
+// Never from a box that is being typed in: the next letters would be taken for keys.
+const giveFocus = (node) => document.activeElement.matches("input") || node?.focus({ preventScroll: true });
+
 function showing(node) {
   const [own, frame] = [node.getBoundingClientRect(), box.getBoundingClientRect()];
   return own.bottom > frame.top && own.top < frame.bottom;
@@ -182,7 +185,7 @@ export class Scrollback {
     await this.around(key, [key, box.clientHeight / 5]);
     // In a narrow window the figures are below the conversation, which may be off screen as a whole.
     $("conversation").scrollIntoView({ block: "nearest" });
-    if (focus) this.nodeFor(key)?.focus({ preventScroll: true });
+    if (focus) giveFocus(this.nodeFor(key));
     this.nodeFor(key)?.querySelector("mark")?.scrollIntoView({ block: "nearest" });
   }
 
@@ -198,7 +201,7 @@ export class Scrollback {
       const { all } = this.rows, row = all[Math.max(0, Math.min(all.length - 1, this.from(by) + by))];
       if (!row) return;
       if (!this.nodes.has(row.key)) await this.around(row.key, [row.key, 0]);
-      this.nodes.get(row.key)?.focus({ preventScroll: true });
+      giveFocus(this.nodes.get(row.key));
       this.nodes.get(row.key)?.scrollIntoView({ block: "nearest" });
       if (by !== Infinity) return;
       box.scrollTop = box.scrollHeight;

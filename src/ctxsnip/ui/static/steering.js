@@ -47,7 +47,10 @@ export class Steering {
     this.startRange(null);
     await this.inTurn(async () => {
       const preview = await call("preview", asked);
-      if ((preview.ask || unsure) && (conversation.closed || !(await confirmed(question, VERBS[action], preview)))) return;
+      if (preview.ask || unsure) {
+        conversation.dropKeys();
+        if (conversation.closed || !(await confirmed(question, VERBS[action], preview))) return;
+      }
       const { text, done, cut } = await conversation.change(() => call(action, asked));
       this.lastCut = cut ?? this.lastCut;
       const back = cut && el("button", { click: () => this.steer("undo", [cut], "Undo this snip?") }, "Undo");
