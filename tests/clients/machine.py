@@ -1,6 +1,7 @@
 """A user's machine in a temporary folder: a home, a project, and a minimal environment."""
 
 import base64
+import contextlib
 import json
 import os
 import shutil
@@ -8,10 +9,12 @@ import socket
 import subprocess
 import sys
 import time
+from itertools import filterfalse
 from pathlib import Path
 
 import pytest
 
+from ctxsnip.clients.always_on.control import is_taken
 from tests.harness.story import NOISY
 
 INSTALLED = Path(__file__).parents[2] / ".tools/node_modules/.bin"
@@ -77,10 +80,21 @@ class Machine:
         return sorted(self.state.rglob("*.jsonl"))
 
 
+def _own_ports():
+    """A port that the system picks may go to any other socket before a test uses it, so these lie below its range.
+
+    Holding the first of a hundred keeps other test processes off them.
+    """
+    for first in range(20_000, 32_000, 100):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", first)):
+            yield from filterfalse(is_taken, range(first + 1, first + 100))
+
+
+_PORTS = _own_ports()
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    return next(_PORTS)
 
 
 def eventually(condition):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from ctxsnip.clients.always_on.control import is_taken
 from tests.clients.machine import eventually, free_port
 from tests.clients.test_claude import reader
 from tests.fakes import Anthropic, extends, serve
@@ -38,7 +39,7 @@ def proxy_pid(port):
 def reboot(port):
     """End the proxy and its supervisor, which leads their process group, with no chance to tidy up."""
     os.killpg(os.getpgid(proxy_pid(port)), signal.SIGKILL)
-    eventually(lambda: proxy_pid(port) is None)
+    eventually(lambda: not is_taken(port))
 
 
 def is_cache(path):

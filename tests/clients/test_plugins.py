@@ -135,7 +135,7 @@ def test_claude_code(claude):
             terminal.enter("/clear")
             terminal.until(lambda: "Back again." not in terminal.text)
             sitting.command("undo", "has not passed through ctxsnip yet")
-            assert not STATUS_LINE.search(terminal.text) and not CUT_LINE.search(terminal.text)
+            terminal.until(lambda: not (STATUS_LINE.search(terminal.text) or CUT_LINE.search(terminal.text)))
             terminal.enter("/exit")
             resume_command(terminal)
             assert "nothing new was cut, with 1 earlier cut still in force" in terminal.text
