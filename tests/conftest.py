@@ -62,3 +62,8 @@ def pytest_collection_finish():
     """The frameworks that were imported hold a million objects, which each full collection would go through."""
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+def pytest_xdist_auto_num_workers():
+    """Tests of real clients and the page spend part of their time waiting."""
+    return (os.cpu_count() or 1) + 1
