@@ -13,14 +13,25 @@ def compact(agent, *, mid_turn):
     agent.compact(f"{agent.dialect.summary} {said}", *(agent.round(-1) if mid_turn else ()))
 
 
-@pytest.mark.parametrize("mid_turn", [True, False], ids=["by the client", "asked for"])
-def test_only_a_compaction_that_the_client_chose_shows_its_window(make_agent, mid_turn):
+@pytest.mark.parametrize(
+    ("mid_turn", "then", "by_the_client"),
+    [
+        (True, "", True),
+        (True, "Continue if you have next steps, or stop and ask for clarification.", True),
+        (False, "", False),
+        (True, "Now the tests.", False),
+    ],
+    ids=["by the client", "by OpenCode", "asked for", "asked for after Esc"],
+)
+def test_only_a_compaction_that_the_client_chose_shows_its_window(make_agent, mid_turn, then, by_the_client):
     agent = make_agent()
     agent.work(6, output=noise, size=30_000)
     compact(agent, mid_turn=mid_turn)
+    if then:
+        agent.type(then)
     seen, first = agent.sent.usage.prompt, len(agent.fake.requests)
     agent.work(12, output=noise, size=30_000)
-    assert (max(each.usage.prompt for each in agent.fake.requests[first:]) < seen) == mid_turn
+    assert (max(each.usage.prompt for each in agent.fake.requests[first:]) < seen) == by_the_client
 
 
 @dialects(ANTHROPIC)

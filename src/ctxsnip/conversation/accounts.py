@@ -4,11 +4,13 @@ from bisect import bisect_right
 
 from ctxsnip.conversation.history import History
 from ctxsnip.conversation.state import State
+from ctxsnip.conversation.uncompacted import was_asked_for
 from ctxsnip.core.bets import Forecast
 from ctxsnip.core.branch import Message
+from ctxsnip.core.codec import Payload
 from ctxsnip.core.cost import Counted, Tally
 from ctxsnip.core.entries import Response
-from ctxsnip.core.facts import Reply
+from ctxsnip.core.facts import UNREAD, Reply
 from ctxsnip.engine.layout import Piece
 from ctxsnip.engine.outgoing import Outgoing
 from ctxsnip.engine.situation import Situation
@@ -59,6 +61,7 @@ def _counted(
     if shed and not cut:
         for piece in sent.pieces[-(end - turn[0].index) :]:
             shed.pop(piece.message or said[0], None)
+    compacted = latest is not None and not history.is_shared and _has_compacted(history, latest)
     return Counted(
         lifetime="1h" if response.lifetime and sent.breakpoints.tail == "1h" else response.lifetime,
         marked=bool(sent.patched),
@@ -77,8 +80,13 @@ def _counted(
         thinking_gone=gone,
         follows=earlier is latest,
         forked=latest is not None and latest.inherited,
-        compacted=latest is not None and not history.is_shared and _has_compacted(history, latest),
+        compacted=compacted,
+        asked_for=compacted and was_asked_for(history.dialect, _readable(branch.messages[:end])),
     )
+
+
+def _readable(messages: list[Message]) -> list[Payload]:
+    return [each.source for each in messages if each.source and each.facts.fixed != UNREAD]
 
 
 def _left_out(response: Response) -> int:

@@ -126,6 +126,8 @@ class Counted(Struct, frozen=True, kw_only=True):
     # Its history holds the response before, and the client has compacted since. With both, it kept the last round.
     follows: bool
     compacted: bool
+    # A person has typed since that compaction, and so may have asked for it.
+    asked_for: bool
 
 
 class _Alone(NamedTuple):
@@ -309,7 +311,8 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
         return _Alone(whole - dropped, own, first, dropped, thinking, compacts)
 
     def compacts_by_itself(self, request: Counted) -> bool:
-        return request.compacted and is_clients_own(self.prompt, in_turn=self.in_turn or request.follows)
+        in_turn = (self.in_turn or request.follows) and not request.asked_for
+        return request.compacted and is_clients_own(self.prompt, in_turn=in_turn)
 
     def _compacted_at(self, request: Counted, model: Model) -> int:
         """Only the client's own compaction shows its window, and one that came where it was due shows nothing new."""

@@ -29,6 +29,8 @@ class Client:
     instructions: tuple[str, ...] = ()
     summaries: tuple[str, ...] = ()
     asides: tuple[str, ...] = ()
+    # What it says in the person's place to go on after a compaction of its own.
+    resumes: tuple[str, ...] = ()
     # Patterns for the reminders that speak of their moment only. Any other is taken to be an instruction.
     passing: tuple[str, ...] = ()
     # The client's only in the Responses format, and only if nothing follows the closing tag.
@@ -97,6 +99,7 @@ CLIENTS = {
     "OpenCode": Client(
         instructions=("<skill_content",),
         summaries=("What did we do so far?",),
+        resumes=("Continue if you have next steps",),
         media=("Attached media from tool result:", "Attached image(s) from tool result:"),
         answers=("(?:the )?user (?:rejected|dismissed)",),
         asking_tools=("question",),
@@ -116,7 +119,7 @@ def _all(column: Callable[[Client], tuple[str, ...]]) -> tuple[str, ...]:
 _INSTRUCTIONS, _CONTEXT = _all(lambda row: row.instructions), _all(lambda row: row.context)
 _SUMMARIES, _ASIDES = _all(lambda row: row.summaries), _all(lambda row: row.asides)
 _MEDIA, _FOOTERS = _all(lambda row: row.media), _all(lambda row: row.output_footers)
-_ASKING_TOOLS = _all(lambda row: row.asking_tools)
+_ASKING_TOOLS, _RESUMES = _all(lambda row: row.asking_tools), _all(lambda row: row.resumes)
 _HEADER = re.compile(rf"\s*({_OPEN}\s*)?(?:{'|'.join(map(re.escape, _all(lambda row: row.output_headers)))})[^<]*")
 _PASSING = re.compile(rf"{_OPEN}\s*(?:{'|'.join(_all(lambda row: row.passing))})")
 _OUTPUT_TAG = re.compile(rf"\s*<({'|'.join(_all(lambda row: row.output_tags))})>")
@@ -188,6 +191,11 @@ def is_passing(text: str) -> bool:
 
 def is_summary(parts: Iterable[Json]) -> bool:
     return any(part.get("text", "").startswith(_SUMMARIES) for part in parts)
+
+
+def is_prompt(text: str) -> bool:
+    """Whether a text that passes for typed is a person's, and no part of the client's compaction."""
+    return not text.startswith(_SUMMARIES + _RESUMES)
 
 
 def is_aside(parts: Sequence[Json]) -> bool:

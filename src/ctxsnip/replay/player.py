@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ctxsnip import prices
 from ctxsnip.conversation.simulation import Simulation
-from ctxsnip.conversation.uncompacted import Uncompacted, for_lack_of_room
+from ctxsnip.conversation.uncompacted import Uncompacted, for_lack_of_room, was_asked_for
 from ctxsnip.core.codec import Json, Payload
 from ctxsnip.core.cost import Model, is_clients_own, seen_to_compact
 from ctxsnip.core.facts import Head, Lifetime, Usage
@@ -129,8 +129,8 @@ class _Player:
         ]
         # The recording shows the client's window: by the largest prompt that it went on from, and its compactions.
         self._passed = max((each.prompt for requests, _ in self._stretches for each in requests[:-1]), default=0)
-        ends = [requests[-1] for requests, _ in self._stretches[:-1]]
-        sizes = [each.prompt for each in ends if is_clients_own(each.prompt, in_turn=each.calls)]
+        ends = ((before[-1], after[0]) for (before, _), (after, _) in pairwise(self._stretches))
+        sizes = [last.prompt for last, first in ends if self._by_itself(last, first)]
         self._seen = max(self._passed, seen_to_compact(max(sizes))) if sizes else 0
         sent = (message for requests, _ in self._stretches for each in requests for message in each.sent)
         self.figures, self.prompt = Figures(), title_of(self._dialect, sent)
@@ -159,7 +159,7 @@ class _Player:
         history: Sequence[Payload] = ()
         last = None
         for requests, stretch in self._stretches:
-            if last and self._simulation.has_room() and self._lacked_room(last):
+            if last and self._simulation.has_room() and self._lacked_room(last, requests[0]):
                 self._uncompacted = Uncompacted(self._dialect, history, requests[0].sent)
             else:
                 self._misses, self._uncompacted = Misses(self._dialect), Uncompacted(self._dialect)
@@ -167,9 +167,13 @@ class _Player:
             unsent = takewhile(lambda message: not message.response, reversed(stretch.messages))
             history, last = [*self._play(requests), *[message.payload for message in unsent][::-1]], requests[-1]
 
-    def _lacked_room(self, last: _Recorded) -> bool:
-        by_itself = is_clients_own(last.prompt, in_turn=last.calls)
-        return for_lack_of_room(last.prompt, self._recorded_model(last.model), by_itself=by_itself)
+    def _by_itself(self, last: _Recorded, first: _Recorded) -> bool:
+        """Whether the client chose the compaction between these two requests."""
+        in_turn = last.calls and not was_asked_for(self._dialect, first.sent)
+        return is_clients_own(last.prompt, in_turn=in_turn)
+
+    def _lacked_room(self, last: _Recorded, first: _Recorded) -> bool:
+        return for_lack_of_room(last.prompt, self._recorded_model(last.model), by_itself=self._by_itself(last, first))
 
     def _play(self, requests: list[_Recorded]) -> Sequence[Payload]:
         """Return the history as it ends."""
