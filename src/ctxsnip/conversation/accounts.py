@@ -4,13 +4,13 @@ from bisect import bisect_right
 
 from ctxsnip.conversation.history import History
 from ctxsnip.conversation.state import State
-from ctxsnip.conversation.uncompacted import was_asked_for
 from ctxsnip.core.bets import Forecast
 from ctxsnip.core.branch import Message
 from ctxsnip.core.codec import Payload
 from ctxsnip.core.cost import Counted, Tally
 from ctxsnip.core.entries import Response
 from ctxsnip.core.facts import UNREAD, Reply
+from ctxsnip.dialects.compactions import was_asked_for
 from ctxsnip.engine.layout import Piece
 from ctxsnip.engine.outgoing import Outgoing
 from ctxsnip.engine.situation import Situation

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from ctxsnip.core.codec import Payload, as_value, like
 from ctxsnip.core.cost import Model
-from ctxsnip.dialects import authors
 from ctxsnip.dialects.base import Dialect
 
 # Past this share of the size at which the client compacts, a compaction is for lack of room, whoever asks for it.
@@ -15,22 +14,6 @@ _GO_ON = "Go on."
 def for_lack_of_room(size: int, model: Model, *, by_itself: bool) -> bool:
     """Whether cuts could have prevented a compaction. One that a person wants for its own sake would have stayed."""
     return by_itself or size > _NEARLY_FULL * model.compacts_at
-
-
-def was_asked_for(dialect: Dialect, history: Sequence[Payload]) -> bool:
-    """Whether a person has typed since a compaction. After its own, a client goes on by itself.
-
-    Nothing else tells them apart: Claude Code keeps the last round after `/compact` too.
-    """
-    for message in map(as_value, reversed(history)):
-        if (facts := dialect.describe(message)).side == "assistant":
-            break
-        texts = [part.text for part in dialect.parts(message) if part.kind == "text"] if facts.typed else []
-        if any(map(authors.is_prompt, texts[facts.summary :])):
-            return True
-        if facts.summary:
-            break
-    return False
 
 
 class Uncompacted:

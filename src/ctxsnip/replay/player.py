@@ -11,12 +11,13 @@ from msgspec.structs import replace
 
 from ctxsnip import prices
 from ctxsnip.conversation.simulation import Simulation
-from ctxsnip.conversation.uncompacted import Uncompacted, for_lack_of_room, was_asked_for
+from ctxsnip.conversation.uncompacted import Uncompacted, for_lack_of_room
 from ctxsnip.core.codec import Json, Payload
 from ctxsnip.core.cost import Model, is_clients_own, seen_to_compact
 from ctxsnip.core.facts import Head, Lifetime, Usage
 from ctxsnip.core.options import Options
 from ctxsnip.dialects.base import Dialect
+from ctxsnip.dialects.compactions import was_asked_for
 from ctxsnip.dialects.registry import dialect_named
 from ctxsnip.dialects.titles import title_of
 from ctxsnip.replay.misses import Misses
