@@ -53,6 +53,8 @@ def serve_a_customer(client):
     client.snip("BEGIN-a", "BEGIN-b")
     found = client.recall(query="BEGIN-a")
     client.recall(query=MAIL)
+    client.recall(id=MAIL)
+    client.use("snip", message_ids=[MAIL, CARD])
     client.finish()
     client.read("d")
     return found

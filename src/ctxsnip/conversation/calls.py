@@ -77,7 +77,7 @@ def answer(state: State, call: OwnCall) -> Answer:
     envelope: Json = state.envelope("answer", call.parent_uuid) | {"uuid": call.answer_uuid, "call_id": call.call_id}
     if call.tool == "snip":
         pending = _choose(state, call, PendingSnip(**envelope, answer="", arguments_digest=digest(call.arguments)))
-        state.history.record([pending])
+        state.history.record([pending := replace(pending, answer=_discreet(state, call, pending.answer))])
         return Answer(pending.answer)
     whole = history.whole()
     before, path = whole.tree.ancestors(call.parent_uuid)
@@ -90,7 +90,12 @@ def answer(state: State, call: OwnCall) -> Answer:
     )
     if earlier is None:
         history.record([Recalled(**envelope, recalled_uuids=found.uuids)])
-    return found
+    return found if found.uuids else replace(found, text=_discreet(state, call, found.text))
+
+
+def _discreet(state: State, call: OwnCall, text: str) -> str:
+    redaction = state.history.journal.redaction
+    return redaction.without_echo(text, call.arguments) if redaction else text
 
 
 def _room(state: State, tree: Tree, path: list[Node]) -> int:

@@ -17,6 +17,8 @@ from ctxsnip.core.branch import Branch
 from ctxsnip.core.codec import Json, dumps, loads
 from ctxsnip.core.entries import Change, Edit, Entry, HiddenRound, MessageEntry, OwnCall, PendingSnip, Summary
 from ctxsnip.core.facts import MALFORMED, Part
+from ctxsnip.core.ids import short_id
+from ctxsnip.core.tools import read_ids
 from ctxsnip.core.tree import Tree
 from ctxsnip.core.view import View
 from ctxsnip.dialects.base import Dialect
@@ -40,6 +42,8 @@ _SEALED_TYPES = ("base64", "redacted_thinking", "reasoning.encrypted")
 _LINKED = dict.fromkeys(("image", "document", "image_url"), "text")
 _LINKED |= dict.fromkeys(("input_image", "input_file"), "input_text")
 _NO_LINK = "[not stored: media at a redacted address]"
+# An answer shortens a longer word to this.
+_LONGEST_ECHO = 40
 _KNOWN_BY_ID = ("item_reference", "mcp_approval_request")
 
 
@@ -80,6 +84,13 @@ class Redaction:
         self.messages = {key: message for key, message in self.messages.items() if key[0] in live}
         self._quotations.keep_only(view.notes.values())
         self.events = {line: entry for line, entry in self.events.items() if _may_be_sent(entry, live, view)}
+
+    def without_echo(self, answer: str, arguments: Any) -> str:
+        """An answer names what a call gave as an id and is none. `redact` would not know such a piece of a secret."""
+        gone = set(read_ids(str(arguments))).difference(read_ids(str(self._free(arguments))))
+        for word in gone and gone - {short_id(uuid) for uuid in self._branch().by_uuid}:
+            answer = re.sub(rf"\b(?:{word}|{word[:_LONGEST_ECHO]})\b", MASK, answer)
+        return answer
 
     def _entry(self, entry: Entry) -> Entry:
         match entry:
