@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from ctxsnip import BadSetting, CtxsnipError, MemoryStore, Session, read_options
+from ctxsnip import BadSetting, CtxsnipError, MemoryStore, Options, Session, read_options
 from ctxsnip.cli.main import main
 from ctxsnip.store.opening import open_store
 from tests.fakes import Anthropic, cuts_in, think
@@ -230,6 +230,10 @@ def test_settings_files_are_read_only_when_asked(tmp_path, monkeypatch):
     assert Session(store=":memory:", options=read_options()).prepare(request) == request
 
 
+def test_names_may_come_from_a_generator():
+    assert Options(keep_tools=(name for name in "ab")).keep_tools == ("a", "b")
+
+
 async def later(_):
     pass
 
@@ -239,6 +243,7 @@ BAD = [
     ("budget", "8k"),
     ("tool_kinds", {"search_*": "reads"}),
     ("store", 3),
+    ("store", __file__),
     ("project", 3),
     ("on_cut", "print"),
     ("on_cut", later),

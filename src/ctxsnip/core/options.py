@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -161,14 +161,11 @@ def _tokens(least: int) -> Callable[[Key, Any], int | None]:
 
 
 def _texts(key: Key, value: Any) -> tuple[str, ...]:
-    texts = (value,) if isinstance(value, str) else value
-    if (
-        not isinstance(texts, Collection)
-        or isinstance(texts, Mapping)
-        or not all(isinstance(each, str) for each in texts)
-    ):
+    is_list = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    texts = tuple(value) if is_list else (value,)
+    if not all(isinstance(each, str) for each in texts):
         raise BadSetting(key, f"must be a list of texts, not {value!r}.")
-    return tuple(texts)
+    return texts
 
 
 def _patterns(key: Key, value: Any) -> tuple[str, ...]:
