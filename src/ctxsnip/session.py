@@ -1,6 +1,5 @@
 """The library's front door."""
 
-import asyncio
 import inspect
 import os
 import uuid
@@ -82,6 +81,8 @@ class Session:
         # The last request that was no aside: as it was given, and as it is being sent.
         self._given: Json = {}
         self._request: Request | None = None
+        # By each call to our tools that has no answer yet, the request that it came from. It need not be the last.
+        self._callers: dict[str, Request] = {}
 
     @classmethod
     def resume(cls, name: str | os.PathLike[str], **keywords: Unpack[SessionKeywords]) -> Self:
@@ -157,6 +158,7 @@ class Session:
             except MALFORMED as error:
                 raise NotUnderstood(f"That is no whole response in the {self._dialect.name} format.") from error
             request.finish(reply)
+            self._callers |= dict.fromkeys(request.calls, request)
 
     def recover(self, error: BaseException | str, status: int | None = None) -> Json | None:
         """Return the request to try after the provider refused the last one, or None if there is no such request.
@@ -192,7 +194,7 @@ class Session:
             response = create(**sent)
             return await response if inspect.isawaitable(response) else response
 
-        return await self._send(call, {**(request or {}), **fields}, asyncio.to_thread)
+        return await self._send(call, {**(request or {}), **fields}, _in_thread)
 
     async def _send(
         self, call: Callable[[Json], Awaitable[T]], given: Json, work: Callable[[Callable[[], Any]], Awaitable[Any]]
@@ -238,14 +240,14 @@ class Session:
 
     async def aexecute(self, call: Any) -> Json:
         """As `execute`, in a thread: a recall reads the store."""
-        return await asyncio.to_thread(partial(self.execute, call))
+        return await _in_thread(partial(self.execute, call))
 
     def answer(self, name: str, arguments: Any, call_id: str) -> Answer:
         """As `execute`, for a caller that builds the result itself."""
         if (tool := own_tool(name)) is None:
             raise CtxsnipError(f"{name!r} is not one of ctxsnip's tools: check with `handles` first.")
-        if self._request:
-            return self._request.answer(name, arguments, call_id)
+        if request := self._callers.pop(call_id, self._request):
+            return request.answer(name, arguments, call_id)
         return self._conversation.answer_latest(tool, arguments, call_id)
 
     # The two views
@@ -360,6 +362,12 @@ class Session:
                 f"{self.name} is forgotten, but through a fork a copy of part of it stays in: {', '.join(copies)}."
             )
         return [*forgotten, *others]
+
+
+async def _in_thread(function: Callable[[], T]) -> T:
+    import asyncio  # it is slow to load, and most commands open a session
+
+    return await asyncio.to_thread(function)
 
 
 def _failure_in(response: Any) -> Failure | None:

@@ -108,6 +108,20 @@ async def test_a_replys_usage_is_all_that_was_billed_for_it(provider, mode, serv
 
 
 @pytest.mark.parametrize("mode", ["sync", "stream"])
+@pytest.mark.parametrize("provider", ["anthropic", "chat", "responses"])
+async def test_a_conversation_that_is_forgotten_in_mid_reply_still_gets_that_reply(provider, mode, served):
+    def forgetting(*turn):
+        return lambda _: agent.session("thread").forget() and turn
+
+    fake, url = served(provider, [forgetting(think(), call("recall", query="port")), "It is 6543.", forgetting("Bye.")])
+    agent = Sdk(provider, url)
+
+    assert await agent.say("Why?", mode=mode) == "It is 6543."
+    assert await agent.say("Forget me.", mode=mode) == "Bye."
+    assert not fake.rejections and not open_store().listing()
+
+
+@pytest.mark.parametrize("mode", ["sync", "stream"])
 @pytest.mark.parametrize("provider", ["anthropic", "chat"])
 async def test_a_failure_after_a_hidden_call_reaches_the_caller(provider, mode, served):
     _, url = served(provider, [call("recall", query="port"), fail(429, "Slow down.")])

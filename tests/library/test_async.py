@@ -89,6 +89,21 @@ def test_the_loop_goes_on_while_a_store_or_a_summariser_is_slow():
     assert set(waited) == {("store", True), ("summary", True)} and "In short." in fake.last.text
 
 
+def test_a_recall_reads_its_own_branch_while_another_request_is_under_way():
+    fake, session = Anthropic([call("recall", query="secret")]), Session(store=":memory:")
+    hello = [user("Hello."), {"role": "assistant", "content": "Hi."}]
+
+    async def create(**request):
+        return fake.respond(request)
+
+    reply = asyncio.run(session.asend(create, ANTHROPIC.head(), messages=[*hello, user("Ada's secret is 1.")]))
+    session.prepare(ANTHROPIC.head(), messages=[*hello, user("Bob's secret is 2.")])
+    session.execute(reply["content"][0])
+
+    (asked,) = [line["parentUuid"] for line in session.log() if line.get("subtype") == "tool_call"]
+    assert "Ada" in str(next(line for line in session.log() if line["uuid"] == asked))
+
+
 def test_two_requests_at_once_each_log_their_own_response():
     fake, session = Anthropic(lambda request: f"To {request.text[:3]}"), Session(store=":memory:")
 

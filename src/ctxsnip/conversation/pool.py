@@ -129,7 +129,9 @@ class Pool:
 
     def _logged(self, key: str) -> Conversation | None:
         # The dialect is the log's own. If the log has gone, nothing is kept of it.
-        found = self._memory.get(self, key) or Conversation.open(self.store, key, DIALECTS["anthropic"], self.setup)
+        if (held := self._memory.get(self, key)) and not held.header:
+            held.catch_up()  # it was forgotten here, and another process may have logged it again
+        found = held or Conversation.open(self.store, key, DIALECTS["anthropic"], self.setup)
         return self.touch(found) if found.header else None
 
     def by_opening(
