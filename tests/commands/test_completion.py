@@ -25,7 +25,7 @@ def _store(cli, monkeypatch):
 
 def test_each_command_offers_the_ids_that_it_takes(cli, talk, monkeypatch):
     kept, removed, cut = cli.id_of("BEGIN-a"), cli.id_of("BEGIN-b"), cli.json("cuts")["cuts"][0]["id"]
-    assert offered("show t") == offered("pause ") == ["talk"]
+    assert offered("show t") == offered("pause ") == offered("doctor --why t") == ["talk"]
     assert offered("undo ") == ["talk", cut] and offered("undo talk ") == [cut]
     for line in ("snip ", "snip talk ", "snip --from ", f"snip talk --from {kept} --to ", f"snip {kept} "):
         assert kept in offered(line) and removed not in offered(line)

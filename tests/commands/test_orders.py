@@ -138,7 +138,7 @@ def test_a_pause_stops_cuts_until_it_is_lifted_and_status_says_what_waits(cli):
         repeat(client)
         found = cli.json("status")
         assert (found["cuts"], found["paused"], found["why_no_cut"]) == (0, True, "cuts are paused")
-        preview = cli.json("snip", "--auto", "--dry-run")["cut"]
+        preview = cli.json("snip", "--dry-run")["cut"]
         assert found["stale_tokens"] == preview["tokens_freed"] - preview["thinking_dropped"] > 20_000
         assert " · paused · " in (line := cli("status")) and line.endswith("k stale\n")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 import pytest
+from click.testing import CliRunner
 
 from ctxsnip.cli.main import COMMANDS, main
 
@@ -21,6 +22,10 @@ def test_help_has_examples_whose_flags_exist(name):
     for words in own:
         top = click.Context(main, **main.context_settings)
         command.make_parser(click.Context(command, top, **command.context_settings)).parse_args(words)
+
+
+def test_the_list_of_commands_has_whole_sentences():
+    assert "..." not in CliRunner().invoke(main, ["--help"]).output.partition("Commands:")[2]
 
 
 def test_the_reference_is_not_stale():

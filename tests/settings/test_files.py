@@ -66,6 +66,17 @@ def test_flags_count_over_variables_over_the_project_over_the_user(files):
     ]
 
 
+def test_a_variable_adds_to_its_flag_and_is_named_when_it_is_wrong(files):
+    flags = ("--keep-file=a", "--price=input=1")
+    assert files.shown(*flags, CTXSNIP_KEEP_FILES="b", CTXSNIP_PRICES="input=2,output=3") == [
+        ("keep_files", ["a"], "--keep-file"),
+        ("keep_files", ["b"], "CTXSNIP_KEEP_FILES"),
+        ("prices.input", 1, "--price"),
+        ("prices.output", 3, "CTXSNIP_PRICES"),
+    ]
+    assert "CTXSNIP_BUDGET" in files.run("config", status=2, CTXSNIP_BUDGET="much")
+
+
 def test_lists_and_tables_add_up(files):
     files.own.write_text(OWN)
     files.project.write_text('keep_files = "SPEC"\ntool_kinds."search_*" = "keep"\nmodels."qwen*".prices.input = 1\n')

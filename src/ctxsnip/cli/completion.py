@@ -58,7 +58,7 @@ def cuts_in_force(log: Log) -> Offers:
 
 
 def offering(ids: Callable[[Log], Offers] | None = None) -> Complete:
-    """Complete `[CONVERSATION] [ID]...`, or an option that takes an id. With nothing to offer, files are."""
+    """Complete `[CONVERSATION] [ID]...`, or an option that takes one. With nothing to offer, files are."""
 
     def complete(context: click.Context, parameter: click.Parameter, start: str) -> list[CompletionItem]:
         # Where an option is being completed, click has not yet given the words to their argument.
@@ -67,7 +67,7 @@ def offering(ids: Callable[[Log], Offers] | None = None) -> Complete:
         with context.scope(cleanup=False), suppress(CtxsnipError, click.ClickException):
             store = open_store(settings().values().get("store"))
             store = store.scoped(tenant) if (tenant := context.params.get("tenant")) else store
-            if isinstance(parameter, click.Argument) and not words:
+            if (isinstance(parameter, click.Argument) or not ids) and not words:
                 offers += islice(_conversations(store, start), _MOST)
             if ids and os.sep not in start and isinstance(log := _meant(store, words), Log):
                 offers += islice((each for each in ids(log) if each[0].startswith(start)), _MOST)

@@ -8,6 +8,7 @@ from dataclasses import asdict
 
 import click
 
+from ctxsnip.cli.completion import offering
 from ctxsnip.cli.options import json_option, own_log, policy_options, settings, store_option
 from ctxsnip.cli.terminal import bear_any_text, examples, one_line, print_json, say, styled
 from ctxsnip.clients.doctor.findings import Finding, note, problem
@@ -41,6 +42,7 @@ _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
     is_flag=False,
     flag_value="",
     default=None,
+    shell_complete=offering(),
     help="Say why nothing has been cut in a conversation, by default the latest.",
 )
 @click.option("-y", "--yes", is_flag=True, help="Agree to the cost of --live, or else of one real request.")

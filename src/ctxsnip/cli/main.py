@@ -34,6 +34,12 @@ class Commands(click.Group):
         command: click.Command = getattr(import_module(f"ctxsnip.cli.{COMMANDS[cmd_name]}"), cmd_name)
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """click would cut each summary off at the end of its line."""
+        commands = filter(None, (self.get_command(ctx, name) for name in COMMANDS))
+        with formatter.section("Commands"):
+            formatter.write_dl([(str(each.name), each.get_short_help_str(limit=200)) for each in commands])
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)

@@ -62,6 +62,10 @@ class _Setting(click.Option):
         value = self.resolve_envvar_value(ctx)
         return [value] if value and self.multiple else super().value_from_envvar(ctx)
 
+    def get_error_hint(self, ctx: click.Context | None) -> str:
+        flag = super().get_error_hint(ctx)
+        return f"{flag} or {self.envvar}" if ctx and self.resolve_envvar_value(ctx) else flag
+
 
 def _settings(*options: tuple[str, str, dict[str, Any]]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
@@ -141,6 +145,9 @@ def _given() -> Iterator[tuple[click.Option, Any, str]]:
             typed = context.get_parameter_source(option.name or "") is click.core.ParameterSource.COMMANDLINE
             flag = option.secondary_opts[0] if value is False else option.opts[0]
             yield option, value, flag if typed else str(option.envvar)
+            # Lists and tables add up, but click reads a variable only where the flag is missing.
+            if typed and option.multiple and (more := option.value_from_envvar(context)):
+                yield option, option.process_value(context, more), str(option.envvar)
 
 
 def settings() -> Settings:
@@ -170,7 +177,8 @@ def upstream_flag() -> str | None:
 
 def flags_given() -> Iterator[str]:
     """Spell out what flags and variables have set, but for the upstream, for a proxy that runs in another folder."""
-    for option, value, _ in _given():
+    # Variables come first, since the last value for a table's key counts.
+    for option, value, _ in sorted(_given(), key=lambda each: each[2].startswith("--")):
         if option.name == "store" and ":" not in value:
             value = os.path.abspath(value)
         if isinstance(value, dict):

@@ -31,7 +31,7 @@ _HEADINGS = ("CUT", "MADE", "STATE", "FREED", "BY", "WHAT", "WHY")
 
 @click.command(
     epilog=examples(
-        ("ctxsnip snip --auto --dry-run", "see what is stale, and change nothing"),
+        ("ctxsnip snip --dry-run", "see what is stale, and change nothing"),
         ("ctxsnip snip --from 4amz0f --to 3785uy", "remove a range"),
         ("ctxsnip snip session.jsonl --budget 80k", "write a smaller copy of a transcript"),
     )
@@ -49,7 +49,7 @@ _HEADINGS = ("CUT", "MADE", "STATE", "FREED", "BY", "WHAT", "WHY")
 @click.option("--budget", callback=read_tokens, metavar="TOKENS", help="As --auto, and go on down to this size.")
 @click.option("--export", is_flag=True, help="Write a logged conversation, less its cuts, to go on without ctxsnip.")
 @click.option("-o", "--output", type=click.Path(), help="The new file, or its folder.")
-@click.option("-n", "--dry-run", is_flag=True, help="List what would go, and change nothing.")
+@click.option("-n", "--dry-run", is_flag=True, help="List what would go, and change nothing. Alone: what is stale.")
 @json_option
 @with_store
 def snip(
@@ -79,6 +79,7 @@ def snip(
     found, ids = conversation_and_ids(store, words, to_change)
     if span := next(filter(None, map(_RANGE.fullmatch, ids)), None):
         raise click.UsageError(f"Write a range as --from {span[1]} --to {span[2]}.")
+    auto = auto or (dry_run and not (ids or start or budget or export or output))
     cutting = bool(ids or start or auto or budget)
     export = export or bool(output and not cutting)
     if not cutting and (not export or isinstance(found, Path)):
