@@ -236,5 +236,5 @@ def test_show_prints_a_summary_under_its_cut(cli):
         for number in range(10):
             client.type(noise(number, 5000))
             client.ask()
-    assert re.search(r"✂ cut .*autocompact.*\n  │ \[summary\]\n  │ They pasted\.\n", cli("show"))
+    assert re.search(r"✂ cut .*chosen by ctxsnip: .*\n  │ \[summary\]\n  │ They pasted\.\n", cli("show"))
     assert cli.json("show")["boundaries"][-1]["summary"] == "They pasted."

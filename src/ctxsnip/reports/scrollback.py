@@ -13,7 +13,7 @@ from ctxsnip.reports import wording
 
 # A message's parts, each with whether the model still gets it.
 Shown = list[tuple[Part, bool]]
-_CHOOSERS = {"user": "you", "model": "the model", "auto": "ctxsnip"}
+_CHOOSERS = {"user": "you", "model": "the model"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +27,7 @@ class Cut:
 
     @property
     def chooser(self) -> str:
-        trigger = self.boundary.snip_metadata.trigger
-        return _CHOOSERS.get(trigger, f"ctxsnip ({trigger})")
+        return _CHOOSERS.get(self.boundary.snip_metadata.trigger, "ctxsnip")
 
     @property
     def results_cleared(self) -> int:
