@@ -11,6 +11,9 @@ from pathlib import Path
 import pytest
 
 from ctxsnip.clients.always_on.control import is_taken
+from ctxsnip.clients.always_on.record import Installed
+from ctxsnip.clients.doctor.machine import claude_settings
+from ctxsnip.clients.plan import Start
 from tests.clients.machine import eventually, free_port
 from tests.clients.test_claude import reader
 from tests.fakes import Anthropic, extends, serve
@@ -113,6 +116,20 @@ def test_a_key_for_another_gateway_is_not_sent_to_the_upstream(claude, port):
 
     assert all("ctxsnip run -- claude" in each.stdout + each.stderr for each in (done, bare, unset))
     assert fake.last.tags
+
+
+def test_doctor_names_a_shell_in_which_prompts_are_held_back(machine, monkeypatch):
+    def said(**shell):
+        start = Start("claude", (), machine.env | shell, machine.project)
+        return str(list(claude_settings(start)))
+
+    monkeypatch.setenv("HOME", str(machine.home))
+    record = Installed(free_port(), gateway := machine.env["HTTPS_PROXY"], "", [], [], [], from_shell=True)
+    record.save(machine.home / ".claude/ctxsnip")
+    machine.write(machine.home / ".claude/settings.json", {"env": {"ANTHROPIC_BASE_URL": record.url}})
+
+    assert "holds your prompts back" in said()
+    assert said(ANTHROPIC_BASE_URL=gateway) == "[]"
 
 
 def test_logs_in_our_folder_outlast_disable_and_a_proxy_that_does_not_start_says_why(machine, port):

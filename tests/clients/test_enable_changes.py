@@ -129,6 +129,7 @@ def test_other_options_take_effect_and_no_request_fails(machine, port):  # noqa:
             done = machine.ctxsnip("enable", "claude", f"--upstream={server.url}/second", "--auto")
             assert ask(port, silent) == "Quick."
             eventually(lambda: busy.fake.last.path.startswith("/second"))
+            assert "count first: --cutting=lean --auto" in machine.ctxsnip("config").stdout
             moved = enable(machine, other_port, "--reset")
             assert ask(other_port) == "Quick."
 

@@ -3,13 +3,17 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ctxsnip.cli.options import json_option, proxy_options, settings
 from ctxsnip.cli.terminal import aligned, examples, one_line, print_json, say
+from ctxsnip.clients.always_on.record import CLIENTS, Installed, folder_of
+from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.options import Key, Options
 from ctxsnip.settings.files import PROJECT_FILE
 from ctxsnip.settings.layers import NAMES, in_force
@@ -43,9 +47,10 @@ def config(config: "ProxyConfig", as_json: bool) -> None:
         (key, _safe(key, value), source) for key, value, source in sorted(rows, key=lambda row: NAMES.index(row[0][0]))
     ]
     own, project = chosen.user_file, chosen.project_file(config.project)
+    enabled = _flags_of_enable()
     if as_json:
         listed = [{"key": key, "value": value, "from": source} for key, value, source in rows]
-        print_json({"user_file": own, "project_file": project, "settings": listed})
+        print_json({"user_file": own, "project_file": project, "settings": listed, "enable_flags": enabled})
         return
     say(f"Your file: {own}{'' if os.path.exists(own) else ' (not there yet)'}")
     say(f"The project's file: {project or f'{os.path.join(config.project, PROJECT_FILE)} (not there yet)'}\n")
@@ -53,6 +58,17 @@ def config(config: "ProxyConfig", as_json: bool) -> None:
     lines = ([_as_toml(key, value), f"# {note}"] for (key, value, _), note in zip(rows, notes, strict=True))
     for cells in aligned([list(map(one_line, line)) for line in lines]):
         say("  ".join(cells).rstrip())
+    for client, flags in enabled.items():
+        say(f"\nFor plain `{client}`, these flags of `ctxsnip enable` count first: {one_line(shlex.join(flags))}")
+
+
+def _flags_of_enable() -> dict[str, list[str]]:
+    found = {}
+    for client in CLIENTS:
+        with suppress(CtxsnipError):  # `doctor` names a damaged record
+            if (record := Installed.load(folder_of(client, os.environ))) and record.flags:
+                found[client] = record.flags
+    return found
 
 
 def _safe(key: Key, value: Any) -> Any:

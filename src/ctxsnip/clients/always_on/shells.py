@@ -13,14 +13,19 @@ from ctxsnip.clients.always_on import sessions
 from ctxsnip.clients.always_on.record import Installed
 from ctxsnip.core.errors import CtxsnipError
 
+ADVICE = (
+    "To go by this shell, start with `ctxsnip run -- claude`. To choose for every session, run "
+    "`ctxsnip enable claude --upstream URL`."
+)
+
+
+def danger(record: Installed) -> str:
+    return f"your key would go to {record.upstream}, which is not ANTHROPIC_BASE_URL in this shell."
+
 
 def check(record: Installed, pid: str) -> None:
     if (wanted := _first_base_url(pid)) is not None and not record.is_meant_by(wanted):
-        raise CtxsnipError(
-            f"This prompt and your key would go to {record.upstream}, which is not ANTHROPIC_BASE_URL in this shell. "
-            "To go by this shell, start with `ctxsnip run -- claude`. To choose for every session, run "
-            "`ctxsnip enable claude --upstream URL`."
-        )
+        raise CtxsnipError(f"This prompt and {danger(record)} {ADVICE}")
 
 
 def check_caller(folder: Path, theirs: int, ours: int) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ctxsnip.clients import claude, network
+from ctxsnip.clients.always_on import shells
 from ctxsnip.clients.always_on.control import is_taken
 from ctxsnip.clients.always_on.edits import SettingEdit
 from ctxsnip.clients.always_on.record import Installed, folder_of
@@ -71,7 +72,9 @@ def claude_settings(start: Start) -> Iterator[Finding]:
     if record and record.url in values[:-1] and values[-1] != record.url:
         text = f"{layers[-1].name} sets its own {claude.BASE_URL}, so plain `claude` bypasses ctxsnip here."
         yield problem(text, "Remove it from that file, or use `ctxsnip run -- claude` in this project.")
-    if layers and layers[0].kind == "environment" and values[0] != values[-1]:
+    if record and values[-1:] == [record.url] and not record.is_meant_by(start.env.get(claude.BASE_URL, "")):
+        yield problem(f"Plain `claude` holds your prompts back here, since {shells.danger(record)}", shells.ADVICE)
+    elif layers and layers[0].kind == "environment" and values[0] != values[-1]:
         as_meant = record and values[-1] == record.url and values[0] in (record.upstream, record.url)
         if not as_meant:
             text = f"{layers[-1].name} overrides the {claude.BASE_URL} of your environment, which has no effect."
