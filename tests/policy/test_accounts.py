@@ -1,6 +1,7 @@
 """The reported saving, against what the fake provider really billed."""
 
 import re
+from functools import partial
 
 import pytest
 
@@ -134,6 +135,20 @@ def test_esc_after_each_pause_invents_no_saving_from_the_one_hour_cache(make_age
 
     assert ours.tally.extended
     assert 0 < saving(ours.tally) <= alone.bill - ours.bill + 0.01 * alone.bill
+
+
+@dialects(ANTHROPIC)
+@pytest.mark.parametrize("upset", [lambda agent: agent.door.restart(), partial(interrupt, keeps_words=True)])
+def test_shadow_mode_counts_a_pause_that_ends_in_a_restart_or_in_esc(make_agent, upset):
+    ours, alone = make_agent(), make_agent(shadow=True)
+    for agent in (ours, alone):
+        for _ in range(3):
+            agent.work(6, size=12_000)
+            agent.prompt(after=HOUR)
+            upset(agent)
+        agent.ask()
+
+    assert alone.tally.would_save == pytest.approx(alone.bill - ours.bill, abs=0.05 * alone.bill)
 
 
 def test_a_forks_first_request_claims_no_saving_and_the_next_goes_on_from_the_original(agent):

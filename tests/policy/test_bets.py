@@ -113,7 +113,7 @@ def test_the_hour_is_not_asked_for_again_where_it_was_not_kept(agent):
 
 @dialects(ANTHROPIC)
 def test_a_pause_that_the_cache_has_outlasted_makes_no_cut_free(agent, caches):
-    behind_gateway(agent, lambda marks: [(end, "1h") for end, _ in marks])
+    agent.fake._cache._clock = lambda: agent.clock() / 12  # five minutes last an hour, and no report says so
     agent.work(4, output=noise)
     for pause in (900, 800, 2 * HOUR):
         agent.prompt(after=pause)
@@ -121,6 +121,26 @@ def test_a_pause_that_the_cache_has_outlasted_makes_no_cut_free(agent, caches):
 
     assert [each["lapsed"] for each in caches[-3:]] == [True, False, True]
     assert "still read after 15 minutes" in told(agent)[1]
+
+
+@dialects(ANTHROPIC)
+@pytest.mark.parametrize(
+    ("system", "tail", "kept"),
+    [("1h", "5m", None), ("1h", "1h", "5m"), ("5m", "5m", "1h")],
+    ids=["two lifetimes", "a gateway shortens it", "a gateway lengthens it"],
+)
+def test_the_client_alone_is_priced_by_the_lifetime_that_its_messages_really_have(make_agent, system, tail, kept):
+    ours, alone = make_agent(lifetime=tail), make_agent(lifetime=tail, shadow=True)
+    for agent in (ours, alone):
+        agent.instruct("You are an agent. " * 2000, system)
+        behind_gateway(agent, lambda marks: [(end, kept or asked) for end, asked in marks])
+        for _ in range(3):
+            agent.work(4, size=9000 if kept != "1h" else 3000)
+            agent.prompt(after=PAUSE)
+        agent.ask()
+
+    assert ours.tally.plain_cost == pytest.approx(alone.bill, rel=0.02)
+    assert alone.tally.would_save == pytest.approx(alone.bill - ours.bill, abs=0.02 * alone.bill)
 
 
 WORKLOADS = {

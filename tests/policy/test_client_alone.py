@@ -3,7 +3,7 @@
 import pytest
 
 from ctxsnip import CtxsnipError, Options
-from tests.harness import ANTHROPIC, HOUR, PAUSE, dialects, log, noise
+from tests.harness import ANTHROPIC, HOUR, PAUSE, dialects, log, noise, user
 from tests.harness.agent import lifetimes_in
 
 
@@ -64,6 +64,19 @@ def test_shadow_mode_plays_on_as_if_the_client_had_not_had_to_compact(make_agent
     tally = shadowed.tally
     assert tally.would_avoid == (2 if mid_turn else 0)
     assert tally.tokens - tally.would_save_tokens == pytest.approx(ours.tally.tokens, rel=0.1)
+
+
+@dialects(ANTHROPIC)
+def test_a_compaction_that_was_made_is_part_of_the_bill(make_agent):
+    agent = make_agent(shadow=True)
+    agent.work(6, output=noise, size=30_000)
+    agent.ask()
+    agent.fake.script[:] = ["Much was read. " * 1050]
+    agent.door.send(agent.body(user(agent.dialect.compaction_prompt)), aside=True)
+    agent.compact(agent.dialect.summary)
+    agent.ask()
+
+    assert agent.tally.cost == agent.tally.plain_cost == pytest.approx(agent.bill, rel=0.01)
 
 
 @dialects(ANTHROPIC)

@@ -6,7 +6,7 @@ from ctxsnip.conversation.history import History
 from ctxsnip.conversation.state import State
 from ctxsnip.core.bets import Forecast
 from ctxsnip.core.branch import Message
-from ctxsnip.core.codec import Payload
+from ctxsnip.core.codec import Payload, as_value
 from ctxsnip.core.cost import Counted, Tally
 from ctxsnip.core.entries import Response
 from ctxsnip.core.facts import UNREAD, Reply
@@ -32,7 +32,11 @@ def tally(state: State, sent: Outgoing, response: Response, said: list[Message],
     before = Tally.of(latest.tally if latest else {})
     counted = _counted(state.history, sent, response, said, latest, before)
     after = before.after(response, sent.model, counted)
-    return state.shadow(sent, reply, counted, before, after) if state.shadow and reply.messages else after
+    if not (state.shadow and said):
+        return after
+    # A reply that was interrupted is known only from the next request.
+    reply = reply if reply.messages else Reply([as_value(each.source) for each in said])
+    return state.shadow(sent, reply, counted, before, after)
 
 
 def _counted(
@@ -72,6 +76,7 @@ def _counted(
         output=_tokens(said),
         head=sent.head.digest[:8],
         head_tokens=sent.head.tokens,
+        lasting=sent.lasting,
         parent=parent,
         left_out=_left_out(earlier) if earlier else 0,
         missed=missed,

@@ -266,6 +266,8 @@ def _response(state: State, sent: Outgoing, said: list[Message], reply: Reply) -
         thinking=said[0].facts.thinking if said else "",
         usage=reply.usage,
     )
+    if response.lifetime and reply.usage and sent.breakpoints.tail != "1h":  # a gateway may have changed it
+        response = replace(response, lifetime=reply.usage.lifetime or response.lifetime)
     if expected := instead_of_report(sent.last_report, response, lambda: _used_server_tool(state, said)):
         response = replace(response, expected=expected)
     try:

@@ -45,19 +45,20 @@ class Shadow:
         messages, usage = self._uncompacted.history(real.messages), reply.usage
         self._played = messages, reply.messages
         scale = token_scale(after.prompt, real.entry.estimate)
-        reported = None
+        reported, in_time = None, real.entry.started_at - before.at <= model.seconds(real.entry.lifetime)
         if usage and usage.prompt:
             held = request.parent.prompt if request.follows and not request.compacted else 0
-            reported = Reported(usage, held, real.entry.started_at - before.at <= model.seconds(real.entry.lifetime))
+            reported = Reported(usage, held, in_time)
         output = usage.output if usage else request.output
         played = simulation.play(
             head, model, messages, reply.messages, at=real.entry.started_at, output=output, scale=scale, real=reported
         )
-        # The simulation starts with an empty cache, so the first request that it meets proves nothing.
-        if not played or (before.requests and not so_far.requests):
+        # A request proves nothing if it read what one that was not played left in the cache: before a restart, or
+        # one that was interrupted.
+        unplayed = (before.requests and not so_far.requests) or (request.forecast.others and not in_time)
+        if not played or (unplayed and not request.compacted and usage and 2 * usage.read > usage.prompt):
             return after
         saved = after.cost - before.cost - (simulation.tally.cost - so_far.cost)
-        saved += avoided * model.summarising(before.prompt if avoided > 0 else so_far.prompt, lapsed=False)
         thinking = 0 if model.drops_reasoning else round((request.thinking - simulation.thinking) * scale)
         return replace(
             after,

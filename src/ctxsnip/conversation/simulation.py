@@ -116,10 +116,13 @@ class Simulation:
         usage = Usage(fresh, read, written, hour, output)
         if real is None:
             return usage
-        return _as_reported(usage, real, round(head.tokens * scale), round(last.entry.estimate * scale) if last else 0)
+        # A lifetime that we leave alone is what the provider says that it was.
+        lifetime = usage.lifetime if sent.breakpoints.tail == "1h" else real.usage.lifetime or usage.lifetime
+        before = round(last.entry.estimate * scale) if last else 0
+        return _as_reported(usage, real, round(head.tokens * scale), before, lifetime)
 
 
-def _as_reported(usage: Usage, real: Reported, head: int, before: int) -> Usage:
+def _as_reported(usage: Usage, real: Reported, head: int, before: int, lifetime: Lifetime | None) -> Usage:
     """Where the real cache differs from our model of it, it would have done so for the simulated request too."""
     read, lost = usage.read, real.held - real.usage.read
     if real.in_time and lost > 0:
@@ -129,4 +132,6 @@ def _as_reported(usage: Usage, real: Reported, head: int, before: int) -> Usage:
     if not real.usage.written:
         return Usage(unread, read, output=usage.output) if lost > 0 or not usage.written else usage
     fresh = min(usage.fresh, unread)
-    return Usage(fresh, read, unread - fresh, unread - fresh if usage.written_hour else 0, usage.output)
+    written = unread - fresh
+    hour = written if lifetime == "1h" else 0 if lifetime else min(written, usage.written_hour or 0)
+    return Usage(fresh, read, written, hour, usage.output)

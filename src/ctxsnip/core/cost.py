@@ -111,6 +111,8 @@ class Counted(Struct, frozen=True, kw_only=True):
     output: int
     head: str
     head_tokens: int
+    # The estimated tokens that the client itself keeps for an hour, though it may keep the rest for five minutes.
+    lasting: int
     # The tally of the last response in its history, and the estimated tokens that we had left out of that request.
     parent: "Tally"
     left_out: int
@@ -216,11 +218,12 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
         extended = sent != response.lifetime
         outlived = lapsed and (extended or self.extended)
         read = self._plain_read(usage, alone, request, scale, lapsed=lapsed)
-        plain = _resized(usage, alone.prompt + usage.prompt - prompt, 0 if outlived else read)
+        lasted = min(usage.read, round(request.lasting * scale))
+        plain = _resized(usage, alone.prompt + usage.prompt - prompt, lasted if outlived else read)
         if ours and all(ours):
             plain = replace(plain, read=0, output=0)
         cost = model.cost(usage, sent)
-        cuts_only = _resized(usage, usage.prompt, 0 if outlived else usage.read)
+        cuts_only = _resized(usage, usage.prompt, lasted if outlived else usage.read)
         cuts_cost = model.cost(cuts_only, response.lifetime) if extended or outlived else cost
         unchanged = not extended and plain == _resized(usage, usage.prompt, usage.read)
         plain_cost = cost if unchanged else model.cost(plain, response.lifetime)
@@ -229,8 +232,11 @@ class Tally(Struct, frozen=True, omit_defaults=True, rename="camel", kw_only=Tru
             plain, cuts_cost, plain_cost, thinking = usage, cost, cost, 0
         # A compaction that has come after all was only put off, so the earlier one that we counted saved nothing.
         avoided = alone.compacts - bool(self.dropped and self.avoided and self.compacts_by_itself(request))
-        if avoided:
-            plain_cost += avoided * model.summarising(max(self.plain_prompt, self.prompt), lapsed=lapsed)
+        if request.compacted:  # the request for the summary was an aside, whose usage is not read
+            summary = model.summarising(self.prompt, lapsed=lapsed)
+            cost, cuts_cost = cost + summary, cuts_cost + summary
+        if avoided + request.compacted:
+            plain_cost += model.summarising(self.plain_prompt, lapsed=lapsed)
         if reported and (outlived or (request.cut and not lapsed)):
             held = 0 if lapsed and not request.forecast.read else request.head_tokens + request.forecast.read
             unseen = _unseen_rewrite(usage, model, request, held * scale)
@@ -408,4 +414,7 @@ def _resized(usage: Usage, prompt: int, read: int) -> Usage:
     """Return the usage of a prompt of another size, whose unread part is treated as this one's was."""
     read = max(0, min(read, prompt))
     fresh = min(usage.fresh, prompt - read) if usage.written else prompt - read
-    return Usage(fresh, read, prompt - read - fresh, None, usage.output)
+    written = prompt - read - fresh
+    # Of writes with two lifetimes, those for an hour come first. Any others are priced by the lifetime that is asked.
+    hour = None if usage.lifetime or not usage.written_hour else min(usage.written_hour, written)
+    return Usage(fresh, read, written, hour, usage.output)

@@ -94,7 +94,7 @@ class Response(Event, frozen=True, kw_only=True, tag="response"):
     estimate: int = 0
     whole_estimate: int = 0
     window: int = 0
-    # The cache lifetime that the client asked for, if it set any breakpoint.
+    # The cache lifetime of the client's last breakpoint, if it set any: as reported, or else as it asked.
     lifetime: Lifetime | None = None
     # What the policy carries from one request to the next, and the conversation's running totals.
     memo: Json = {}

@@ -201,6 +201,13 @@ class Usage(Struct, frozen=True, omit_defaults=True, rename="camel"):
     def prompt(self) -> int:
         return self.fresh + self.read + self.written
 
+    @property
+    def lifetime(self) -> Lifetime | None:
+        """That of all its writes, where the provider says that they had one and the same."""
+        if not self.written or self.written_hour not in (0, self.written):
+            return None
+        return "1h" if self.written_hour else "5m"
+
 
 class Reply(Struct, frozen=True):
     """A model's response, as the messages that a client would send back."""

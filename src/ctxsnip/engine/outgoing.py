@@ -41,6 +41,8 @@ class Outgoing(Struct, frozen=True):
     # The entry of its response, as far as the request decides it.
     entry: Response
     last_report: Response | None
+    # The estimated tokens up to the client's own last one-hour breakpoint, in its head or on a message.
+    lasting: int
     forecast: Forecast = Forecast()
 
     def origins(self) -> Iterator[tuple[Payload, int | None, bool]]:
@@ -67,6 +69,8 @@ def outgoing(
             patched[key], messages[index] = known, known[1]
     raised = dialect.with_head_breakpoints(fields, placed.head, placed.tail) if wanted else {}
     asked = {*head.breakpoints, head.tail_breakpoint, *(each for own in held.values() for each in own)}
+    hour_ends = (layout.pieces[at].offset + layout.pieces[at].tokens for at, own in held.items() if "1h" in own)
+    lasting = max((head.tokens + end for end in hour_ends), default=head.tokens * ("1h" in head.breakpoints))
     entry = Response(
         uuid="",
         timestamp="",
@@ -80,7 +84,7 @@ def outgoing(
         estimate=situation.estimate,
         whole_estimate=head.tokens - head.own_tokens + situation.branch.tokens,
         window=situation.window,
-        lifetime="1h" if "1h" in asked else "5m" if "5m" in asked else None,
+        lifetime="5m" if "5m" in asked else "1h" if "1h" in asked else None,
         memo=memo,
     )
     model, aside, changed = situation.model, situation.aside, bool(raised or patched) or not layout.end.untouched
@@ -97,6 +101,7 @@ def outgoing(
         situation.tools,
         entry,
         situation.last_report,
+        lasting,
     )
 
 

@@ -179,7 +179,8 @@ class CacheState:
     def may_ask_hour(self) -> bool:
         situation = self._situation
         takes_it = self.asked == "5m" and situation.model.cache == "breakpoints" and situation.model.has_hour
-        return situation.options.hour_cache and takes_it and self._may_mark
+        has_it = self._latest is not None and self._latest.lifetime == "1h"  # from a gateway
+        return situation.options.hour_cache and takes_it and not has_it and self._may_mark
 
     @property
     def hour(self) -> bool:
