@@ -60,6 +60,12 @@ def serve_a_customer(client):
     return found
 
 
+def test_a_programs_own_data_in_a_message_is_redacted_with_its_keys(tmp_path):
+    block = {"type": "text", "text": "Hello.", "extras": {MAIL: {"kept": CARD}}}
+    Session(store=tmp_path, redact=redact).prepare(model="claude-opus-5-6", messages=[user([block])])
+    assert "[mail]" in stored(tmp_path) and leaks(tmp_path) == []
+
+
 def secrets_sent(client):
     """Up to the first request with a notice. The next one has what was recalled."""
     return [(each.text.count(CARD), each.text.count(MAIL)) for each in client.fake.requests[:5]]

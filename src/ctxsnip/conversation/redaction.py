@@ -35,6 +35,8 @@ _OPAQUE = frozenset(
 # The same, where the value is one lower-case word.
 _LABELS = frozenset({"type", "role", "status", "media_type", "format", "detail", "phase", "namespace", "execution"})
 _LABEL, _PROVIDERS_ID = re.compile(r"[a-z][a-z0-9_./+-]*"), re.compile(r"[a-z]+_[\w-]{12,}")
+# Any other key is no field of a format's: a program's own data may be keyed by an address or a number.
+_FIELD = re.compile(r"[a-z_]\w*", re.ASCII)
 _DATA_URL = re.compile(r"data:[\w.+-]+/[\w.+-]+;base64,\S*")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{256,}=*")
 _SEALED_TYPES = ("base64", "redacted_thinking", "reasoning.encrypted")
@@ -166,6 +168,7 @@ class Redaction:
                 stored[key] = self._arguments(each)
             elif not _is_format(value, key, names):
                 stored[key] = self._structure(each, names)
+        stored = {key if _FIELD.fullmatch(key) else self._text(key): each for key, each in stored.items()}
         # The provider would fetch what is left of the address, and refuse each request from then on.
         if stored != value and (kind := _LINKED.get(str(value.get("type")))) and _links(stored) != _links(value):
             return {"type": kind, "text": _NO_LINK}
@@ -202,8 +205,10 @@ def _may_be_sent(entry: Entry, live: Container[str], view: View) -> bool:
 
 def _is_format(holder: Json, key: str, names: Container[str]) -> bool:
     value = holder[key]
-    if key in ("cache_control", "kept") or (key == "data" and holder.get("type") in _SEALED_TYPES):
+    if key == "cache_control" or (key == "data" and holder.get("type") in _SEALED_TYPES):
         return True
+    if key == "kept":  # an adapter's own reason
+        return "role" in holder
     if not isinstance(value, str):
         return False
     if key in ("data", "file_data", "result"):  # media, in OpenAI's forms

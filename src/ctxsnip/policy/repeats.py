@@ -84,7 +84,9 @@ def _references(value: object) -> Iterator[str]:
 
 def _gather(situation: Situation) -> dict[str, list[_Call]]:
     """Of calls that are alike, the latest stands for all. So there is none to point to while that is in view."""
-    tools, latest = _writing(situation), dict[str, dict[tuple[str, str], Round]]()
+    if not (tools := _writing(situation)):
+        return {}
+    latest: dict[str, dict[tuple[str, str], Round]] = {}
     for each in (each for each in situation.branch.rounds if any(call.name in tools for call in each.calls)):
         said = (part for one in each.messages if one.facts.side == "assistant" for part in situation.parts(one))
         for part in (part for part in said if part.kind == "call" and part.name in tools):
