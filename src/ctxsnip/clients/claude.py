@@ -10,12 +10,11 @@ from urllib.parse import urlsplit
 
 from ctxsnip.clients import claude_cloud, claude_settings, claude_window, flags, network
 from ctxsnip.clients.always_on.record import Installed, folder_of, stood_for
-from ctxsnip.clients.claude_settings import Layer, Settings, is_on
+from ctxsnip.clients.claude_settings import BASE_URL, Layer, Settings, is_on
 from ctxsnip.clients.plan import Command, Env, Interactive, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
 
-BASE_URL = "ANTHROPIC_BASE_URL"
 ANTHROPIC = "https://api.anthropic.com"
 TOOLS = ("mcp__ctxsnip__snip", "mcp__ctxsnip__recall")
 
@@ -102,7 +101,7 @@ def _this_runs_url(settings: Settings, env: Env, variable: str) -> tuple[str | N
     record = None
     with contextlib.suppress(CtxsnipError):  # a damaged record must not stop a run
         record = Installed.in_use(folder_of("claude", env))
-    ignored = record.url if record and not record.is_meant_by(env.get(BASE_URL, "")) else None
+    ignored = record.url if record and not record.is_meant_in(env) else None
     return _given_url(settings, env, variable, ignored)
 
 

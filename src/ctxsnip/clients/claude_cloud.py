@@ -10,8 +10,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from ctxsnip.clients.claude_settings import Settings, is_on
-from ctxsnip.clients.network import BEHIND, NETWORK_VARIABLES
+from ctxsnip.clients.always_on.record import BEHIND
+from ctxsnip.clients.claude_settings import CLOUD_SWITCHES, Settings, is_on
+from ctxsnip.clients.network import NETWORK_VARIABLES
 from ctxsnip.clients.plan import Env, Start, Untouched
 from ctxsnip.core.ids import digest
 
@@ -20,21 +21,18 @@ if TYPE_CHECKING:
 
 
 class Cloud(NamedTuple):
-    name: str
     switch: str
     # The variable for its base URL. Empty where ctxsnip cannot be in the path.
     base_url: str = ""
 
+    @property
+    def name(self) -> str:
+        return CLOUD_SWITCHES[self.switch]
 
-BEDROCK = Cloud("Amazon Bedrock", "CLAUDE_CODE_USE_BEDROCK", "ANTHROPIC_BEDROCK_BASE_URL")
-VERTEX = Cloud("Google Vertex AI", "CLAUDE_CODE_USE_VERTEX", "ANTHROPIC_VERTEX_BASE_URL")
-_CLOUDS = (
-    Cloud("Amazon Bedrock's Mantle endpoint", "CLAUDE_CODE_USE_MANTLE"),
-    Cloud("Claude Platform on AWS", "CLAUDE_CODE_USE_ANTHROPIC_AWS"),
-    Cloud("Microsoft Foundry", "CLAUDE_CODE_USE_FOUNDRY"),
-    BEDROCK,
-    VERTEX,
-)
+
+BEDROCK = Cloud("CLAUDE_CODE_USE_BEDROCK", "ANTHROPIC_BEDROCK_BASE_URL")
+VERTEX = Cloud("CLAUDE_CODE_USE_VERTEX", "ANTHROPIC_VERTEX_BASE_URL")
+_CLOUDS = {switch: Cloud(switch) for switch in CLOUD_SWITCHES} | {each.switch: each for each in (BEDROCK, VERTEX)}
 _API_KEY, _SMALL_REGION = "AWS_BEARER_TOKEN_BEDROCK", "ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION"
 _BEFORE_COMMANDS = "CLAUDE_ENV_FILE"
 _REGION = re.compile(r"[a-z]+(-[a-z]+)+-\d+")
@@ -61,7 +59,7 @@ class Way:
 
 def chosen(settings: Settings) -> Cloud | None:
     """Return the cloud that Claude Code is set to. Raises Untouched if ctxsnip cannot be in the path to it."""
-    on = [cloud for cloud in _CLOUDS if is_on(settings.env.get(cloud.switch))]
+    on = [cloud for cloud in _CLOUDS.values() if is_on(settings.env.get(cloud.switch))]
     if on and not on[0].base_url:
         raise Untouched(f"Claude Code talks to {on[0].name} directly ({on[0].switch} is set)")
     if len(on) > 1:

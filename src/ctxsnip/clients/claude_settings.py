@@ -14,6 +14,15 @@ from ctxsnip.clients.plan import Env, Start, Untouched
 if TYPE_CHECKING:  # the codec is slow to import, and a hook waits for this module
     from ctxsnip.core.codec import Json
 
+BASE_URL = "ANTHROPIC_BASE_URL"
+# With one of these on, Claude Code ignores that base URL.
+CLOUD_SWITCHES = {
+    "CLAUDE_CODE_USE_MANTLE": "Amazon Bedrock's Mantle endpoint",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS": "Claude Platform on AWS",
+    "CLAUDE_CODE_USE_FOUNDRY": "Microsoft Foundry",
+    "CLAUDE_CODE_USE_BEDROCK": "Amazon Bedrock",
+    "CLAUDE_CODE_USE_VERTEX": "Google Vertex AI",
+}
 MANAGED = Path(
     {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}.get(
         sys.platform, "/etc/claude-code"
@@ -32,6 +41,10 @@ def global_file(env: Env) -> Path:
 
 def is_on(value: str | None) -> bool:
     return (value or "").strip().lower() in ("1", "true", "yes", "on")
+
+
+def is_on_a_cloud(env: Env) -> bool:
+    return any(is_on(env.get(switch)) for switch in CLOUD_SWITCHES)
 
 
 @dataclass(frozen=True)

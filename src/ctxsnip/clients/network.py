@@ -3,16 +3,13 @@
 import json
 from urllib.parse import urlsplit
 
-from ctxsnip.clients.always_on.record import stood_for
+from ctxsnip.clients.always_on.record import BEHIND, enclosing, stood_for
 from ctxsnip.clients.plan import Env, Plan
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy.network import exempt_hosts
 
 PROXY_VARIABLES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy")
 NETWORK_VARIABLES = (*PROXY_VARIABLES, "NO_PROXY", "no_proxy", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE")
-
-# Tells a `ctxsnip run` inside another what the outer proxy stands for, so that no conversation is pruned twice.
-BEHIND = "CTXSNIP_BEHIND"
 
 
 def checked(url: object, source: str) -> str:
@@ -41,21 +38,14 @@ def direct_to_loopback(env: Env) -> dict[str, str]:
     return {name: hosts for name in ("NO_PROXY", "no_proxy") if env.get(name, env.get(name.swapcase())) != hosts}
 
 
-def _enclosing(env: Env) -> dict[str, str | None]:
-    try:
-        return dict(json.loads(env.get(BEHIND) or "{}"))
-    except (ValueError, TypeError) as error:
-        raise CtxsnipError(f"{BEHIND} is not as `ctxsnip run` left it. Unset it.") from error
-
-
 def for_nested_runs(plan: Plan, url: str, env: Env) -> dict[str, str]:
     routes = {f"{url}/to/{name}": base for name, base in plan.routes.items()}
-    return {BEHIND: json.dumps({**_enclosing(env), **routes, url: plan.upstream})}
+    return {BEHIND: json.dumps({**enclosing(env), **routes, url: plan.upstream})}
 
 
 def behind(url: str, env: Env) -> str | None:
     """Return the URL, or what it stands for if it is an enclosing run's or `enable`'s. None is the provider."""
-    for prefix, base in (stood_for(env) | _enclosing(env)).items():
+    for prefix, base in (stood_for(env) | enclosing(env)).items():
         if url in (prefix, prefix + "/v1"):
             return base and (base if url == prefix else base.removesuffix("/v1") + "/v1")
     return url

@@ -56,8 +56,8 @@ class ProxyConfig:
     project: str = ""
     # From a client's name and its session's, where each session has a project of its own.
     project_of: Callable[[str, str], str] = lambda _client, _session: ""
-    # From the two ports of a connection of Claude Code's. Raises CtxsnipError if its key must not go upstream.
-    check_caller: Callable[[int, int], None] | None = None
+    # From a connection's two ports, and whether it is Claude Code's. Raises CtxsnipError to keep its key from going on.
+    check_caller: Callable[[int, int, bool], None] | None = None
     # As they were at the start. Where there are `settings`, conversations follow those.
     options: Options = field(default_factory=Options)
     settings: Settings | None = None

@@ -157,11 +157,11 @@ class Routes:
 
     async def _check_caller(self, request: web.Request) -> None:
         """Only once for each session and key, since it means looking through the machine's processes."""
-        if not (self._config.check_caller and is_claude_code(request.headers)):
+        if not self._config.check_caller:
             return
         if (caller := hash(tuple(map(request.headers.get, _OF_THE_CALLER)))) not in self._checked:
-            ports = (request.get_extra_info(end, ("", 0))[1] for end in ("peername", "sockname"))
-            await asyncio.to_thread(self._config.check_caller, *ports)
+            theirs, ours = (request.get_extra_info(end, ("", 0))[1] for end in ("peername", "sockname"))
+            await asyncio.to_thread(self._config.check_caller, theirs, ours, is_claude_code(request.headers))
             self._checked[caller] = True
 
     def _health(self, tenant: Wire | None) -> web.Response:

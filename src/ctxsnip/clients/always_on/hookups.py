@@ -13,7 +13,7 @@ from ctxsnip.clients import claude, claude_settings, codex, network, opencode, p
 from ctxsnip.clients.always_on.copies import START
 from ctxsnip.clients.always_on.edits import FileChange, SettingEdit
 from ctxsnip.clients.always_on.record import Routes
-from ctxsnip.clients.claude_settings import Settings
+from ctxsnip.clients.claude_settings import BASE_URL, Settings
 from ctxsnip.clients.plan import Env, Start
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy.config import ProxyConfig
@@ -87,7 +87,7 @@ def _claude(wish: Wish) -> Hookup:
         SettingEdit(str(claude_settings.global_file(wish.env)), [server]),
         SettingEdit(str(wish.folder.parent / "settings.json"), changes),
     ]
-    only_here = [layer.kind for layer in settings.setting(claude.BASE_URL)] == ["environment"]
+    only_here = [layer.kind for layer in settings.setting(BASE_URL)] == ["environment"]
     from_shell = only_here and not wish.upstream and upstream != claude.ANTHROPIC
     outside = claude.network_variables(settings)
     return Hookup(edits, network.shown(upstream), upstream, network=outside, from_shell=from_shell)

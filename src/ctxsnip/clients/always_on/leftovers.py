@@ -23,7 +23,7 @@ from ctxsnip.core.errors import CtxsnipError
 _IN_FOLDER = re.compile(r"/.*/ctxsnip/(start\.sh|headers\.sh|plugin/.+)")
 _ADDRESS = re.compile(r"http://127\.0\.0\.1:(?P<port>\d+)(/v1|/mcp|/to/[0-9a-f]{12}-(?P<host>.+))?")
 _STARTERS = ("hooks", "plugin", "mcpServers", "mcp_servers")
-_BASE_URLS = (claude.BASE_URL, "openai_base_url", "base_url")
+_BASE_URLS = (claude_settings.BASE_URL, "openai_base_url", "base_url")
 
 
 def found(client: str, folder: Path, env: Env) -> list[tuple[SettingEdit, list[FileChange]]]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from ctxsnip.clients.claude_settings import config_folder
+from ctxsnip.clients.claude_settings import BASE_URL, config_folder
 from ctxsnip.core.errors import CtxsnipError
 
 CLIENTS = ("claude", "codex", "opencode")
@@ -20,6 +20,8 @@ CLIENTS = ("claude", "codex", "opencode")
 ENABLED, DISABLED = "enabled.json", "disabled.json"
 # What the plugins show to the proxy. It opens nothing else.
 SECRET = "plugin-secret"
+# Tells what runs inside a `ctxsnip run` what that proxy stands for, so that no conversation is pruned twice.
+BEHIND = "CTXSNIP_BEHIND"
 
 
 def folder_of(client: str, env: Mapping[str, str]) -> Path:
@@ -56,17 +58,19 @@ class Installed(NamedTuple):
         """Whether version 0.1.0 wrote it, which had no plugin and no settings file."""
         return not self.config
 
-    def is_meant_by(self, shell_url: str) -> bool:
-        """Whether Claude Code's key is meant for our upstream, in a shell that has this base URL or none.
+    def is_meant_in(self, shell: Mapping[str, str]) -> bool:
+        """Whether Claude Code's key is meant for our upstream, in a shell with these variables.
 
         Our setting beats the shell's base URL, but not the shell's key, which is meant for that URL alone.
         """
+        shell_url = shell.get(BASE_URL, "")
+        shell_url = enclosing(shell).get(shell_url, shell_url) or ""
         known = (self.upstream, self.url, *self.former_urls, *([] if self.from_shell else [""]))
         if shell_url.rstrip("/").removesuffix("/v1") in (each.removesuffix("/v1") for each in known):
             return True
         changes = (change for edit in self.edits for change in edit["changes"])
         # A setting of the user's own beat the shell before ours did.
-        if any(change["path"] == ["env", "ANTHROPIC_BASE_URL"] and change["before"] for change in changes):
+        if any(change["path"] == ["env", BASE_URL] and change["before"] for change in changes):
             return True
         with contextlib.suppress(ValueError):
             return Routes.name(shell_url) == self.overruled
@@ -123,6 +127,14 @@ class Routes(Mapping[str, str]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+
+def enclosing(env: Mapping[str, str]) -> dict[str, str | None]:
+    """Return what each address of the runs around us leads to. None is the provider itself."""
+    try:
+        return dict(json.loads(env.get(BEHIND) or "{}"))
+    except (ValueError, TypeError) as error:
+        raise CtxsnipError(f"{BEHIND} is not as `ctxsnip run` left it. Unset it.") from error
 
 
 def stood_for(env: Mapping[str, str]) -> dict[str, str | None]:

@@ -1,82 +1,57 @@
-"""Keeping Claude Code's key from an upstream that its shell did not mean it for.
+"""Keeping a key from an upstream that Claude Code's shell did not mean it for.
 
-The hook checks before each prompt. The proxy checks too, since `--bare`, `--safe-mode` and `disableAllHooks` run none.
+The hook checks before each prompt. The proxy checks whoever calls it, since `--bare` runs no hook, and since Claude
+Code and the programs that it starts also send the key without a prompt.
 """
 
 import contextlib
-import os
 import re
-import sys
+from collections.abc import Mapping
 from pathlib import Path
 
-from ctxsnip.clients.always_on import sessions
+from ctxsnip.clients.always_on import processes, sessions
 from ctxsnip.clients.always_on.record import Installed
+from ctxsnip.clients.claude_settings import BASE_URL
 from ctxsnip.core.errors import CtxsnipError
 
 ADVICE = (
     "To go by this shell, start with `ctxsnip run -- claude`. To choose for every session, run "
     "`ctxsnip enable claude --upstream URL`."
 )
+_OF_THE_DAEMON = " In the background, that is the shell that started the daemon. `claude daemon stop --any` ends it."
+_CLAUDE_CODE = re.compile(r"(^|/)claude(\.exe|/versions/[^/]+)?$")
 
 
 def danger(record: Installed) -> str:
-    return f"your key would go to {record.upstream}, which is not ANTHROPIC_BASE_URL in this shell."
+    return f"your key would go to {record.upstream}, which is not {BASE_URL} in this shell."
 
 
 def check(record: Installed, pid: str) -> None:
-    if (wanted := _first_base_url(pid)) is not None and not record.is_meant_by(wanted):
-        raise CtxsnipError(f"This prompt and {danger(record)} {ADVICE}")
-
-
-def check_caller(folder: Path, theirs: int, ours: int) -> None:
-    """Check the Claude Code that has a connection between these two ports, and note that it is open."""
-    with contextlib.suppress(OSError):
-        if (record := Installed.in_use(folder)) and (pid := _process_at(theirs, ours)):
-            check(record, pid)
-            sessions.note_process(folder, int(pid))
-
-
-def _first_base_url(pid: str) -> str | None:
-    """Return the base URL that Claude Code was started with, or None if that cannot be seen.
-
-    A hook inherits only what the settings made of it.
-    """
+    """It passes where the shell cannot be seen."""
     if not pid.isdigit():
-        return None
-    with contextlib.suppress(OSError):
-        if sys.platform == "linux":
-            variables = Path(f"/proc/{pid}/environ").read_bytes()
-        else:
-            variables = _output_of("ps", "-Eww", "-o", "command=", "-p", pid)
-        if found := re.search(rb"(?:^|[\0 ])ANTHROPIC_BASE_URL=([^\0\s]*)", variables):
-            return found[1].decode(errors="replace")
-        if re.search(rb"(?:^|[\0 ])PATH=", variables):
-            return ""
-    return None
+        return
+    shell = own = processes.first_variables(pid)
+    while _is_handed_down(record, shell):
+        shell = processes.first_variables(pid := processes.parent(pid))
+        if not (_is_handed_down(record, shell) or _CLAUDE_CODE.search(processes.program(pid))):
+            return  # the user has exported our address, or the Claude Code that handed it down has ended
+    if shell and not record.is_meant_in(shell):
+        raise CtxsnipError(f"This prompt and {danger(record)} {ADVICE}{_OF_THE_DAEMON if _in_background(own) else ''}")
 
 
-def _process_at(theirs: int, ours: int) -> str | None:
-    if sys.platform == "linux":
-        tables = "".join(table.read_text() for table in Path("/proc/net").glob("tcp*"))
-        # A line has the two ends, six more fields, and then the number of the socket.
-        numbers = re.findall(rf":{theirs:04X} \w+:{ours:04X}(?: +\S+){{6}} +([1-9]\d*)", tables)
-        sockets = {f"socket:[{number}]" for number in numbers}
-        newest_first = sorted(filter(str.isdigit, os.listdir("/proc")), key=int, reverse=True)
-        return next((pid for pid in newest_first if not sockets.isdisjoint(_open_in(pid))), None)
-    pids = _output_of("lsof", "-nPt", f"-iTCP@127.0.0.1:{theirs}").decode().split()
-    return next((pid for pid in pids if pid != str(os.getpid())), None)
+def check_caller(folder: Path, theirs: int, ours: int, is_session: bool) -> None:
+    """Check the process that has a connection between these two ports. Note that it is open, if it is a session."""
+    if (record := Installed.in_use(folder)) and (pid := processes.connected(theirs, ours)):
+        check(record, pid)
+        if is_session:
+            with contextlib.suppress(OSError):
+                sessions.note_process(folder, int(pid))
 
 
-def _open_in(pid: str) -> list[str]:
-    names = []
-    with contextlib.suppress(OSError):  # another user's process, or one that has ended
-        for descriptor in os.listdir(f"/proc/{pid}/fd"):
-            with contextlib.suppress(FileNotFoundError):
-                names.append(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
-    return names
+def _is_handed_down(record: Installed, env: Mapping[str, str]) -> bool:
+    """Claude Code passes on its shell's key, but with our address in place of that shell's. Its daemon passes none."""
+    return env[BASE_URL] in (record.url, *record.former_urls) if BASE_URL in env else _in_background(env)
 
 
-def _output_of(*command: str) -> bytes:
-    import subprocess
-
-    return subprocess.run(command, capture_output=True).stdout
+def _in_background(env: Mapping[str, str]) -> bool:
+    return env.get("CLAUDE_CODE_SESSION_KIND") == "bg"

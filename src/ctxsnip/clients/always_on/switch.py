@@ -15,7 +15,7 @@ from ctxsnip.clients.always_on.edits import SettingEdit
 from ctxsnip.clients.always_on.hookups import SECRET_IN_URL, Hookup, Wish
 from ctxsnip.clients.always_on.login import login_files
 from ctxsnip.clients.always_on.record import CLIENTS, ENABLED, SECRET, Installed, Routes, folder_of, replace_file
-from ctxsnip.clients.claude import BASE_URL
+from ctxsnip.clients.claude_settings import BASE_URL
 from ctxsnip.clients.launch import rescues
 from ctxsnip.clients.plan import Env, Untouched
 from ctxsnip.core.errors import CtxsnipError, DamagedLog

@@ -16,6 +16,8 @@ from typing import Any
 from ctxsnip.clients.always_on import control, copies, sessions, shells
 from ctxsnip.clients.always_on.control import RUNNING
 from ctxsnip.clients.always_on.record import ENABLED, Installed, Routes, replace_file
+from ctxsnip.clients.claude_settings import BASE_URL, is_on_a_cloud
+from ctxsnip.clients.plan import Env
 from ctxsnip.core.errors import CtxsnipError
 
 # An upgrade takes the package away too, but not for this long.
@@ -137,11 +139,11 @@ def main() -> int:
     answer = {}
     try:
         record = Installed.in_use(folder)
-        base = os.environ.get("ANTHROPIC_BASE_URL") if record and (record.client, role) == ("claude", "hook") else None
-        # A session with another base URL, as under `ctxsnip run`, must not be held up.
-        if record and base in (None, record.url, *record.former_urls):
+        env: Env = os.environ if record and (record.client, role) == ("claude", "hook") else {}
+        # A session whose requests go elsewhere, as under `ctxsnip run`, must not be held up.
+        if record and env.get(BASE_URL) in (None, record.url, *record.former_urls) and not is_on_a_cloud(env):
             answer = _serve(folder, record, role, pid)
-            if (record.client, role) == ("claude", "hook"):
+            if BASE_URL in env:
                 shells.check(record, pid)
     except CtxsnipError as error:
         print(f"ctxsnip: {error}", file=sys.stderr)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ctxsnip.clients import claude, network
-from ctxsnip.clients.claude_settings import Settings
+from ctxsnip.clients import network
+from ctxsnip.clients.claude_settings import BASE_URL, Settings
 from ctxsnip.clients.doctor import machine, tap
 from ctxsnip.clients.doctor.findings import Finding, note, ok, problem
 from ctxsnip.clients.doctor.provider import Provider
@@ -93,14 +93,14 @@ def discover(target: Target) -> Iterator[Finding | Found]:
 def _claude(start: Start) -> Iterator[Finding]:
     yield from machine.claude_settings(start)
     settings = Settings(start)
-    if not settings.trusted and any(layer.kind in ("project", "local") for layer in settings.setting(claude.BASE_URL)):
+    if not settings.trusted and any(layer.kind in ("project", "local") for layer in settings.setting(BASE_URL)):
         text = "This project sets a base URL, which is not tried until you have told Claude Code to trust the folder."
         yield note(text)
 
 
 def _doubled(plan: Plan) -> Iterator[Finding]:
     """Anthropic's clients add /v1 themselves. We forgive that in an upstream, and they do not."""
-    if plan.upstream and plan.upstream.endswith("/v1") and claude.BASE_URL in plan.source:
+    if plan.upstream and plan.upstream.endswith("/v1") and BASE_URL in plan.source:
         text = f"Without ctxsnip, {network.shown(plan.upstream)} would get a doubled /v1."
         yield problem(text, f"Take /v1 off the end of {plan.source}.")
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ctxsnip.clients import claude, network
+from ctxsnip.clients import network
 from ctxsnip.clients.always_on import shells
 from ctxsnip.clients.always_on.control import is_taken
 from ctxsnip.clients.always_on.edits import SettingEdit
 from ctxsnip.clients.always_on.record import Installed, folder_of
 from ctxsnip.clients.always_on.wake import wake
-from ctxsnip.clients.claude_settings import Settings
+from ctxsnip.clients.claude_settings import BASE_URL, Settings, is_on_a_cloud
 from ctxsnip.clients.doctor.findings import Finding, note, ok, problem, quoted
 from ctxsnip.clients.plan import Env, Start
 from ctxsnip.core.errors import CtxsnipError
@@ -66,18 +66,20 @@ def port(number: int) -> Finding:
 
 def claude_settings(start: Start) -> Iterator[Finding]:
     settings = Settings(start)
+    if is_on_a_cloud(settings.env):
+        return
     record = Installed.in_use(folder_of("claude", start.env))
-    layers = settings.setting(claude.BASE_URL)
-    values = [layer.env[claude.BASE_URL].rstrip("/") for layer in layers]
+    layers = settings.setting(BASE_URL)
+    values = [layer.env[BASE_URL].rstrip("/") for layer in layers]
     if record and record.url in values[:-1] and values[-1] != record.url:
-        text = f"{layers[-1].name} sets its own {claude.BASE_URL}, so plain `claude` bypasses ctxsnip here."
+        text = f"{layers[-1].name} sets its own {BASE_URL}, so plain `claude` bypasses ctxsnip here."
         yield problem(text, "Remove it from that file, or use `ctxsnip run -- claude` in this project.")
-    if record and values[-1:] == [record.url] and not record.is_meant_by(start.env.get(claude.BASE_URL, "")):
+    if record and values[-1:] == [record.url] and not record.is_meant_in(start.env):
         yield problem(f"Plain `claude` holds your prompts back here, since {shells.danger(record)}", shells.ADVICE)
     elif layers and layers[0].kind == "environment" and values[0] != values[-1]:
         as_meant = record and values[-1] == record.url and values[0] in (record.upstream, record.url)
         if not as_meant:
-            text = f"{layers[-1].name} overrides the {claude.BASE_URL} of your environment, which has no effect."
+            text = f"{layers[-1].name} overrides the {BASE_URL} of your environment, which has no effect."
             yield problem(text, "Remove the one that you do not mean. `ctxsnip run --upstream URL` overrides both.")
 
 
