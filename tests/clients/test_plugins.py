@@ -153,6 +153,20 @@ def test_claude_code_goes_on_when_the_plugin_finds_no_proxy(claude):
             assert "/ctxsnip" not in sitting.prompt("Hello.").text
 
 
+def test_a_session_cannot_move_to_the_background_where_the_runs_proxy_would_be_gone(claude):
+    settle_claude(claude)
+    with serve(Anthropic()) as server:
+        try:
+            with Terminal(claude, *CTXSNIP, "run", "claude", ANTHROPIC_BASE_URL=server.url) as terminal:
+                terminal.wait_for("ctxsnip: no requests yet")
+                terminal.enter("Hello.")
+                terminal.wait_for("Done.")
+                terminal.enter("/bg Carry on.")
+                terminal.wait_for("Unknown command")
+        finally:
+            claude.call("claude", "daemon", "stop", "--any")
+
+
 def test_codex(codex):
     settle_codex(codex)
     own_hook = 'hooks.Stop=[{hooks=[{type="command",command="touch hooked"}]}]'

@@ -29,6 +29,8 @@ _HOUSEKEEPING = (
     "plugins", "purge", "rm", "setup-token", "stop", "ultrareview", "update", "upgrade",
 )  # fmt: skip
 _DETACHED = ("agents", "attach", "respawn", "--bg", "--background", "--tmux")
+# A session that `/background` or the left arrow hands to the daemon keeps our address, and so does the daemon.
+_NO_BACKGROUND = "CLAUDE_CODE_DISABLE_AGENT_VIEW"
 _ELSEWHERE = ("--cloud", "--environment", "--desktop", "--remote-control", "remote-control")
 
 
@@ -46,6 +48,8 @@ def plan(start: Start) -> Plan:
 
     def command(url: str, private: Path) -> Command:
         env = variables(url + way.path, way.upstream or "", settings.env, variable)
+        if _NO_BACKGROUND not in settings.env:
+            env[_NO_BACKGROUND] = "1"
         if cloud is claude_cloud.BEDROCK:
             env |= claude_cloud.commands_go_direct(settings.env, private)
         # These two flags add up when repeated. The `=` keeps them from swallowing a prompt.
