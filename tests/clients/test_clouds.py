@@ -279,20 +279,25 @@ def test_a_signatures_region_never_changes_an_endpoint_that_the_user_named(plann
 
 
 @pytest.mark.parametrize(
-    ("model", "agent", "passes"),
+    ("region", "model", "agent", "passes"),
     [
-        ("eu.anthropic.m", "a hook", True),
-        ("global.anthropic.m", "a hook", True),
-        ("arn:aws:bedrock:eu-west-1:1:application-inference-profile/p", "a hook", True),
-        ("anthropic.m", "claude-cli/2", True),
-        ("anthropic.m", "a hook", False),
-        ("us.anthropic.m", "a hook", False),
-        (PROFILE, "a hook", False),
+        ("eu-west-1", "eu.anthropic.m", "a hook", True),
+        ("eu-west-1", "global.anthropic.m", "a hook", True),
+        ("eu-west-1", "arn:aws:bedrock:eu-west-1:1:application-inference-profile/p", "a hook", True),
+        ("eu-west-1", "anthropic.m", "claude-cli/2", True),
+        ("eu-west-1", "anthropic.m", "a hook", False),
+        ("eu-west-1", "us.anthropic.m", "a hook", False),
+        ("eu-west-1", PROFILE, "a hook", False),
+        ("ap-northeast-1", "jp.anthropic.m", "a hook", True),
+        ("ap-south-1", "apac.anthropic.m", "a hook", True),
+        ("ap-south-1", "jp.anthropic.m", "a hook", False),
+        ("us-gov-west-1", "us-gov.anthropic.m", "a hook", True),
+        ("us-gov-west-1", "us.anthropic.m", "a hook", False),
     ],
 )
-def test_a_hook_that_may_mean_another_region_is_not_sent_to_this_runs(planned, model, agent, passes):
+def test_a_hook_that_may_mean_another_region_is_not_sent_to_this_runs(planned, region, model, agent, passes):
     def take(env):
-        config, prefix, *_ = planned(WITH_KEY | {"AWS_REGION": "eu-west-1"} | env)
+        config, prefix, *_ = planned(WITH_KEY | {"AWS_REGION": region} | env)
         request = make_mocked_request("POST", f"{prefix}/model/{model}/invoke", {"user-agent": agent})
         BedrockTransport(AsyncMock(), request, config.target(request.path, {}), b"{}", config)
 

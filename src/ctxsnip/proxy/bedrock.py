@@ -15,6 +15,11 @@ from ctxsnip.wire.callers import is_claude_code
 from ctxsnip.wire.clouds import CloudPath, cloud_at, counted_in, to_count
 
 _AWS_HOST = re.compile(r"^(https://bedrock(?:-runtime)?\.)[a-z0-9-]+(?=\.amazonaws\.com/)")
+# What a model's name may begin with, in the regions where that is not just the region's own first word.
+_AREAS = {
+    "ap-northeast-1": "apac|jp", "ap-northeast-3": "apac|jp", "ap-southeast-2": "apac|au", "ap-southeast-4": "apac|au",
+    "ca-central-1": "ca|us",
+}  # fmt: skip
 _SIGNABLE = re.compile(
     r"POST /model/[^/]+/(invoke|invoke-with-response-stream|count-tokens)"
     r"|GET /(inference-profiles|foundation-models)(/[^/]+)?"
@@ -27,8 +32,8 @@ _NO_SIGNER = (
 
 def _check_region(model: str, region: str) -> None:
     """A request with an API key names no region. Only its model can show that this run's will do."""
-    area = region.partition("-")[0]
-    if not re.match(rf"(global|{area}|{area}ac)\.|arn:[^:]+:bedrock:{region}:", model):
+    areas = _AREAS.get(region) or ("us-gov" if region.startswith("us-gov-") else f"{region.partition('-')[0]}(ac)?")
+    if not re.match(rf"(global|{areas})\.|arn:[^:]+:bedrock:{region}:", model):
         raise UnknownRoute(f"ctxsnip cannot tell whether this request is meant for {region}. {GO_DIRECT}")
 
 
