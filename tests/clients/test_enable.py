@@ -130,6 +130,8 @@ def test_doctor_names_a_shell_in_which_prompts_are_held_back(machine, monkeypatc
 
     assert "holds your prompts back" in said()
     assert said(ANTHROPIC_BASE_URL=gateway) == "[]"
+    run = "http://127.0.0.1:1"
+    assert said(ANTHROPIC_BASE_URL=run, CTXSNIP_BEHIND=json.dumps({run: gateway})) == "[]"
 
 
 def test_logs_in_our_folder_outlast_disable_and_a_proxy_that_does_not_start_says_why(machine, port):

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from ctxsnip.clients.network import PROXY_VARIABLES
 from ctxsnip.reports.status import outcome
 from ctxsnip.store.opening import open_store
 from tests.commands.test_orders import SUMMARY, repeat
@@ -33,6 +34,14 @@ def test_each_cut_is_one_line_with_its_state(cli, talk):
     talk.rewind(3)
     talk.ask()
     assert states(cli) == ["rewound", "undone"]
+
+
+def test_after_an_undo_doctor_does_not_say_that_nothing_was_cut(cli, talk):
+    removed = cli.json("snip", cli.id_of("BEGIN-a"))["cut"]["id"]
+    cli("undo", removed)
+    cli("undo")
+    assert "No cut is in force" in " ".join(cli("doctor", "--why", env=dict.fromkeys(PROXY_VARIABLES)).split())
+    cli("snip", cli.id_of("BEGIN-a"))
 
 
 @pytest.mark.parametrize("kept", [0, 1])

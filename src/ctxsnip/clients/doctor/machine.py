@@ -12,6 +12,7 @@ from ctxsnip.clients.always_on.control import is_taken
 from ctxsnip.clients.always_on.edits import SettingEdit
 from ctxsnip.clients.always_on.record import Installed, folder_of
 from ctxsnip.clients.always_on.wake import wake
+from ctxsnip.clients.claude import ANTHROPIC
 from ctxsnip.clients.claude_settings import BASE_URL, Settings, is_on_a_cloud
 from ctxsnip.clients.doctor.findings import Finding, note, ok, problem, quoted
 from ctxsnip.clients.plan import Env, Start
@@ -76,9 +77,10 @@ def claude_settings(start: Start) -> Iterator[Finding]:
         yield problem(text, "Remove it from that file, or use `ctxsnip run -- claude` in this project.")
     if record and values[-1:] == [record.url] and not record.is_meant_in(start.env):
         yield problem(f"Plain `claude` holds your prompts back here, since {shells.danger(record)}", shells.ADVICE)
-    elif layers and layers[0].kind == "environment" and values[0] != values[-1]:
-        as_meant = record and values[-1] == record.url and values[0] in (record.upstream, record.url)
-        if not as_meant:
+    elif layers and layers[0].kind == "environment":
+        # The address of a ctxsnip proxy counts as the place that it leads to.
+        first, last = (network.behind(url, start.env) or ANTHROPIC for url in (values[0], values[-1]))
+        if first != last:
             text = f"{layers[-1].name} overrides the {BASE_URL} of your environment, which has no effect."
             yield problem(text, "Remove the one that you do not mean. `ctxsnip run --upstream URL` overrides both.")
 

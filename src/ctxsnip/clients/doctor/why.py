@@ -18,7 +18,8 @@ def explain(conversation: Conversation) -> Iterator[Finding]:
         return
     outlook, cuts = conversation.outlook(), standing.in_force
     freed = sum(cut.snip_metadata.tokens_freed for cut in cuts)
-    so_far = f"Cuts so far: {len(cuts)}, which freed {freed:,} tokens." if cuts else "Nothing has been cut."
+    none = "No cut is in force." if standing.edits else "Nothing has been cut."
+    so_far = f"Cuts so far: {len(cuts)}, which freed {freed:,} tokens." if cuts else none
     text = f"Conversation {conversation.key} holds about {outlook.size:,} tokens, of a window of {outlook.window:,}. "
     troubles = [*_of_size(outlook), *_of_client(conversation), *(note(quoted(each, {})) for each in standing.faults)]
     if any(each.level == "problem" for each in troubles):
