@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
 from ctxsnip.conversation.conversation import Conversation
-from ctxsnip.conversation.failures import or_untouched
+from ctxsnip.conversation.failures import failed_call, or_untouched
 from ctxsnip.conversation.keywords import Keywords, is_async, setup_of
 from ctxsnip.conversation.outcomes import Outlook, Pinned, Snipped, Undone
 from ctxsnip.conversation.reader import COMPACTED, Record
@@ -81,8 +81,6 @@ class Session:
         # The last request that was no aside: as it was given, and as it is being sent.
         self._given: Json = {}
         self._request: Request | None = None
-        # By each call to our tools that has no answer yet, the request that it came from. It need not be the last.
-        self._callers: dict[str, Request] = {}
 
     @classmethod
     def resume(cls, name: str | os.PathLike[str], **keywords: Unpack[SessionKeywords]) -> Self:
@@ -158,7 +156,6 @@ class Session:
             except MALFORMED as error:
                 raise NotUnderstood(f"That is no whole response in the {self._dialect.name} format.") from error
             request.finish(reply)
-            self._callers |= dict.fromkeys(request.calls, request)
 
     def recover(self, error: BaseException | str, status: int | None = None) -> Json | None:
         """Return the request to try after the provider refused the last one, or None if there is no such request.
@@ -246,9 +243,16 @@ class Session:
         """As `execute`, for a caller that builds the result itself."""
         if (tool := own_tool(name)) is None:
             raise CtxsnipError(f"{name!r} is not one of ctxsnip's tools: check with `handles` first.")
-        if request := self._callers.pop(call_id, self._request):
-            return request.answer(name, arguments, call_id)
-        return self._conversation.answer_latest(tool, arguments, call_id)
+        conversation, request = self._conversation, self._request
+        try:
+            # It need not be the last request's: others may be under way.
+            if call := conversation.awaited_call(tool, arguments, call_id):
+                return conversation.answer(call)
+            if request:
+                return request.answer(name, arguments, call_id)
+            return conversation.answer_latest(tool, arguments, call_id)
+        except Exception as error:
+            return failed_call(tool, error, conversation.warn)
 
     # The two views
 

@@ -89,8 +89,9 @@ def test_the_loop_goes_on_while_a_store_or_a_summariser_is_slow():
     assert set(waited) == {("store", True), ("summary", True)} and "In short." in fake.last.text
 
 
-def test_a_recall_reads_its_own_branch_while_another_request_is_under_way():
-    fake, session = Anthropic([call("recall", query="secret")]), Session(store=":memory:")
+@pytest.mark.parametrize("call_id", [None, "call_0"])
+def test_a_recall_reads_its_own_branch_while_another_request_is_under_way(call_id):
+    fake, session = Anthropic([call("recall", query="secret").with_id(call_id)]), Session(store=":memory:")
     hello = [user("Hello."), {"role": "assistant", "content": "Hi."}]
 
     async def create(**request):
@@ -102,6 +103,23 @@ def test_a_recall_reads_its_own_branch_while_another_request_is_under_way():
 
     (asked,) = [line["parentUuid"] for line in session.log() if line.get("subtype") == "tool_call"]
     assert "Ada" in str(next(line for line in session.log() if line["uuid"] == asked))
+
+
+def test_a_loop_that_runs_calls_in_mid_stream_gets_each_ones_answer_though_all_have_one_id():
+    fake, session, history = Anthropic(unique_ids=False), Session(store=":memory:", auto=False), [user("Go.")]
+
+    def step(make):
+        fake.then(lambda request: make(request).with_id("call_0"))
+        reply = fake.respond(session.prepare(ANTHROPIC.head(), messages=history))
+        (made,) = reply["content"]
+        result = session.execute(made) if session.handles(made["name"]) else ANTHROPIC.result(made, noise("a"))
+        session.observe(reply)
+        history.extend([*ANTHROPIC.said(reply), user([result])])
+        return result["content"]
+
+    step(lambda _: call("Read", file_path="a"))
+    assert "Snipped" in step(lambda request: call("snip", message_ids=[request.tag_of("BEGIN-a")]))
+    assert "END-a" in step(lambda _: call("recall", query="BEGIN-a"))
 
 
 def test_two_requests_at_once_each_log_their_own_response():

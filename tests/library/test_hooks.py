@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from ctxsnip import BadSetting, CtxsnipError, MemoryStore, Options, Session, read_options
 from ctxsnip.cli.main import main
 from ctxsnip.store.opening import open_store
-from tests.fakes import Anthropic, cuts_in, think
+from tests.fakes import Anthropic, Rejected, call, cuts_in, fail, think
 from tests.harness import ANTHROPIC, CHAT, RESPONSES, Library, Proxied, client_through, dialects, noise, user
 
 
@@ -199,6 +199,32 @@ def test_a_headless_session_that_has_forgotten_does_not_log_it_again():
     assert store.listing() == [] and store._labels == {}
     session.add(user("Hello."))
     assert session.history() == [user("Hello.")]
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+@pytest.mark.parametrize("in_mid_reply", [False, True])
+@pytest.mark.parametrize("made", [call("recall", query="a secret"), call("snip", message_ids=["abc123"])])
+def test_a_call_that_is_run_after_forget_gets_a_result_and_starts_no_log(made, in_mid_reply, elsewhere, tmp_path):
+    with client_through(Library, tmp_path, auto=True) as client:
+
+        def forget():
+            return (Session("talk", store=tmp_path) if elsewhere else client.session).forget()
+
+        client.explore("a")
+        (asked,) = client.ask(lambda _: (in_mid_reply and forget(), made)[1])
+        assert in_mid_reply or forget()
+        client.answer(client.session.execute(asked))
+        assert open_store(tmp_path).listing() == []
+        client.ask()
+        assert not client.fake.rejections and not client.session.warnings
+
+
+def test_a_refusal_that_comes_after_forget_starts_no_log(tmp_path):
+    with client_through(Library, tmp_path, auto=True) as client:
+        client.explore("a", "b", "c")
+        with pytest.raises(Rejected):
+            client.ask(after=[lambda _: client.session.forget() and fail(400, "prompt is too long")])
+        assert open_store(tmp_path).listing() == []
 
 
 def test_a_summary_that_is_ready_after_forget_is_not_stored(tmp_path):

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ctxsnip.conversation.failures import UnknownCall
 from ctxsnip.conversation.state import State
 from ctxsnip.core.codec import Json
 from ctxsnip.core.entries import OwnCall, PendingSnip, Recalled, seconds
@@ -49,6 +50,7 @@ def store(state: State, tool: str, arguments: Any, call_id: str, tip: str | None
 
 def latest(state: State, tool: str, arguments: Any, call_id: str) -> OwnCall:
     """Return the latest call with this id. One that was never seen is taken to follow the newest message."""
+    _need_a_log(state)
     tree = state.history.tree
     if made := tree.calls.get(call_id):
         return next(reversed(made.values()))
@@ -69,7 +71,23 @@ def waiting(state: State, label: str) -> list[OwnCall]:
     return found
 
 
+def awaited(state: State, tool: str, arguments: Any, call_id: str) -> OwnCall | None:
+    """Return this call, if a response has made it and it has no answer. Some servers give every call the same id."""
+    if is_unguessable(call_id):
+        found = [call for call in state.history.tree.waiting.values() if call.tool == tool]
+    else:
+        found = waiting(state, label_by_arguments(tool, arguments))
+    return next((call for call in reversed(found) if call.call_id == call_id), None)
+
+
+def _need_a_log(state: State) -> None:
+    """A call may be run after its conversation was forgotten, and must not start another log."""
+    if not state.history.tree.nodes:
+        raise UnknownCall("ctxsnip has no log of this conversation, so nothing was done. Go on.")
+
+
 def answer(state: State, call: OwnCall) -> Answer:
+    _need_a_log(state)
     history = state.history
     earlier = history.tree.answers.get(call.answer_uuid)
     if isinstance(earlier, PendingSnip):

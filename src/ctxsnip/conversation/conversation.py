@@ -178,6 +178,10 @@ class Conversation(Reader):
         with self._state:
             return calls.waiting(self._state, label)
 
+    def awaited_call(self, tool: str, arguments: Any, call_id: str) -> OwnCall | None:
+        with self._state:
+            return calls.awaited(self._state, tool, arguments, call_id)
+
     def is_answered(self, call: OwnCall) -> bool:
         return call.answer_uuid not in self._state.history.tree.waiting
 

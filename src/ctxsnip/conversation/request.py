@@ -66,8 +66,7 @@ class Request:
         self.follows_cut = False
         self.has_hidden = bool(hiding and hiding.legs > 1)
         self._accepted = self._finished = False
-        # The calls to our tools that have been seen in its response, by their ids.
-        self.calls: dict[str, OwnCall] = {}
+        self._calls: dict[str, OwnCall] = {}
 
     def refused(self, status: int, text: str, error: Any = None) -> "Request | Refusal":
         """Return the request to try next, or the refusal to give back.
@@ -96,16 +95,15 @@ class Request:
             self._accepted = True
             sending.learn(self._state, self._attempt.trial)
         for part in parts:
-            if part.kind == "call" and part.name in sent.tools and part.call_id not in self.calls and not sent.aside:
+            if part.kind == "call" and part.name in sent.tools and part.call_id not in self._calls and not sent.aside:
                 arguments = as_object(part.text) if part.arguments is None else part.arguments
                 call = calls.store(
                     self._state, sent.tools[part.name], arguments, part.call_id, sent.entry.parent_uuid, sent.entry.view
                 )
-                self.calls[part.call_id] = call
+                self._calls[part.call_id] = call
 
     def _is_forgotten(self) -> bool:
-        """Whether the log was deleted while this was under way. Its response must not start another."""
-        return self.sent.entry.parent_uuid not in self._state.history.tree.nodes
+        return sending.is_forgotten(self._state, self.sent)
 
     def _log_again(self, reply: Reply) -> None:
         """A hidden call needs its answer, or the client gets no reply. So the request that must follow starts a log."""
@@ -115,7 +113,7 @@ class Request:
         if hides and (again := sending.start(state, self._asked)):
             # Its thinking is still bound to what was really sent.
             bound = replace(again.entry, binding=entry.binding, previous_thinking=entry.previous_thinking)
-            self.sent, self.calls = replace(again, entry=bound), {}
+            self.sent, self._calls = replace(again, entry=bound), {}
 
     def answer(self, name: str, arguments: Any, call_id: str) -> Answer:
         """Run a call to one of our tools."""
@@ -125,7 +123,7 @@ class Request:
                 # After its end, a known id that it did not hold is that of an earlier response.
                 if not (self._finished and call_id in history.tree.calls):
                     self._saw([Part("call", "", name, call_id, as_object(arguments))])
-                return calls.answer(state, self.calls.get(call_id) or calls.latest(state, tool, arguments, call_id))
+                return calls.answer(state, self._calls.get(call_id) or calls.latest(state, tool, arguments, call_id))
         except Exception as error:
             return failed_call(tool, error, state.warn)
 

@@ -51,6 +51,8 @@ def next_attempt(state: State, last: Attempt, status: int, text: str) -> Attempt
     if (hint := hint_in(status, text)) is None or state.setup.options.shadow:
         return None
     with state:
+        if not last.sent.aside and sending.is_forgotten(state, last.sent):
+            return None
         for remedy in recovery.REMEDIES[hint]:
             allowed = _MOST_SMALLER if remedy == "smaller" else 1
             if last.tried.count(remedy) < allowed and (attempt := _try(state, last, remedy, hint, text)):

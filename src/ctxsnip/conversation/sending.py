@@ -236,6 +236,11 @@ def _lacks_its_thinking(situation: Situation) -> bool:
     return lead is None or branch.messages[lead].facts.thinking in situation.view.stripped
 
 
+def is_forgotten(state: State, sent: Outgoing) -> bool:
+    """Whether the log was deleted while this was under way. What comes back must not start another."""
+    return sent.entry.parent_uuid not in state.history.tree.nodes
+
+
 def log_response(state: State, sent: Outgoing, reply: Reply) -> Response:
     """Put a reply on the branch, after the request that it answers, and log it under that request's view."""
     history, branch = state.history, state.history.branch
