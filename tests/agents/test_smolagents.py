@@ -90,8 +90,10 @@ def test_through_the_proxy_it_finishes_and_keeps_what_people_said(kind, act, tmp
             "seen.append(1)",
             "for said in seen[:1]:\n    print(f'It is {said}')",
         ],
+        ["said = user_input('Which?')\nprint(1)", "if not said:\n    said = 'none'", "print(said)"],
+        ["said = user_input('Which?')\nprint(1)", "read_page(wrong=1)\nprint(said)", "print(said)"],
     ],
-    ids=["renamed", "in a list"],
+    ids=["renamed", "in a list", "with a default", "after an error"],
 )
 def test_an_answer_that_the_code_prints_only_later_stays_but_once(steps, monkeypatch):
     answer = "Use the GREEN folder."
@@ -105,6 +107,18 @@ def test_an_answer_that_the_code_prints_only_later_stays_but_once(steps, monkeyp
 
     assert not fake.rejections and REMOVED in fake.last.text
     assert answer in str(fake.last.messages[2 * len(steps) + 1])
+
+
+def test_pages_are_cut_though_each_is_made_with_a_persons_answer(monkeypatch):
+    monkeypatch.setattr("builtins.input", lambda _: "GREEN")
+    pages = [code(f"text = read_page({number}).replace('RED', said)\nprint(text)") for number in range(PAGES)]
+    fake = Chat([code("said = user_input('Which?')"), *pages, in_code("final_answer", answer="all")], window=WINDOW)
+    with serve(fake) as upstream:
+        agent = agent_at(upstream.url, CodeAgent)
+        agent.model.client = wrap(agent.model.client, store=":memory:", window=WINDOW)
+        assert agent.run(TASK) == "all"
+
+    assert not fake.rejections and REMOVED in fake.last.text
 
 
 def test_from_python_a_code_agent_gets_no_tools_whatever_its_prompt(tmp_path):

@@ -116,10 +116,13 @@ class History:
         self._logged = min(self._logged, start)
         last = self.branch.messages[-1].facts if self.branch.messages else None
         called = text_agents.has_called(each.facts for each in self.branch.by_call.values())
+        typed = (message.index for message in self.branch.messages if message.facts.typed)
         identity.extend(
             self.tree,
             self.branch,
-            text_agents.recognise(self.dialect, self._options, self.branch.sources, last, described, called=called),
+            text_agents.recognise(
+                self.dialect, self._options, self.branch.sources, last, described, called=called, typed=typed
+            ),
             "stranger" if self.is_shared and whose != "model" else whose,
             self._echoes,
         )

@@ -5,46 +5,53 @@ The code is only parsed, never run.
 
 import ast
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 # Any other function, such as a tool, gives something else than it was given.
 _SHOWING = ("print", "str", "repr")
 # The parser would warn of a bad one.
 _ESCAPE = re.compile(r"\\.")
+_Statement = ast.Expr | ast.Assign | ast.AugAssign | ast.AnnAssign | ast.For
 
 
-def first_prints_answer(steps: Iterable[str], asks: Callable[[str], bool]) -> bool:
-    """Whether a step prints what a function that `asks` has returned, and none before it did.
+class Answers:
+    """The answers that no step has printed yet. `asks` says whether a function of that name returns one."""
 
-    `steps` are its written calls, and then those of each step before it, as far back as they are needed.
-    """
-    wanted = set[str]()
-    for age, calls in enumerate(steps):
-        for statement in _statements(calls):
+    def __init__(self, asks: Callable[[str], bool]) -> None:
+        self._asks = asks
+        # By each variable that may hold any, the calls that they came from.
+        self.unprinted: dict[str, set[ast.AST]] = {}
+
+    def follow(self, calls: str, *, failed: bool) -> bool:
+        """Take the next step's written calls, and say whether it prints one. If it `failed`, not all of it ran."""
+        printed = set[ast.AST]()
+        for statement, always in _statements(calls):
+            given = statement.iter if isinstance(statement, ast.For) else statement
+            held = {node for node in ast.walk(given) if (name := _called(node)) and self._asks(name)}
             if isinstance(statement, ast.Expr) and _called(statement.value) in (*_SHOWING, None):
-                shown = set(_carried(statement.value))
-                wanted = wanted - shown if age else wanted | shown
-            elif changed := [each for each in _changed(statement) if each.id in wanted]:
-                given = statement.iter if isinstance(statement, ast.For) else statement
-                if any(asks(name) for node in ast.walk(given) if (name := _called(node))):
-                    return True
-                replaced = {each.id for each in changed if isinstance(each.ctx, ast.Store)}
-                wanted = wanted - (set() if isinstance(statement, ast.AugAssign) else replaced) | set(_carried(given))
-        if not wanted:
-            break
-    return False
+                printed |= self._in(given)
+                continue
+            held |= self._in(given)
+            for each in _changed(statement):
+                replaced = always and not failed and isinstance(each.ctx, ast.Store)
+                stays = not replaced or isinstance(statement, ast.AugAssign)
+                self.unprinted[each.id] = held | self.unprinted.get(each.id, set()) if stays else held
+        done = set() if failed else printed
+        self.unprinted = {name: left for name, held in self.unprinted.items() if (left := held - done)}
+        return bool(printed)
+
+    def _in(self, value: ast.AST) -> set[ast.AST]:
+        return {answer for name in _carried(value) for answer in self.unprinted.get(name, ())}
 
 
-def _statements(calls: str) -> list[ast.Expr | ast.Assign | ast.AugAssign | ast.AnnAssign | ast.For]:
-    """Return those that show or change a variable, the last first."""
+def _statements(calls: str) -> list[tuple[_Statement, bool]]:
+    """Return those that show or change a variable, each with whether it stands outside any branch or loop."""
     try:
-        nodes = ast.walk(ast.parse(_ESCAPE.sub("_", ast.literal_eval(calls)[0]["function"]["arguments"])))
+        code = ast.parse(_ESCAPE.sub("_", ast.literal_eval(calls)[0]["function"]["arguments"]))
     except (SyntaxError, ValueError, TypeError, LookupError, RecursionError, MemoryError):
         return []
-    found = [
-        each for each in nodes if isinstance(each, ast.Expr | ast.Assign | ast.AugAssign | ast.AnnAssign | ast.For)
-    ]
-    return sorted(found, key=lambda each: (each.lineno, each.col_offset), reverse=True)
+    found = [(each, each is top) for top in code.body for each in ast.walk(top) if isinstance(each, _Statement)]
+    return sorted(found, key=lambda pair: (pair[0].lineno, pair[0].col_offset))
 
 
 def _called(node: ast.AST) -> str | None:

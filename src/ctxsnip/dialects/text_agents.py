@@ -141,14 +141,16 @@ def recognise(
     fresh: Described,
     *,
     called: bool = False,
+    typed: Iterable[int] = (),
 ) -> Described:
     """Describe the plain output among these messages as such.
 
-    `last` describes the last of those `before` them, and `called` says whether one of those `has_called`.
+    `last` describes the last of those `before` them, `called` says whether one of those `has_called`, and `typed`
+    says where the typed ones stand.
     """
     if not any(facts.typed for _, facts in fresh):
         return fresh
-    reader, found = _Reader(dialect, options, before, fresh, called=called), list(fresh)
+    reader, found = _Reader(dialect, options, before, fresh, called=called, typed=typed), list(fresh)
     for at, (message, facts) in enumerate(fresh):
         if facts.typed and not (facts.results or facts.output or facts.fixed or facts.summary):
             found[at] = message, (facts := reader.read(len(before) + at, facts, last))
@@ -179,11 +181,19 @@ def for_opening(dialect: Dialect, options: Options, messages: Iterable[Payload])
 
 class _Reader:
     def __init__(
-        self, dialect: Dialect, options: Options, before: Sequence[Payload], fresh: Described, *, called: bool = False
+        self,
+        dialect: Dialect,
+        options: Options,
+        before: Sequence[Payload],
+        fresh: Described,
+        *,
+        called: bool = False,
+        typed: Iterable[int] = (),
     ):
         self._dialect, self._options, self._before, self._fresh = dialect, options, before, fresh
         self._count = len(before) + len(fresh)
         self._called = called or has_called(facts for _, facts in fresh)
+        self._typed, self._answers, self._followed = typed, printing.Answers(self._asks), 0
 
     def _value(self, at: int) -> Json:
         return as_value(self._before[at] if at < len(self._before) else self._fresh[at - len(self._before)][0])
@@ -235,15 +245,31 @@ class _Reader:
             return "answer"
         return "report" if len(texts) == 1 and self._is_aiders(at, first, follows_reply) else ""
 
-    def _holds_a_persons_words(self, at: int, reply: list[Part], texts: list[str]) -> bool:
-        def asks(tool: str) -> bool:
-            return tool == "input" or authors.still_asks(tool, self._options)
+    def _asks(self, tool: str) -> bool:
+        return tool == "input" or authors.still_asks(tool, self._options)
 
-        if any(map(asks, written_tools(reply))) or any(mark in f"\n{text}" for text in texts for mark in _JOINED):
+    def _holds_a_persons_words(self, at: int, reply: list[Part], texts: list[str]) -> bool:
+        if any(map(self._asks, written_tools(reply))) or any(mark in f"\n{text}" for text in texts for mark in _JOINED):
             return True
-        steps = (_text(self._parts(back)).rpartition(_CALLING) for back in range(at - 1, -1, -1))
-        calls = (_CALLING.partition("\n")[2] + rest for _, calling, rest in steps if calling)
-        return bool(written_calls(reply)) and printing.first_prints_answer(calls, asks)
+        return bool(written_calls(reply)) and self._first_prints_answer(at)
+
+    def _first_prints_answer(self, output: int) -> bool:
+        """Follow each step up to this one, once. An earlier step that asked is known by its output, which stayed."""
+        typed, prints = set(self._typed), False
+        self._typed = ()
+        for at in range(self._followed + 1, output + 1):
+            matters = self._answers.unprinted or at in typed or at >= len(self._before)
+            prints = bool(matters) and self._follow(at)
+        self._followed = output
+        return prints
+
+    def _follow(self, output: int) -> bool:
+        reply = self._parts(output - 1)
+        _, calling, rest = _text(reply).rpartition(_CALLING)
+        matters = any(name in rest for name in self._answers.unprinted) or any(map(self._asks, written_tools(reply)))
+        if not (calling and matters):
+            return False
+        return self._answers.follow(_CALLING.partition("\n")[2] + rest, failed=_RETRY in _text(self._parts(output)))
 
     def _is_minis(self, at: int, texts: list[str], follows_reply: bool) -> bool:
         returned = bool(_RETURNED.match(texts[0])) and texts[0].rstrip().endswith(_RETURNED_ENDS)
