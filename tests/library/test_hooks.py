@@ -201,6 +201,40 @@ def test_a_headless_session_that_has_forgotten_does_not_log_it_again():
     assert session.history() == [user("Hello.")]
 
 
+@dialects(ANTHROPIC, RESPONSES, CHAT)
+def test_a_headless_session_takes_no_result_of_a_call_that_it_has_forgotten(dialect):
+    fake = dialect.fake([call("Read", file_path="a")])
+    session = Session(store=":memory:", dialect=dialect.name, headless=True)
+    session.add(user("Forget me."))
+    (made,) = dialect.calls(dialect.said(session.send(lambda **sent: fake.respond(sent), dialect.head())))
+    session.forget()
+    with pytest.raises(CtxsnipError, match="forgotten"):
+        session.add(*dialect.answers([dialect.result(made, "Done.")]))
+    session.add(user("Hello."))
+    session.send(lambda **sent: fake.respond(sent), dialect.head())
+    assert not fake.rejections
+
+
+@dialects(ANTHROPIC, RESPONSES, CHAT)
+def test_a_headless_session_keeps_the_reply_during_which_another_deleted_its_log(dialect, tmp_path):
+    fake, session = dialect.fake(), Session("job", store=tmp_path, dialect=dialect.name, headless=True, auto=False)
+
+    def step(name, meanwhile=lambda: None):
+        fake.then(lambda _: (meanwhile(), [think(), call("Read", file_path=name)])[1])
+        (made,) = dialect.calls(dialect.said(session.send(lambda **sent: fake.respond(sent), dialect.head())))
+        session.add(*dialect.answers([dialect.result(made, noise(name))]))
+
+    session.add(user("Go."))
+    for name in "abc":
+        step(name)
+    session.snip(ids=[fake.last.tag_of("BEGIN-a")])
+    step("d")
+    step("e", Session("job", store=tmp_path).forget)
+    for name in "fg":
+        step(name)
+    assert "BEGIN-e" in fake.last.text and not fake.rejections and not session.warnings
+
+
 @pytest.mark.parametrize("elsewhere", [False, True])
 @pytest.mark.parametrize("in_mid_reply", [False, True])
 @pytest.mark.parametrize("made", [call("recall", query="a secret"), call("snip", message_ids=["abc123"])])

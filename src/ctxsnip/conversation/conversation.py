@@ -148,6 +148,12 @@ class Conversation(Reader):
         with self._state as history:
             fresh = history.describe(messages)
             history.go_to(history.tree.tip)
+            # Once it was logged, the provider would refuse every later request.
+            if fresh and not history.branch.messages and fresh[0][1].side == "user" and fresh[0][1].results:
+                raise CtxsnipError(
+                    "A conversation cannot begin with a tool's result, so nothing was added. If its call was "
+                    "forgotten, leave the result out."
+                )
             if any(facts.breakpoints for _, facts in fresh):
                 history.drop_breakpoints()
             head = history.tree.head if history.tree.head.tools else Head(tools=("snip", "recall"), added_tools=True)

@@ -66,6 +66,7 @@ class Request:
         self.follows_cut = False
         self.has_hidden = bool(hiding and hiding.legs > 1)
         self._accepted = self._finished = False
+        self._life = state.life
         self._calls: dict[str, OwnCall] = {}
 
     def refused(self, status: int, text: str, error: Any = None) -> "Request | Refusal":
@@ -106,11 +107,16 @@ class Request:
         return sending.is_forgotten(self._state, self.sent)
 
     def _log_again(self, reply: Reply) -> None:
-        """A hidden call needs its answer, or the client gets no reply. So the request that must follow starts a log."""
+        """Let a reply into a new log where the conversation cannot go on without it.
+
+        A hidden call needs its answer, or the client gets no reply. A headless session whose log somebody else has
+        deleted goes on with what it holds, and will be given this reply's results.
+        """
         state, entry = self._state, self.sent.entry
         parts = (part for message in reply.messages for part in state.dialect.any_parts(message))
-        hides = any(part.kind == "call" and part.name in self.sent.tools for part in parts)
-        if hides and (again := sending.start(state, self._asked)):
+        hides = self._hiding and any(part.kind == "call" and part.name in self.sent.tools for part in parts)
+        goes_on = state.setup.headless and state.life is self._life
+        if (hides or goes_on) and (again := sending.start(state, self._asked)):
             # Its thinking is still bound to what was really sent.
             bound = replace(again.entry, binding=entry.binding, previous_thinking=entry.previous_thinking)
             self.sent, self._calls = replace(again, entry=bound), {}
@@ -151,7 +157,7 @@ class Request:
         state = self._state
         with state as history:
             finished, self._finished = self._finished, True
-            if not finished and self._hiding and self._is_forgotten():
+            if not finished and self._is_forgotten():
                 self._log_again(reply)
             if finished or self._is_forgotten():
                 return None

@@ -65,8 +65,9 @@ class State:
 
     def _begin_life(self, journal: Journal) -> None:
         """Make anew all that may hold the conversation's text, and that outlasts `start`."""
-        setup, self._life = self.setup, object()
-        note, redact = partial(self._note, self._life), setup.hooks.redact
+        # `life` is another object after each `forget` in this process.
+        setup, self.life = self.setup, object()
+        note, redact = partial(self._note, self.life), setup.hooks.redact
         self.summariser = Summariser(setup.summarise, self.warn, note, setup.clock) if setup.summarise else None
         self._redaction = Redaction(redact, self.dialect, lambda: self.history.branch, self.warn) if redact else None
         self.start(journal)
@@ -111,7 +112,7 @@ class State:
     def _note(self, life: object, summary: Summary) -> None:
         """A summary may be ready long after the request that started it. A log that has gone by then stays gone."""
         with self if summary.state == "ready" else self.lock:
-            if self.history.tree.header and life is self._life:
+            if self.history.tree.header and life is self.life:
                 self.history.record([summary])
 
     def take_up_settings(self) -> bool:
