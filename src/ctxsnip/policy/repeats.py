@@ -18,9 +18,13 @@ from ctxsnip.core.options import by_glob
 from ctxsnip.engine.situation import Situation
 from ctxsnip.policy.tools import role_of
 
-_WORD = re.compile(r"\w[\w.@-]{2,}\w")
-# An amount or a date stands for no one thing.
-_is_reference = re.compile(r"(?!\d+\.\d+$|\d{4}-\d\d-\d\d$).*[\d@]").match
+# A reference may have any of these marks in it, as `ann+shop@x.example` or `INV/2026/7` do.
+_WORD = re.compile(r"\w[\w.@+/:#=-]{2,}\w")
+# It may also be a piece of such a word, as in `orders/A7003` or `id=ann+shop@x.example`.
+_PIECES = (re.compile(r"\w[\w.@+-]{2,}\w"), re.compile(r"\w[\w.@-]{2,}\w"))
+# An amount, a date or a time stands for no one thing. A web address is mostly given to a tool that only reads.
+_NO_ONE_THING = r"\d+\.\d+$|\d{4}-\d\d-\d\d(?:t|$)|\d\d?/\d\d?/\d+$|\d{4}/\d\d?/\d\d?$|\d\d?:\d\d"
+_is_reference = re.compile(rf"(?!{_NO_ONE_THING}|https?:).*[\d@]").match
 # In characters. A long result, such as a list of all orders, is about nothing in particular.
 _LONGEST_TEXT = 8000
 # A line names at most so many calls. A reference that more of them have, such as the shop's own, tells nothing.
@@ -45,7 +49,9 @@ class Removed(Struct, frozen=True):
 def look(situation: Situation, removed: Removed) -> tuple[Pointer | None, Removed]:
     """Return a pointer for the newest messages, if they name what a removed call did."""
     view, branch = situation.view, situation.branch
-    if (cuts := (view.last_cut and view.last_cut.uuid, len(view.removed), len(view.summarised))) != removed.cuts:
+    # An agent may offer a tool only at times, and so not when the cut is made.
+    cuts = (view.last_cut and view.last_cut.uuid, len(view.removed), len(view.summarised), situation.head.declared)
+    if cuts != removed.cuts:
         removed = Removed(cuts, _gather(situation))
     if not (removed.calls and branch.rounds):
         return None, removed
@@ -54,7 +60,9 @@ def look(situation: Situation, removed: Removed) -> tuple[Pointer | None, Remove
     newest = at_hand if just_cut else branch.messages[branch.rounds[-1].start :]
     texts = [text for message in newest for part in situation.parts(message) for text in _texts(situation, part)]
     told = " ".join(view.pointers[each.uuid].text for each in at_hand if each.uuid in view.pointers)
-    calls = (call for word in _WORD.findall(" ".join(texts)) for call in removed.calls.get(word, ()))
+    whole = _WORD.findall(" ".join(texts).casefold())
+    words = (piece for word in whole for form in (_WORD, *_PIECES) for piece in form.findall(word))
+    calls = (call for word in words for call in removed.calls.get(word, ()))
     if not (named := [call for call in dict.fromkeys(calls) if short_id(call.uuid) not in told][-_MOST_NAMED:]):
         return None, removed
     steps = ", ".join(f"{call.tool} in step {short_id(call.uuid)}" for call in named)
@@ -78,7 +86,7 @@ def _references(value: object) -> Iterator[str]:
     if isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _references(each)
-    elif _WORD.fullmatch(word := str(value).lstrip("#")) and _is_reference(word):
+    elif _WORD.fullmatch(word := str(value).lstrip("#+").casefold()) and _is_reference(word):
         yield word
 
 
