@@ -66,6 +66,14 @@ def test_a_programs_own_data_in_a_message_is_redacted_with_its_keys(tmp_path):
     assert "[mail]" in stored(tmp_path) and leaks(tmp_path) == []
 
 
+def test_keys_that_are_redacted_alike_all_keep_their_values(tmp_path):
+    with client_through(Library, tmp_path, redact=redact) as client:
+        client.type("Pay them.")
+        client.run("pay", noise("a"), amounts={MAIL: 10, "bob@shop.example": 20})
+        client.snip("BEGIN-a")
+        assert '{"[mail]":10,"[mail] (2)":20}' in client.recall(query="BEGIN-a pay amounts")
+
+
 def secrets_sent(client):
     """Up to the first request with a notice. The next one has what was recalled."""
     return [(each.text.count(CARD), each.text.count(MAIL)) for each in client.fake.requests[:5]]

@@ -4,6 +4,7 @@ The process keeps what was changed in memory, so that what it sends stays as it 
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from typing import Any
@@ -168,7 +169,7 @@ class Redaction:
                 stored[key] = self._arguments(each)
             elif not _is_format(value, key, names):
                 stored[key] = self._structure(each, names)
-        stored = {key if _FIELD.fullmatch(key) else self._text(key): each for key, each in stored.items()}
+        stored = _apart((key if _FIELD.fullmatch(key) else self._text(key), each) for key, each in stored.items())
         # The provider would fetch what is left of the address, and refuse each request from then on.
         if stored != value and (kind := _LINKED.get(str(value.get("type")))) and _links(stored) != _links(value):
             return {"type": kind, "text": _NO_LINK}
@@ -184,13 +185,25 @@ class Redaction:
 
     def _free(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self._text(key): self._free(each) for key, each in value.items()}
+            return _apart((self._text(key), self._free(each)) for key, each in value.items())
         if isinstance(value, list):
             return [*map(self._free, value)]
         if value is None or isinstance(value, bool):
             return value
         stored = self._text(str(value))
         return value if stored == str(value) else stored
+
+
+def _apart(pairs: Iterable[tuple[str, Any]]) -> Json:
+    """Keys that `redact` has made alike are numbered, so that none of their values is lost."""
+    table, met = Json(), Counter[str]()
+    for key, value in pairs:
+        name = key
+        while name in table:
+            met[key] += 1
+            name = f"{key} ({met[key] + 1})"
+        table[name] = value
+    return table
 
 
 def _may_be_sent(entry: Entry, live: Container[str], view: View) -> bool:
