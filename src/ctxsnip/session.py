@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack, get_args
 
 from ctxsnip.conversation.conversation import Conversation
 from ctxsnip.conversation.failures import failed_call, or_untouched
@@ -22,7 +22,7 @@ from ctxsnip.core.facts import MALFORMED, Answer, Call
 from ctxsnip.core.options import BadSetting, switch
 from ctxsnip.core.tools import own_tool
 from ctxsnip.core.totals import Totals, added_up
-from ctxsnip.dialects.registry import DialectName, dialect_named
+from ctxsnip.dialects.registry import DIALECTS, DialectName, dialect_named
 from ctxsnip.store import relatives
 from ctxsnip.store.base import Store, key_for
 from ctxsnip.store.files import SUFFIX, FileStore
@@ -65,6 +65,8 @@ class Session:
         setup = setup_of(keywords, SessionKeywords.__annotations__, keywords.get("client", "library"))
         setup = replace(setup, headless=switch(("headless",), keywords.get("headless")))
         dialect, store = keywords.get("dialect"), open_store(keywords.get("store"))
+        if dialect and dialect not in list(DIALECTS):
+            raise BadSetting(("dialect",), f"must be one of {', '.join(get_args(DialectName))}, not {dialect!r}.")
         key = key_for(name or str(uuid.uuid4()))
         self._hold(Conversation.open(store, key, dialect_named(dialect or "anthropic"), setup), store, setup.headless)
         if dialect and self._dialect.name != dialect:

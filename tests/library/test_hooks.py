@@ -319,5 +319,12 @@ BAD = [
     ("name", "value"), [*BAD, ("options", {"auto": False}), ("headless", "no"), ("name", 7), ("dialect", "openai")]
 )
 def test_a_bad_setting_is_named_at_once(name, value):
-    with pytest.raises(CtxsnipError if name == "dialect" else BadSetting, match=name):
+    with pytest.raises(BadSetting, match=name):
         Session(**{name: value})
+
+
+def test_a_file_in_the_home_folder_is_no_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "logs.db").touch()
+    with pytest.raises(BadSetting, match="is a file"):
+        Session(store="~/logs.db")

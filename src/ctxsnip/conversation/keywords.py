@@ -55,7 +55,7 @@ def setup_of(settings: Mapping[str, Any], names: Collection[str], client: str) -
         raise BadSetting(("options",), f"must be an `Options`, not {type(options).__name__}.")
     if not isinstance(project := given.get("project", os.getcwd()), str | os.PathLike):
         raise BadSetting(("project",), f"must be a folder, not {project!r}.")
-    if isinstance(store := given.get("store"), str | os.PathLike) and os.path.isfile(store):
+    if isinstance(store := given.get("store"), str | os.PathLike) and os.path.isfile(os.path.expanduser(store)):
         raise BadSetting(("store",), f"must be a folder, and {store} is a file.")
     if "clock" in given and not is_number(now := given["clock"]()):
         raise BadSetting(("clock",), f"must return seconds, as `time.time` does, not {now!r}.")
