@@ -129,6 +129,20 @@ def test_a_budget_holds_through_turns_whose_manual_thinking_must_stay(make_agent
 
 
 @dialects(ANTHROPIC)
+def test_a_turn_that_had_to_pass_the_budget_does_not_take_the_next_one_along(dialect, tmp_path):
+    with client_through(Library, tmp_path, auto=True, budget=20_000) as client:
+        client.head |= {"max_tokens": 2000, "thinking": {"type": "enabled", "budget_tokens": 1024}}
+        client.type("Look it up.")
+        browse(client, 2, 9000)
+        client.finish()
+        client.run("Write", "Written.", file_path="data.csv", content=log("data", 70_000))
+        client.finish()
+        assert client.sent.usage.prompt > 20_000
+        browse(client, 1, 9000)
+        assert client.sent.usage.prompt <= 20_000
+
+
+@dialects(ANTHROPIC)
 @pytest.mark.parametrize("option", ["window", "budget"])
 @pytest.mark.parametrize(("letter", "pictures", "size"), [("語", 0, 26_000), ("x", 12, 26_000), ("x", 0, 13_000)])
 def test_each_page_of_recall_fits_beside_the_opening(make_agent, dialect, option, letter, pictures, size):

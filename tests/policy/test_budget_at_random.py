@@ -94,7 +94,8 @@ class Run:
             assert (page if isinstance(page, str) else page[0]["text"]) in client.sent.text
 
 
-@pytest.mark.parametrize("seed", range(8))
+# The last two have no recall and manual thinking, so that a long start of a result must fit beside a frozen history.
+@pytest.mark.parametrize("seed", [*range(8), 37, 69])
 def test_a_budget_holds(seed, tmp_path):
     run = Run(seed, tmp_path)
     with contextlib.closing(run.client.door):

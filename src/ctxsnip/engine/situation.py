@@ -166,8 +166,13 @@ class Situation(Struct, frozen=True, kw_only=True):
             return None
         opening = self.opening
         budget = with_opening(given, opening)
+        return round(opening + _FROZEN * (budget - opening) if self.is_last_chance else budget)
+
+    @property
+    def is_last_chance(self) -> bool:
+        """A turn with manual thinking is about to start, and nothing before it can be cut until it ends."""
         freezes = self.head.manual_thinking and self.layout.rules.binds and self.open_thinking is None
-        return round(opening + _FROZEN * (budget - opening) if freezes and not self.in_progress else budget)
+        return freezes and not self.in_progress
 
     @property
     def space(self) -> int:

@@ -33,7 +33,11 @@ def shortened(situation: Situation, larger_than: float) -> Change | None:
     unread.sort(key=lambda each: each[0])
     sizes = [tokens for tokens, _, _ in unread]
     unread = unread[bisect_right([*accumulate(sizes)] if situation.is_over_budget() else sizes, larger_than / scale) :]
-    share, wanted = round(room / max(1, len(unread))), (situation.size - situation.most) / scale
+    wanted = (situation.size - situation.most) / scale
+    if situation.is_over_budget():  # the longer starts must fit beside all that has to stay
+        left = sum(tokens - 2 * SHORT_RESULT for tokens, _, _ in unread) - wanted
+        room = min(room, max(left, _SHARE * situation.space / scale))
+    share = round(room / max(1, len(unread)))
     share = min(share, _LONGEST_START // BYTES_PER_TOKEN) if situation.can_recall else share
     worth = share + 2 * SHORT_RESULT if situation.is_over_budget() else 2 * share
     cleared: dict[str, dict[str, str]] = {}

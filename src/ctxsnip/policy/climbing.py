@@ -45,7 +45,8 @@ def as_needed(made: Decision, offered: Summaries | None) -> Decision:
 
 def _may_climb(now: Situation, planning: Planning) -> bool:
     if now.is_over_budget() and not now.is_full():
-        return not planning.misses_budget or abs(now.size - planning.climbed_at) >= _PAST_BUDGET * now.space
+        has_grown = abs(now.size - planning.climbed_at) >= _PAST_BUDGET * now.space
+        return not planning.misses_budget or has_grown or now.is_last_chance
     return now.is_full() or _has_moved(now, planning.climbed_at)
 
 
