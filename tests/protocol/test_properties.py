@@ -8,13 +8,14 @@ from tests.fakes import call, extends, plain, say, think
 from tests.harness import ANTHROPIC, DIALECTS, DOORS, GATEWAY, Library, Proxied, dialects, doors, noise, system, text
 
 RULE = "<system-reminder>\nRule {}.\n</system-reminder>"
+CHANGED = "<system-reminder>\nNote: /src/{}.py changed on disk. Here are the changes (shown with line numbers):\n"
 
 
 class Walk:
     def __init__(self, client, seed):
         self.client, self.random, self.count = client, random.Random(seed), 0
         # Whether anything has happened that may change what was sent before.
-        self.may_cut, self.previous, self.texts, self.kept = True, None, {}, []
+        self.may_cut, self.previous, self.texts, self.lines, self.kept = True, None, {}, {}, []
 
     def fresh(self):
         self.count += 1
@@ -46,6 +47,11 @@ class Walk:
         self.maybe_system()
 
     def instruction(self):
+        if self.client.dialect is ANTHROPIC and self.random.random() < 0.5:  # its words stay, and its lines may go
+            name = self.fresh()
+            self.kept.append(CHANGED.format(name))
+            self.lines[name] = "\n".join(f"{number}\tline of {name}, formatted" for number in range(60))
+            return f"{self.kept[-1]}{self.lines[name]}\n</system-reminder>"
         self.kept.append(RULE.format(self.fresh()))
         return self.kept[-1]
 
@@ -92,6 +98,9 @@ class Walk:
         for record, message in zip(session.records(), session.history(), strict=True):
             for name, original in self.texts.items():
                 if original in str(message) and f"END-{name}" not in sent:
+                    assert original in session.recall(record.id)
+            for name, original in self.lines.items():
+                if f"line of {name}," in str(message) and original not in sent:
                     assert original in session.recall(record.id)
 
 
