@@ -74,6 +74,16 @@ def test_keys_that_are_redacted_alike_all_keep_their_values(tmp_path):
         assert '{"[mail]":10,"[mail] (2)":20}' in client.recall(query="BEGIN-a pay amounts")
 
 
+def test_a_number_as_a_key_is_text_as_in_the_json_that_an_sdk_sends(tmp_path):
+    made = {"type": "tool_use", "id": "toolu_1", "name": "pay", "input": {"cards": {1: CARD, None: "cash"}}}
+    result = {"type": "tool_result", "tool_use_id": "toolu_1", "content": "Paid."}
+    session = Session(store=tmp_path, redact=redact)
+    messages = [user("Pay."), {"role": "assistant", "content": [made]}, user([result])]
+    request = session.prepare(model="claude-opus-5-6", messages=messages)
+    assert request["messages"][1]["content"][0]["input"] == {"cards": {"1": CARD, "null": "cash"}}
+    assert session.history()[1]["content"][0]["input"] == {"cards": {"1": "[card]", "null": "cash"}}
+
+
 def secrets_sent(client):
     """Up to the first request with a notice. The next one has what was recalled."""
     return [(each.text.count(CARD), each.text.count(MAIL)) for each in client.fake.requests[:5]]
