@@ -11,7 +11,7 @@ from ctxsnip.clients.network import PROXY_VARIABLES
 from ctxsnip.reports.status import outcome
 from ctxsnip.store.opening import open_store
 from tests.commands.test_orders import SUMMARY, repeat
-from tests.harness import Library, client_through
+from tests.harness import Library, client_through, noise
 from tests.harness.dialect import DIALECTS
 from tests.transcripts.builders import START, Claude, Codex, text, worked
 
@@ -72,6 +72,18 @@ def test_a_dry_run_on_a_log_writes_nothing_and_foretells_the_snip(cli, tmp_path,
     messages = cli.json("show")["messages"]
     gone = {each["id"] for each in messages if each["side"] == "user" and (each["removed_by"] or each["cleared"])}
     assert {each["id"] for each in foretold["rounds"]} == gone
+
+
+def test_a_dry_run_does_not_count_a_result_that_is_cleared_already(cli):
+    with client_through(Library, cli.store, budget=10_000) as client:
+        client.type("Refund them.")
+        for number in range(4):
+            client.run("refund", noise(f"r{number}", 12_000), order=number)
+        client.finish()
+        client.ask()
+        assert noise("r0", 12_000) not in client.sent.text
+    (listed,) = cli.json("snip", cli.id_of("BEGIN-r0"), "--dry-run")["rounds"]
+    assert listed["removed"] and 0 < listed["tokens"] < 300
 
 
 @pytest.mark.parametrize("builder", [Claude, Codex])

@@ -9,6 +9,7 @@ from ctxsnip.conversation.outcomes import Outlook, Pinned, Snipped, Taken, Undon
 from ctxsnip.core.branch import Message
 from ctxsnip.core.entries import Boundary, Change
 from ctxsnip.core.errors import CtxsnipError
+from ctxsnip.core.facts import BYTES_PER_TOKEN
 from ctxsnip.core.ids import short_id
 from ctxsnip.core.tools import Wanted, read_ids
 from ctxsnip.engine import ladder, snip as snipping
@@ -42,16 +43,22 @@ def tidy(made: Decision, budget: int | None) -> tuple[Decision, Boundary | None]
 
 
 def taken(now: Situation, cuts: Sequence[Boundary]) -> list[Taken]:
+    """The cuts are in force already."""
     removed = {uuid for cut in cuts for uuid in cut.snip_metadata.removed_uuids}
-    cleared = {uuid: texts for cut in cuts for uuid, texts in cut.snip_metadata.cleared.items()}
+    cleared: dict[str, set[str]] = {}
+    for uuid, texts in (each for cut in cuts for each in cut.snip_metadata.cleared.items()):
+        cleared.setdefault(uuid, set()).update(texts)
     rounds: dict[Message, list[Message]] = {}
     for message in (each for each in now.branch.messages if each.uuid in removed or each.uuid in cleared):
         rounds.setdefault(message.rounds[0].named_by if message.rounds else message, []).append(message)
 
     def tokens(message: Message) -> int:
-        if message.uuid in removed:
-            return message.facts.tokens
-        return sum(size for call_id, size in message.clearable().items() if call_id in cleared[message.uuid])
+        sizes, own = message.clearable(), cleared.get(message.uuid, set())
+        if message.uuid not in removed:
+            return sum(sizes.get(call_id, 0) for call_id in own)
+        # Of a result that an earlier cut cleared, only its placeholder is left to go.
+        earlier = [each for each in now.view.cleared.get(message.uuid, {}).items() if each[0] not in own]
+        return message.facts.tokens - sum(sizes.get(key, 0) - len(text) // BYTES_PER_TOKEN for key, text in earlier)
 
     def what(message: Message) -> str:
         if not message.rounds:
