@@ -14,7 +14,7 @@ from ctxsnip.clients.always_on import sessions, shells
 from ctxsnip.clients.always_on.record import SECRET, Routes
 from ctxsnip.clients.own_windows import OwnWindows
 from ctxsnip.core.errors import CtxsnipError
-from ctxsnip.proxy.config import ProxyConfig
+from ctxsnip.proxy.config import ProxyConfig, Sender
 
 
 @click.command()
@@ -23,6 +23,9 @@ from ctxsnip.proxy.config import ProxyConfig
 @click.option("--listener", "listeners", type=int, multiple=True)
 @proxy_options
 def _proxy(config: ProxyConfig, folder: Path, client: str, listeners: tuple[int, ...]) -> None:
+    def check(sender: Sender) -> None:
+        shells.check_caller(folder, *sender.ports, sender.is_claude_code)
+
     config = replace(
         config,
         # One that the settings file gains later is not where `enable` said that this client's key would go.
@@ -34,7 +37,7 @@ def _proxy(config: ProxyConfig, folder: Path, client: str, listeners: tuple[int,
         client_windows=OwnWindows(os.environ, folder),
         project="",
         project_of=partial(sessions.project_of, folder),
-        check_caller=partial(shells.check_caller, folder) if client == "claude" else None,
+        check_caller=check if client == "claude" else None,
         plugin_secret=(folder / SECRET).read_text(),
     )
     asyncio.run(serve_until_stopped(config, None, as_json=False))

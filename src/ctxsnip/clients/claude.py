@@ -4,16 +4,22 @@ import contextlib
 import json
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from ctxsnip.clients import claude_cloud, claude_settings, claude_window, flags, network
+from ctxsnip.clients.always_on import processes
 from ctxsnip.clients.always_on.record import Installed, folder_of, stood_for
 from ctxsnip.clients.claude_settings import BASE_URL, Layer, Settings, is_on
 from ctxsnip.clients.plan import Command, Env, Interactive, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
+
+if TYPE_CHECKING:
+    from ctxsnip.proxy.config import Sender
 
 ANTHROPIC = "https://api.anthropic.com"
 TOOLS = ("mcp__ctxsnip__snip", "mcp__ctxsnip__recall")
@@ -72,7 +78,28 @@ def plan(start: Start) -> Plan:
         aws_region=way.aws_region,
         windows=claude_window.windows(settings, flags.last(start.args, claude_window.FLAG)),
         interactive=Interactive(_with_plugin, ["--resume"]) if interactive else None,
+        moved=None if cloud else _moved(start, settings),
     )
+
+
+def _moved(start: Start, settings: Settings) -> "Callable[[Sender], str] | None":
+    """Claude Code takes up the variables of an edited settings file, and those of the folder that `/cd` leads to."""
+    if any(layer.kind == "flag" for layer in settings.setting(BASE_URL)):
+        return None  # no file can override that
+    first = None
+    with contextlib.suppress(CtxsnipError):  # --upstream may stand in for one that is wrong
+        first = _this_runs_url(settings, start.env, BASE_URL)[0]
+    # A variable that no file sets any longer keeps its value, so only files count. A pipe cannot be read again.
+    env = {name: value for name, value in start.env.items() if name != BASE_URL}
+    files = replace(start, env=env, args=flags.without(start.args, "--settings"))
+
+    def moved(sender: "Sender") -> str:
+        pid = processes.connected(*sender.ports) if sender.is_claude_code else ""
+        folder = Path((pid and processes.folder(pid)) or start.folder)
+        url, source = _this_runs_url(Settings(replace(files, folder=folder)), start.env, BASE_URL)
+        return source if url and url not in (first or ANTHROPIC, start.upstream) else ""
+
+    return moved
 
 
 def _with_plugin(command: Command, folder: Path) -> Command:

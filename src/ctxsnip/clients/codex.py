@@ -5,9 +5,9 @@ import json
 import re
 import sys
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from ctxsnip.clients import flags, network, plugins
@@ -17,6 +17,9 @@ from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.windows import ByModel, Chosen
 from ctxsnip.prices.clients import CODEX_SHARE
+
+if TYPE_CHECKING:
+    from ctxsnip.proxy.config import Sender
 
 SYSTEM = Path("/etc/codex")
 
@@ -74,7 +77,29 @@ def plan(start: Start) -> Plan:
 
     attended = sys.stdout.isatty() and not flags.given(start.args, *_UNATTENDED)
     interactive = Interactive(with_plugin, ["resume"]) if attended else None
-    return Plan("codex", command, start.upstream, routes, source, windows=windows(layers), interactive=interactive)
+    moved = _moved(start, layers, paths)
+    return Plan(
+        "codex", command, start.upstream, routes, source, windows=windows(layers), interactive=interactive, moved=moved
+    )
+
+
+def _moved(start: Start, first: Layers, paths: Mapping[str, str]) -> "Callable[[Sender], str]":
+    """Codex reads its configuration again for each new thread."""
+
+    def named(provider: str, layers: Layers) -> str | None:
+        with contextlib.suppress(CtxsnipError):  # --upstream may stand in for one that is wrong
+            return _base_url(provider, layers, start.env)[0]
+        return None
+
+    before = {provider: named(provider, first) for provider in paths}
+
+    def moved(sender: "Sender") -> str:
+        now = list(layers_of(start))
+        asked = (provider for provider, path in paths.items() if sender.path.startswith(f"{path}/"))
+        changed = next((provider for provider in asked if named(provider, now) != before[provider]), None)
+        return f"{'.'.join(base_key(changed))} in Codex's configuration" if changed else ""
+
+    return moved
 
 
 def providers(start: Start, layers: Layers) -> tuple[str, str, dict[str, str | None]]:

@@ -9,6 +9,7 @@ from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.windows import ByModel
 
 if TYPE_CHECKING:
+    from ctxsnip.proxy.config import Sender
     from ctxsnip.proxy.signing import Signer
 
 Env = Mapping[str, str]
@@ -54,6 +55,8 @@ class Plan:
     network: Env = field(default_factory=dict)  # how the client's settings say to reach the outside, and AWS
     windows: ByModel = field(default_factory=dict)
     interactive: Interactive | None = None
+    # Names the setting that has given a sender another base URL since the start. Empty if none has.
+    moved: "Callable[[Sender], str] | None" = None
     # The name of the cloud that serves the model, if one does. The other three are as in `ProxyConfig`.
     cloud: str = ""
     signer: "Signer | None" = None

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from ctxsnip.conversation.keywords import Hooks
@@ -37,6 +37,15 @@ class UnknownRoute(CtxsnipError):
     pass
 
 
+class Sender(NamedTuple):
+    path: str
+    # The credentials in its headers, as one text.
+    key: str
+    # Its connection's port, and ours.
+    ports: tuple[int, int]
+    is_claude_code: bool
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ProxyConfig:
     # With or without /v1. None sends each dialect to its own provider.
@@ -56,8 +65,8 @@ class ProxyConfig:
     project: str = ""
     # From a client's name and its session's, where each session has a project of its own.
     project_of: Callable[[str, str], str] = lambda _client, _session: ""
-    # From a connection's two ports, and whether it is Claude Code's. Raises CtxsnipError to keep its key from going on.
-    check_caller: Callable[[int, int, bool], None] | None = None
+    # Raises CtxsnipError to keep the sender's key from going on.
+    check_caller: Callable[[Sender], None] | None = None
     # As they were at the start. Where there are `settings`, conversations follow those.
     options: Options = field(default_factory=Options)
     settings: Settings | None = None

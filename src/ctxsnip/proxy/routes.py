@@ -18,7 +18,7 @@ from ctxsnip.conversation.pool import Memory, Pool
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.proxy import mcp
 from ctxsnip.proxy.auth import Tokens
-from ctxsnip.proxy.config import ProxyConfig, dialect_for, is_loopback
+from ctxsnip.proxy.config import ProxyConfig, Sender, dialect_for, is_loopback
 from ctxsnip.proxy.outage import CatchingUp
 from ctxsnip.proxy.plugin import Plugin
 from ctxsnip.proxy.relay import error_response, json_response, relay
@@ -34,7 +34,7 @@ _OURS = {
     "/ctxsnip/plugin": "plugin",
 }  # fmt: skip
 _MOST_SERVED = 1000
-_OF_THE_CALLER = ("x-claude-code-session-id", "x-api-key", "authorization")
+_CREDENTIALS = ("x-api-key", "api-key", "authorization")
 # For clients that can set nothing but a base URL.
 _IN_PATH = re.compile(r"/t/([^/?]*)/?")
 _NO_TOKEN = (
@@ -159,9 +159,11 @@ class Routes:
         """Only once for each session and key, since it means looking through the machine's processes."""
         if not self._config.check_caller:
             return
-        if (caller := hash(tuple(map(request.headers.get, _OF_THE_CALLER)))) not in self._checked:
+        key = "\n".join(request.headers.get(name, "") for name in _CREDENTIALS)
+        if (caller := hash((request.headers.get("x-claude-code-session-id"), key))) not in self._checked:
             theirs, ours = (request.get_extra_info(end, ("", 0))[1] for end in ("peername", "sockname"))
-            await asyncio.to_thread(self._config.check_caller, theirs, ours, is_claude_code(request.headers))
+            sender = Sender(request.path, key, (theirs, ours), is_claude_code(request.headers))
+            await asyncio.to_thread(self._config.check_caller, sender)
             self._checked[caller] = True
 
     def _health(self, tenant: Wire | None) -> web.Response:

@@ -39,6 +39,15 @@ def program(pid: str) -> str:
     return ""
 
 
+def folder(pid: str) -> str:
+    """Return the folder that a process works in."""
+    with contextlib.suppress(OSError):
+        if sys.platform == "linux":
+            return os.readlink(f"/proc/{pid}/cwd")
+        return _output_of("lsof", "-a", "-d", "cwd", "-Fn", "-p", pid).partition("\nn")[2]
+    return ""
+
+
 def connected(theirs: int, ours: int) -> str:
     """Return the process at the other end of a connection between these two ports."""
     with contextlib.suppress(OSError):
