@@ -24,6 +24,7 @@ from ctxsnip.dialects.breakpoints import taken_off
 from ctxsnip.engine import identity
 from ctxsnip.engine.layout import left_of
 from ctxsnip.engine.situation import inherited_view
+from ctxsnip.store.base import key_for
 
 Described = list[tuple[Payload, Facts]]
 _BREATHE_EVERY, _LATEST = 64, 16
@@ -133,8 +134,44 @@ class History:
         reply, echo = self.dialect.any_parts(first), self.dialect.any_parts(as_value(message))
         return spoken(reply) == spoken(echo) if facts.calls else text_agents.rewrites(reply, echo)
 
-    def inherit(self, described: Described, parent: str, now: float) -> None:
-        self.record(_inheritance(self.journal, described, parent, timestamp(now)))
+    def inherit(self, described: Described, parent: str, forked_from: str, now: float) -> None:
+        summary = next((each for each in reversed(described) if each[1].summary), None)
+        original = ""
+        if summary and not self.is_shared:
+            name = forked_from
+            # Anybody could type a summary's words, but not the reply that is kept with it.
+            if not name and any(facts.side == "assistant" for _, facts in described):
+                name = authors.summarised_in(self.dialect.any_parts(as_value(summary[0])))
+            original = name and key_for(name)
+        entries = _inheritance(self.journal, described, (parent, original), timestamp(now))
+        if summary and original and not entries and not self.tree.nodes:
+            entries = self._summarised(original, summary[1], described, timestamp(now))
+        self.record(entries)
+
+    def _summarised(self, original: str, summary: Facts, described: Described, stamp: str) -> list[Entry]:
+        """A fork made just after a compaction shares no history with the original's log, so it takes what came before.
+
+        Its summary then replaces that, as it would have in the original.
+        """
+        store = self.journal.store
+        try:
+            source = History(Journal(store, original), self.dialect, self._header, self._options, shared=False)
+            source.journal.refresh()
+            tree = source.tree
+            # If the original has gone on since, its own copy of the summary tells where it stood.
+            copy = next((node for node in tree.nodes.values() if summary.digest in node.versions), None)
+            tip = next(reversed(copy.continues), None) if copy else tree.tip
+            said = {version for node in tree.path(tip) for version in node.versions}
+            # With a reply of its own, it may have parted from the original long before this summary.
+            has_own = any(facts.side == "assistant" and facts.digest not in said for _, facts in described)
+            if has_own or not (said and tree.header and tree.header.dialect == self.dialect.name):
+                return []
+            source.go_to(tip)
+            return [] if self.journal.refresh() else _copied(source.journal, source.branch, stamp, named=True)
+        except StoreUnavailable:
+            if store.shared:
+                raise
+            return []
 
     def load(self, saved: Sequence[tuple[Message, float]], events: Sequence[Event], *, readable: bool) -> None:
         """Make the branch these messages, under their own uuids and times. What it had before, they continue."""
@@ -275,10 +312,11 @@ def spoken(parts: Iterable[Part]) -> str:
     return words + "".join(calls)
 
 
-def _inheritance(journal: Journal, described: Sequence[tuple[Payload, Facts]], parent: str, stamp: str) -> list[Entry]:
+def _inheritance(journal: Journal, described: Described, named: Sequence[str], stamp: str) -> list[Entry]:
     """A conversation that starts with another's history inherits the cuts of the part that they share.
 
     Return the entries that make an empty log stand on its own as such a fork. There are none if it is no fork.
+    `named` are the logs that the client has said it comes from.
     """
     own = Branch()
     # The label depends on nothing after the first reply.
@@ -290,7 +328,7 @@ def _inheritance(journal: Journal, described: Sequence[tuple[Payload, Facts]], p
         # The original is likely to be the oldest, and the last one that was worked on among the newest.
         related = journal.store.labelled(label) if label else []
         for key in dict.fromkeys(
-            [*({parent} & set(related)), *related[:_MOST_RELATED], *related[: -_MOST_RELATED - 1 : -1]]
+            [*filter(related.__contains__, named), *related[:_MOST_RELATED], *related[: -_MOST_RELATED - 1 : -1]]
         ):
             other, branch = Journal(journal.store, key), Branch()
             other.refresh()
@@ -302,7 +340,7 @@ def _inheritance(journal: Journal, described: Sequence[tuple[Payload, Facts]], p
                 break
         # Another replica may have begun this very log in the meantime.
         if best and not journal.refresh():
-            return _copied(best[1], best[2], parent, stamp)
+            return _copied(best[1], best[2], stamp, named=best[1].key in named)
     except StoreUnavailable:
         # Going on would log the fork for good without its cuts.
         if journal.store.shared and own.rounds:
@@ -310,11 +348,11 @@ def _inheritance(journal: Journal, described: Sequence[tuple[Payload, Facts]], p
     return []
 
 
-def _copied(source: Journal, branch: Branch, parent: str, stamp: str) -> list[Entry]:
+def _copied(source: Journal, branch: Branch, stamp: str, *, named: bool) -> list[Entry]:
     tree = source.tree
     branch.truncate(max(message.index + 1 for message in branch.messages if message.uuid in tree.nodes))
     # Others may have had the same summary and the same reply to it.
-    proven = source.key == parent or any(
+    proven = named or any(
         identity.proves(tree, tree.nodes.get(each.uuid), each.facts) or tree.signed.get(each.facts.thinking)
         for each in branch.messages
     )

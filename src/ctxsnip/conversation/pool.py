@@ -104,12 +104,15 @@ class Pool:
     def recent(self) -> list[Conversation]:
         return self._memory.recent(self)
 
-    def open(self, name: str, dialect: Dialect, client: str = "", parent: str = "") -> Conversation:
+    def open(
+        self, name: str, dialect: Dialect, client: str = "", parent: str = "", forked_from: str = ""
+    ) -> Conversation:
         if found := self.held(name, dialect):
             return found
         client = client or self.setup.client
         project = self._project(client, name, parent) or self.setup.project
         setup = replace(self.setup, client=client, project=project, parent=parent and key_for(parent))
+        setup = replace(setup, forked_from=forked_from)
         conversation = self._load(key_for(name), dialect, setup)
         if conversation.dialect is not dialect:
             conversation = self._load(dialect_key(name, dialect.name), dialect, setup)

@@ -58,7 +58,7 @@ def start(state: State, asked: Asked, *, log_later: bool = False) -> Outgoing | 
             return None
     aside = asked.aside or bool(leaning) or _is_aside(state, fresh)
     if not history.tree.nodes:
-        history.inherit(fresh, state.setup.parent, state.setup.clock())
+        history.inherit(fresh, state.setup.parent, state.setup.forked_from, state.setup.clock())
     if messages is None:
         history.go_to(history.tree.tip)
         history.record([] if aside else _new_head(state, head))

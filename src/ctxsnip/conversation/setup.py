@@ -42,6 +42,8 @@ class Setup:
     client: str = ""
     project: str = ""
     parent: str = ""
+    # The name of the conversation that the client says this one is a fork of.
+    forked_from: str = ""
     # From a client's name and its session's id to its folder; empty if that is not known.
     project_of: Callable[[str, str], str] = lambda _client, _session: ""
     client_windows: FindWindows = field(default_factory=Fixed)

@@ -13,7 +13,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from ctxsnip.core.codec import Json
-from ctxsnip.core.facts import Facts
+from ctxsnip.core.facts import Facts, Part
 from ctxsnip.core.options import Options, by_glob
 
 Author = Literal["person", "tool", "client", "model", "ctxsnip"]
@@ -121,6 +121,7 @@ _SUMMARIES, _ASIDES = _all(lambda row: row.summaries), _all(lambda row: row.asid
 _MEDIA, _FOOTERS = _all(lambda row: row.media), _all(lambda row: row.output_footers)
 _ASKING_TOOLS, _RESUMES = _all(lambda row: row.asking_tools), _all(lambda row: row.resumes)
 _HEADER = re.compile(rf"\s*({_OPEN}\s*)?(?:{'|'.join(map(re.escape, _all(lambda row: row.output_headers)))})[^<]*")
+_TRANSCRIPT = re.compile(r"read the full transcript at: [^\n]{0,4096}[/\\]([0-9a-f-]{36})\.jsonl$", re.MULTILINE)
 _PASSING = re.compile(rf"{_OPEN}\s*(?:{'|'.join(_all(lambda row: row.passing))})")
 _OUTPUT_TAG = re.compile(rf"\s*<({'|'.join(_all(lambda row: row.output_tags))})>")
 _ANSWER_TAG = re.compile(rf"<({'|'.join(_all(lambda row: row.answer_tags))})>")
@@ -191,6 +192,12 @@ def is_passing(text: str) -> bool:
 
 def is_summary(parts: Iterable[Json]) -> bool:
     return any(part.get("text", "").startswith(_SUMMARIES) for part in parts)
+
+
+def summarised_in(parts: Iterable[Part]) -> str:
+    """Return the session that Claude Code's summary says it is of. The client's words follow the model's."""
+    summary = next((part.text for part in parts if part.text.startswith(_SUMMARIES)), "")
+    return str(next(reversed(_TRANSCRIPT.findall(summary)), ""))
 
 
 def is_prompt(text: str) -> bool:

@@ -12,6 +12,7 @@ from ctxsnip.dialects.registry import DIALECTS
 NAME_HEADER = "x-ctxsnip-conversation"
 _CLAUDE_ASIDES = ("auxiliary", "compaction")
 _CODEX_ASIDE = re.compile(r'"request_kind"\s*:\s*"(?!turn")')
+_CODEX_FORK = re.compile(r'"forked_from_thread_id"\s*:\s*"([^"]+)"')
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,8 @@ class Caller:
     # The headers alone show that this is an aside.
     aside: bool = False
     long_window: bool = False
+    # The conversation that this one is a fork of, where the client says.
+    forked_from: str = ""
 
 
 @lru_cache(maxsize=64)
@@ -59,6 +62,8 @@ def _named(headers: Mapping[str, str]) -> Caller:
     if session := headers.get("x-opencode-session-id"):
         return Caller("opencode", session, headers.get("x-parent-session-id", ""))
     if thread := headers.get("thread-id"):
-        aside = bool(_CODEX_ASIDE.search(headers.get("x-codex-turn-metadata", "")))
-        return Caller("codex", thread, headers.get("x-codex-parent-thread-id", ""), aside)
+        about = headers.get("x-codex-turn-metadata", "")
+        aside, fork = bool(_CODEX_ASIDE.search(about)), _CODEX_FORK.search(about)
+        parent = headers.get("x-codex-parent-thread-id", "")
+        return Caller("codex", thread, parent, aside, forked_from=fork[1] if fork else "")
     return Caller()

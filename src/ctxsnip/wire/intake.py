@@ -62,7 +62,8 @@ class Wire:
             if held:
                 conversation, opening = held, last.opening if last else 0
             elif caller.conversation:
-                conversation, opening = self.pool.open(caller.conversation, dialect, caller.client, caller.parent), 0
+                names = caller.client, caller.parent, caller.forked_from
+                conversation, opening = self.pool.open(caller.conversation, dialect, *names), 0
             else:
                 conversation, opening = self.pool.by_opening(dialect, lambda: body.messages)
             request = conversation.begin(
