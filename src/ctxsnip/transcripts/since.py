@@ -93,5 +93,6 @@ def _opencode_row(message: Any) -> _Row:
 
 _CLIENTS = {
     "claude": (claude_code_folder, "*/{}.jsonl", _claude_row),
-    "codex": (codex_folder, "*/*/*/rollout-*-{}.jsonl", _codex_row),
+    # A rewind starts another file, with a second id after the thread's.
+    "codex": (codex_folder, "*/*/*/rollout-*-{}*.jsonl", _codex_row),
 }

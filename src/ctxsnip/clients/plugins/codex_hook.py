@@ -19,8 +19,10 @@ def _ask(address_file: str, event: dict[str, str], command: str | None) -> tuple
     with open(address_file, "rb") as file:
         address = json.load(file)
     host, port = address["url"].removeprefix("http://").rsplit(":", 1)
-    # A conversation is a thread, and several may share a session. The transcript's name ends in the thread's id.
-    thread = (event.get("transcript_path") or "").removesuffix(".jsonl")[-_ID_LENGTH:] or event["session_id"]
+    # A conversation is a thread, and several may share a session. The transcript's name ends in the thread's id,
+    # and after a rewind in a further id, behind an underscore.
+    name = os.path.basename(event.get("transcript_path") or "").removesuffix(".jsonl")
+    thread = name.partition("_")[0][-_ID_LENGTH:] or event["session_id"]
     body = json.dumps({"client": "codex", "session": thread, "folder": event["cwd"], "command": command, "warns": True})
     head = f"POST /ctxsnip/plugin HTTP/1.0\r\nx-ctxsnip-secret: {address['secret']}\r\ncontent-length: {len(body)}"
     patience = _GLANCE_SECONDS if command is None else _COMMAND_SECONDS
