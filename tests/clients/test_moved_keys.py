@@ -1,13 +1,15 @@
 """A client takes up new settings while it runs. Their key must not go to the upstream of the run's start."""
 
 import json
+import sqlite3
 import sys
+from contextlib import closing
 
 import pytest
 
 from tests.clients.machine import CTXSNIP
 from tests.clients.terminal import Terminal, settle_claude
-from tests.fakes import Anthropic, Responses, serve
+from tests.fakes import Anthropic, Chat, Responses, serve
 
 # Plays the steps in $STEPS, and prints the answer to each request.
 STAND_IN = r"""
@@ -28,6 +30,21 @@ for step, *words in json.loads(os.environ["STEPS"]):
             print(urllib.request.urlopen(urllib.request.Request(url, body, headers)).status)
         except urllib.error.HTTPError as error:
             print(error.code, json.load(error)["error"]["message"])
+"""
+# Its one provider has the URL in the folder's file `url`. Each of $STEPS is a session and a key.
+OPENCODE = r"""
+import json, os, sys, urllib.error, urllib.request
+if "models" in sys.argv or "debug" in sys.argv:
+    model = {"providerID": "lab", "api": {"npm": "@ai-sdk/openai-compatible", "url": open("url").read()}}
+    sys.exit(print(json.dumps(model if "models" in sys.argv else {"model": "lab/m"}, indent=2)))
+url = json.loads(os.environ["OPENCODE_CONFIG_CONTENT"])["provider"]["lab"]["options"]["baseURL"] + "/chat/completions"
+body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "Hello."}]}).encode()
+for session, key in json.loads(os.environ["STEPS"]):
+    headers = {"authorization": f"Bearer {key}", "x-opencode-session-id": session}
+    try:
+        print(urllib.request.urlopen(urllib.request.Request(url, body, headers)).status)
+    except urllib.error.HTTPError as error:
+        print(error.code)
 """
 ELSEWHERE = "http://127.0.0.1:9/elsewhere"
 sees_processes = pytest.mark.skipif(sys.platform != "linux", reason="other systems need lsof")
@@ -86,6 +103,35 @@ def test_a_folder_that_names_no_base_url_changes_nothing(machine):
         play(machine, "claude", ("cd", machine.bin), ("ask", "ours"), ANTHROPIC_BASE_URL=ELSEWHERE)
 
     assert keys(fake) == ["ours"]
+
+
+def play_opencode(machine, urls, *args, steps):
+    """`urls` gives each session a folder, with that base URL. The one named `project` is that of the start."""
+    machine.stub("opencode", OPENCODE)
+    folders = {name: machine.write(machine.project.parent / name / "url", url).parent for name, url in urls.items()}
+    with closing(sqlite3.connect(machine.write(machine.home / ".local/share/opencode/opencode.db", ""))) as database:
+        database.execute("CREATE TABLE session (id, directory)")
+        database.executemany("INSERT INTO session VALUES (?, ?)", [(name, str(at)) for name, at in folders.items()])
+        database.commit()
+    return machine.run("opencode", *args, STEPS=json.dumps(steps)).stdout.split()
+
+
+def test_opencode_holds_back_the_key_of_a_project_with_another_url(machine):
+    with serve(fake := Chat()) as server:
+        urls = {"project": server.url, "alike": server.url, "other": ELSEWHERE}
+        steps = ("other", "theirs"), ("project", "ours"), ("alike", "second"), ("project", "renewed")
+        answers = play_opencode(machine, urls, "serve", steps=steps)
+
+    assert answers == ["400", "200", "200", "200"]
+    assert keys(fake) == ["ours", "second", "renewed"]
+
+
+def test_opencode_resumes_a_session_with_the_url_of_its_own_folder(machine):
+    with serve(here := Chat()) as first, serve(there := Chat()) as second:
+        urls = {"project": first.url, "other": second.url}
+        play_opencode(machine, urls, "--session", "other", steps=[("other", "theirs")])
+
+    assert (keys(here), keys(there)) == ([], ["theirs"])
 
 
 @sees_processes

@@ -5,16 +5,23 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ctxsnip.clients import flags, network, plugins
 from ctxsnip.clients.plan import Command, Env, Interactive, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.windows import ENDLESS, Chosen
+from ctxsnip.transcripts.places import opencode_database
+
+if TYPE_CHECKING:
+    from ctxsnip.proxy.config import Sender
 
 _INLINE = "OPENCODE_CONFIG_CONTENT"
 _TUI_CONFIG = "OPENCODE_TUI_CONFIG"
@@ -51,9 +58,11 @@ def plan(start: Start) -> Plan:
         reason = "the conversation runs in the server (start that with `ctxsnip run -- opencode serve`)"
         raise Untouched(reason, would_use_upstream=True)
     inline = _inline_config(start)
-    config, models = _ask(start)
+    project = replace(start, folder=_project(start))
+    config, models = _ask(project)
     chosen = (flags.last(start.args, "-m", "--model") or config.get("model") or "").partition("/")[0]
-    bases = {name: _base_url(name, [*map(_api, listed)], config, start) for name, listed in models.items()}
+    configured = _bases(config, models, start)
+    bases = dict(configured)
     if start.upstream:
         chosen = chosen or _only_provider(config)
         bases.pop(chosen, None)
@@ -83,7 +92,43 @@ def plan(start: Start) -> Plan:
     windows = {model: limit for _, model, limit in limits}
     attended = sys.stdout.isatty() and not flags.given(start.args, *_UNATTENDED)
     interactive = Interactive(partial(_with_plugin, start), ["--session"]) if attended else None
-    return Plan("opencode", command, start.upstream, routes, source, windows=windows, interactive=interactive)
+    moved = _moved(project, configured, paths)
+    return Plan(
+        "opencode", command, start.upstream, routes, source, windows=windows, interactive=interactive, moved=moved
+    )
+
+
+def _bases(config: Json, models: Mapping[str, list[Json]], start: Start) -> dict[str, str | None]:
+    return {name: _base_url(name, [*map(_api, listed)], config, start) for name, listed in models.items()}
+
+
+def _moved(start: Start, before: Mapping[str, str | None], paths: Mapping[str, str]) -> "Callable[[Sender], str]":
+    """Each session has the configuration of its own folder, and OpenCode may read that again."""
+    used: set[str] = set()
+
+    def moved(sender: "Sender") -> str:
+        name = next((name for name, path in paths.items() if sender.path.startswith(f"{path}/")), "")
+        folder = _folder_of(sender.session, start.env) or start.folder
+        # Asking takes seconds, so a provider's first key in the folder of the start is taken on trust.
+        is_usual = name not in used and folder.resolve() == start.folder.resolve()
+        if before.get(name) and not is_usual:
+            now = _bases(*_ask(replace(start, folder=folder)), start)
+            if now.get(name, before[name]) != before[name]:
+                return f"that of the provider {name!r} in {folder}"
+        used.add(name)
+        return ""
+
+    return moved
+
+
+def _folder_of(session: str, env: Env) -> Path | None:
+    import sqlite3
+
+    with suppress(sqlite3.Error), closing(sqlite3.connect(opencode_database(env), uri=True)) as database:
+        for (folder,) in database.execute("SELECT directory FROM session WHERE id = ?", [session]):
+            if folder and Path(folder).is_dir():
+                return Path(folder)
+    return None
 
 
 def tools(url: str) -> Json:
@@ -164,7 +209,6 @@ def _merged(theirs: object, ours: object) -> object:
 
 def _ask(start: Start) -> tuple[Json, dict[str, list[Json]]]:
     """Have OpenCode resolve its many sources of configuration: the result, and each usable provider's models."""
-    start = replace(start, folder=_project(start))
     with ThreadPoolExecutor() as pool:
         asked = {question: pool.submit(_output, start, question) for question in _QUESTIONS}
     # On its first start, two at once collide in creating its database, so the loser is asked again.
@@ -179,6 +223,8 @@ def _ask(start: Start) -> tuple[Json, dict[str, list[Json]]]:
 
 def _project(start: Start) -> Path:
     """The folder that OpenCode will work in, whose configuration counts."""
+    if (session := flags.last(start.args, "-s", "--session")) and (own := _folder_of(session, start.env)):
+        return own
     if "run" in flags.split(start.args)[0]:
         return start.folder / (flags.last(start.args, "--dir") or "")
     takes_value = ("-m", "--model", "-s", "--session", "--prompt", "--agent", "--port", "--hostname", "--log-level")

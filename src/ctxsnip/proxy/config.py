@@ -44,6 +44,8 @@ class Sender(NamedTuple):
     # Its connection's port, and ours.
     ports: tuple[int, int]
     is_claude_code: bool
+    # The client's name for its conversation.
+    session: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

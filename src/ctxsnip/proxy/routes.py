@@ -26,7 +26,7 @@ from ctxsnip.proxy.telemetry import CONTENT_TYPE, HUNG_UP, Access, Logger, Metri
 from ctxsnip.proxy.upstream import Upstream
 from ctxsnip.proxy.windows import Windows
 from ctxsnip.store.base import Store
-from ctxsnip.wire.callers import is_claude_code
+from ctxsnip.wire.callers import identify, is_claude_code
 from ctxsnip.wire.intake import Wire
 
 _OURS = {
@@ -162,7 +162,8 @@ class Routes:
         key = "\n".join(request.headers.get(name, "") for name in _CREDENTIALS)
         if (caller := hash((request.headers.get("x-claude-code-session-id"), key))) not in self._checked:
             theirs, ours = (request.get_extra_info(end, ("", 0))[1] for end in ("peername", "sockname"))
-            sender = Sender(request.path, key, (theirs, ours), is_claude_code(request.headers))
+            session = identify(request.headers).conversation
+            sender = Sender(request.path, key, (theirs, ours), is_claude_code(request.headers), session)
             await asyncio.to_thread(self._config.check_caller, sender)
             self._checked[caller] = True
 

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain
@@ -24,6 +24,12 @@ def claude_code_folder() -> Path:
 
 def codex_folder() -> Path:
     return Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex") / "sessions"
+
+
+def opencode_database(env: Mapping[str, str]) -> str:
+    """Return the address at which SQLite opens it for reading only."""
+    data = Path(env.get("XDG_DATA_HOME") or Path.home() / ".local/share", "opencode")
+    return f"{(data / (env.get('OPENCODE_DB') or 'opencode.db')).absolute().as_uri()}?mode=ro"
 
 
 def codex_rollout(thread_id: str, near: Path) -> Path | None:

@@ -13,7 +13,7 @@ from ctxsnip.core.codec import loads
 from ctxsnip.core.facts import MALFORMED
 from ctxsnip.transcripts.claude_rows import decode_fields, to_row
 from ctxsnip.transcripts.model import seconds
-from ctxsnip.transcripts.places import claude_code_folder, codex_folder
+from ctxsnip.transcripts.places import claude_code_folder, codex_folder, opencode_database
 
 # "bypassed": a prompt has been answered that we never saw. "compacted": the next request will open with a summary.
 News = Literal["", "bypassed", "compacted"]
@@ -51,10 +51,9 @@ def _in_file(client: str, session: str) -> Iterator[_Row]:
 def _in_database(session: str) -> Iterator[_Row]:
     import sqlite3
 
-    data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "opencode")
-    address = (data / (os.environ.get("OPENCODE_DB") or "opencode.db")).absolute().as_uri()
+    address = opencode_database(os.environ)
     newest_first = "SELECT data FROM message WHERE session_id = ? ORDER BY time_created DESC"
-    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{address}?mode=ro", timeout=0.2, uri=True)) as database:
+    with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=0.2, uri=True)) as database:
         for (message,) in database.execute(newest_first, [session]):
             with suppress(*MALFORMED, RecursionError):
                 yield _opencode_row(loads(message))
