@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ctxsnip.conversation import accounts, cautions
+from ctxsnip.conversation import accounts, cautions, switching
 from ctxsnip.conversation.heads import Declared
 from ctxsnip.conversation.history import Described
 from ctxsnip.conversation.journal import Sync
@@ -188,6 +188,7 @@ def _decided(state: State, head: Head) -> Situation:
     journal = state.history.journal
     try:
         if journal.allows("cut"):
+            switching.take_over_orders(state, head)
             situation = state.decide(lambda: state.situation(head), planner.before_request).situation
             cautions.warn_of_budget(state, situation)
             return situation
