@@ -6,9 +6,11 @@ import re
 import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ctxsnip.clients import network, plugins, process
+from ctxsnip.clients.keys import KeyCheck
 from ctxsnip.clients.plan import Start, Untouched
 from ctxsnip.clients.registry import configured, plan_for
 from ctxsnip.core.errors import CtxsnipError
@@ -40,7 +42,8 @@ def launch(start: Start, config: ProxyConfig, say: Callable[[str], None], again:
     # With no handler, a library's log lines would be printed over the client's screen.
     logging.getLogger().addHandler(logging.NullHandler())
     logging.captureWarnings(True)
-    with running(configured(config, plan)) as proxy, tempfile.TemporaryDirectory(prefix="ctxsnip-") as private:
+    checking = replace(configured(config, plan), check_caller=KeyCheck(plan.moved) if plan.moved else None)
+    with running(checking) as proxy, tempfile.TemporaryDirectory(prefix="ctxsnip-") as private:
         command = plan.command(proxy.url, Path(private))
         if plan.interactive and config.plugin_secret:
             plugins.write(plan.client, folder := Path(private, "plugin"), proxy.url, config.plugin_secret, warns=True)

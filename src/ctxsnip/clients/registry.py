@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from ctxsnip.clients import claude, codex, network, opencode
-from ctxsnip.clients.keys import KeyCheck
 from ctxsnip.clients.plan import Command, Plan, Start
 from ctxsnip.core.windows import Fixed
 from ctxsnip.proxy.config import ProxyConfig
@@ -32,7 +31,6 @@ def configured(config: ProxyConfig, plan: Plan) -> ProxyConfig:
         upstream=plan.upstream,
         routes=plan.routes,
         only_declared=plan.has_tools,
-        check_caller=KeyCheck(plan.moved) if plan.moved else None,
         cloud=plan.cloud,
         signer=plan.signer,
         profile_models=plan.profile_models,
