@@ -4,6 +4,8 @@ import json
 import os
 import pty
 import re
+import signal
+import socket
 import subprocess
 import tomllib
 
@@ -30,6 +32,7 @@ from tests.fakes import (
     drop,
     fail,
     serve,
+    stall,
     stop,
     think,
 )
@@ -258,6 +261,59 @@ def test_trouble_that_begins_at_the_cut_breaks_no_belief(live, turn, reason):
     assert reason in report["stopped"]
     assert those("held", report) == {"tags", "breakpoints", "nudge"}
     assert those("not tried", report) == EVERY - those("held", report)
+
+
+def test_ctrl_c_reports_what_was_found_and_spent_and_breaks_no_belief(machine):
+    gate = stall()
+    with serve(Anthropic(from_request(4, [gate, "Ok."]))) as server:
+        # A test run in the background would hand on that it ignores the signal.
+        start = (
+            "import signal as s; s.signal(s.SIGINT, s.default_int_handler); from ctxsnip.cli.main import main; main()"
+        )
+        command = [CTXSNIP[0], "-c", start, "doctor", *MESSAGES, "--live", "--yes", "--json", "--upstream", server.url]
+        with subprocess.Popen(command, env=machine.env, cwd=machine.project, stdout=subprocess.PIPE) as process:
+            assert gate.reached.wait(120)
+            process.send_signal(signal.SIGINT)
+            said = process.communicate(timeout=120)[0]
+
+    assert process.returncode == 3
+    report = json.loads(said)
+    assert ("interrupted" in report["stopped"], report["requests"]) == (True, 4)
+    assert those("held", report) == {"tags", "breakpoints", "nudge"}
+    assert 0 < number_in(report["spent"]) <= number_in(report["limit"])
+
+
+def test_a_server_that_takes_too_long_is_named_as_slow(live, monkeypatch):
+    monkeypatch.setattr("ctxsnip.clients.doctor.live.line._PATIENCE", 0.01)
+    assert "took over" in live(Anthropic([[stall(), "Ok."]]), *MESSAGES, status=3)["stopped"]
+
+
+def test_a_request_that_never_left_costs_nothing(doctor):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        upstream = f"--upstream=http://127.0.0.1:{deaf.getsockname()[1]}"
+        report = json.loads(doctor(*MESSAGES, upstream, "--yes", "--json", status=3).stdout)
+
+    assert (report["requests"], number_in(report["spent"])) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("args", "empty"), [(CHAT_API, {"choices": []}), (MESSAGES, {"content": []}), (RESPONSES_API, {"output": []})]
+)
+def test_an_answer_with_nothing_in_it_proves_no_belief(doctor, args, empty):
+    with always(200, "application/json", json.dumps(empty)) as url:
+        report = json.loads(doctor(*args, "--upstream", url, "--yes", "--json", status=3).stdout)
+
+    assert those("not tried", report) == EVERY
+
+
+def test_the_advice_after_a_refusal_names_no_command_that_would_take_the_key_elsewhere(doctor):
+    with serve(Anthropic(willing, key="another")) as server:
+        refused = doctor(*MESSAGES, "--upstream", server.url, "--yes", status=3).output
+        unsound = doctor(*MESSAGES, "--upstream", server.url, "--yes", status=3, ANTHROPIC_API_KEY="a\nb").output
+
+    for said in (refused, unsound):
+        assert ("the same command" in said, "ctxsnip doctor" in said) == (True, False)
 
 
 def test_a_stream_that_fails_after_it_has_begun_is_no_refusal_and_is_paid_for(doctor):

@@ -33,6 +33,7 @@ _PUBLIC_HOSTS = frozenset(
 _PLANS = re.compile(r"https://([^/]*\.)?(githubcopilot\.com|chatgpt\.com)/|https://coding[.-]|https://.*/coding/")
 _VARIANT = re.compile(r":[a-z]+$")
 _NO_PRICE = "For cents, give the model's prices: --price input=DOLLARS --price output=DOLLARS."
+_UNSOUND = f"The set-up has a problem. {report.SEE_WHY}"
 # For replies, tags, notices and the questions.
 _GROWTH = 2000
 
@@ -49,20 +50,18 @@ def check(target: Target, options: Options, agrees: Callable[[str], bool], *, di
     except Stopped as stopped:
         found.stopped, found.detail = stopped.reason, stopped.detail
     except CtxsnipError as error:
-        found.stopped, found.detail = _unsound(target), str(error)
+        found.stopped, found.detail = _UNSOUND, str(error)
+    except KeyboardInterrupt:  # what was found so far has been paid for
+        found.stopped = "The check was interrupted."
     return found
 
 
-def _unsound(target: Target) -> str:
-    return f"The set-up has a problem. Run `ctxsnip doctor {target.client}` to see it."
-
-
 def _discovered(target: Target) -> Found:
-    reason, problem = _unsound(target), ""
+    reason, problem = _UNSOUND, ""
     for each in discover(target):
         if isinstance(each, Found):
             return each
-        reason = _unsound(target) if each.level == "problem" else "There is no live check for this provider."
+        reason = _UNSOUND if each.level == "problem" else "There is no live check for this provider."
         problem = f"{each.text} {each.fix}"
     raise Stopped(reason, problem)
 

@@ -23,6 +23,7 @@ from ctxsnip.wire.events import EventReader
 _PATIENCE = 600
 # They describe the client's own request, and these requests are not the client's.
 _CLIENTS_OWN = ("x-codex-", "x-openai-internal-", "x-stainless-", "x-app", "originator")
+_UNCONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 
 
 class Stopped(Exception):
@@ -31,6 +32,10 @@ class Stopped(Exception):
     def __init__(self, reason: str, detail: str = "") -> None:
         super().__init__(reason)
         self.reason, self.detail = reason, detail
+
+
+class _NotSent(Stopped):
+    """No connection was made."""
 
 
 class Line:
@@ -56,16 +61,22 @@ class Line:
         purse, hour = self._purse, b'"ttl":"1h"' in data
         if not purse.allows(len(data), hour=hour):
             raise Stopped(f"One more request could have gone over the limit of {purse.words(purse.limit)}.")
-        self.requests += 1
-        outcome = None
+        outcome, sent = None, True
         try:
             outcome = self._read(self._ask(self._url, self._headers, data))
+        except _NotSent:
+            sent = False
+            raise
         finally:
+            self.requests += sent
             # What a provider turns away is free. What broke off may not be.
-            if not (isinstance(outcome, Failure) and (outcome.status < 500 or outcome.is_refusal)):
+            if sent and not (isinstance(outcome, Failure) and (outcome.status < 500 or outcome.is_refusal)):
                 purse.pay(len(data), outcome.usage if isinstance(outcome, Reply) else None, hour=hour)
         if isinstance(outcome, Reply) and outcome.usage and outcome.usage.output > MOST_OUTPUT * 1.1:
             raise Stopped("The provider ignores the limit on a reply's length, so the cost could not be kept down.")
+        # A model that says nothing still has its prompt counted. This may be a gateway that hides a refusal.
+        if isinstance(outcome, Reply) and not (outcome.messages or (outcome.usage and outcome.usage.prompt)):
+            raise Stopped("The provider's answer is empty, which does not show that the request was accepted.")
         return outcome
 
     def quote(self, failure: Failure) -> str:
@@ -80,8 +91,11 @@ class Line:
         try:
             return self._runner.run(ask())
         except Unreachable as error:
-            raise Stopped("The provider cannot be reached.", str(error)) from None
-        except (aiohttp.ClientError, TimeoutError) as error:
+            kind = _NotSent if isinstance(error.__cause__, _UNCONNECTED) else Stopped
+            raise kind("The provider cannot be reached.", str(error)) from None
+        except TimeoutError:
+            raise Stopped(f"The provider took over {_PATIENCE // 60} minutes to answer.") from None
+        except aiohttp.ClientError as error:
             raise Stopped("The provider's answer broke off.", cause(error)) from None
 
     def _read(self, answer: Answer) -> Reply | Failure:

@@ -19,6 +19,8 @@ BELIEFS: dict[Belief, str] = {
     "hour_price": "It is billed as one hour",
 }
 DEEDS = {"snipped": "Did it snip when nudged?", "recalled": "Did it recall?", "answered": "Did it answer rightly?"}
+# A command spelt out here would lack --upstream, which may be private, and so take the key to another server.
+SEE_WHY = "To see why, run the same command without --live."
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,7 @@ class Stage:
             reason = f"The provider is failing or limiting requests ({status}). Try again later."
         else:
             what = "the key" if status == 401 else "the request"
-            reason = f"The provider refuses {what} ({status}). Run `ctxsnip doctor {self._report.client}` to see why."
+            reason = f"The provider refuses {what} ({status}). {report.SEE_WHY}"
         raise Stopped(reason, self._line.quote(failure))
 
 
