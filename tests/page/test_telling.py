@@ -51,6 +51,47 @@ def test_thinking_that_an_action_would_drop_is_listed_put_to_the_user_and_then_m
     expect(dialog).to_contain_text(re.compile(r"Undo cut .*drops about 5,\d+ tokens.*the context grows", re.DOTALL))
 
 
+def test_each_of_the_largest_rounds_frees_what_it_is_listed_at(served, client):
+    client.type("Find the bug.")
+    refused = "The user doesn't want to proceed with this tool use."
+    client.run("Write", refused, file_path="a.py", content=noise("written", 9000))
+    client.read("a", noise("a") + f"\n<system-reminder>{noise('rules', 4000)}</system-reminder>")
+    client.read_each("b", "c", "d", "e", "f", size=2000)
+    client.finish()
+    client.ask()
+    api, key = Api(open_store(served[0]), Options()), client.session.name
+
+    largest = api.call("model", {"key": key})["largest"]
+
+    assert [each["name"] for each in largest] == ["Read"] * 5
+    for each in largest:
+        tried = api.call("preview", {"key": key, "action": "snip", "names": [each["uuid"]]})
+        assert each["tokens"] + each["thinking"] == tried["freed"]
+
+
+def test_before_the_first_reply_the_list_counts_the_system_prompt_as_the_totals_do(served, client):
+    client.type("Find the bug.")
+    client.session.prepare(**client.body())
+    api = Api(open_store(served[0]), Options())
+
+    (listed,) = api.call("conversations", {})["rows"]
+
+    assert listed["context"] == api.call("outline", {"key": listed["key"]})["context"]
+
+
+def test_a_narrow_list_still_shows_the_size(page, served, talk):
+    page.set_viewport_size({"width": 720, "height": 900})
+    visit(page, served[1])
+    size = page.locator("#tiles .value").first.inner_text()
+    fits = """(node, size) => {
+        const range = new Range(), start = node.textContent.indexOf(size);
+        range.setStart(node.firstChild, start);
+        range.setEnd(node.firstChild, start + size.length);
+        return range.getBoundingClientRect().right <= node.getBoundingClientRect().right;
+    }"""
+    assert page.locator("#list .line span", has_text=size).evaluate(fits, size)
+
+
 def test_a_result_that_is_cleared_while_the_page_is_open_is_marked_and_leads_to_its_cut(page, served, client):
     client.type("Find the bug.")
     client.read("a", noise("a") + "\n<system-reminder>Indent with tabs.</system-reminder>")

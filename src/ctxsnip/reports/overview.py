@@ -8,7 +8,7 @@ from pathlib import PureWindowsPath
 from ctxsnip.conversation.reader import Reader, is_by_hand
 from ctxsnip.core import entries
 from ctxsnip.core.codec import Json, loads
-from ctxsnip.core.entries import Edit, Entry, Header, MessageEntry, Response, context_size, readable
+from ctxsnip.core.entries import Edit, Entry, HeadChange, Header, MessageEntry, Response, context_size, readable
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.facts import MALFORMED
 from ctxsnip.core.totals import Totals, running
@@ -93,7 +93,8 @@ def _listed(store: Store, log: Listing) -> Listed:
     edits = [entry for entry in later if isinstance(entry, Edit)]
     sizes = [entry.tokens for entry in later if isinstance(entry, MessageEntry) and entry.message]
     output = last.usage.output if last and last.usage else 0
-    size = context_size(last, edits, sum(sizes)) + output
+    head = 0 if last else next((entry.head.tokens for entry in later if isinstance(entry, HeadChange)), 0)
+    size = context_size(last, edits, sum(sizes)) + output + head
     if last and (last.thinking or last.previous_thinking) and any(map(is_by_hand, edits)):
         # It may have to wait for the end of the turn, which the end of a log does not show.
         size = Reader.existing(store, log.key).standing().context_tokens

@@ -8,6 +8,7 @@ A round has one key in both views, for as long as the log lasts. What the page h
 
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from heapq import nlargest
 from itertools import groupby
@@ -16,6 +17,7 @@ from operator import itemgetter
 from ctxsnip.conversation.conversation import Conversation
 from ctxsnip.conversation.reader import ModelView, Reader, Seen
 from ctxsnip.core.codec import Json
+from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.facts import Part
 from ctxsnip.core.ids import chain, short_id
 from ctxsnip.reports.charts import Breakdown
@@ -27,7 +29,7 @@ from ctxsnip.store.base import Store
 from ctxsnip.ui.cards import card, heading
 from ctxsnip.ui.outline import outline_of
 
-_LARGEST = 5
+_LARGEST, _MOST_TRIED = 5, 15
 
 # A round's parts, each with its message's side and whether the model still gets it.
 Parts = list[tuple[str, Part, bool]]
@@ -126,17 +128,27 @@ class Watched:
     def _largest(self, rounds: _Rounds) -> Iterator[Json]:
         """Yield the largest rounds that may go, each with the later thinking that would go with it.
 
-        Of equals the oldest comes first.
+        Only a trial shows what a snip would leave, such as a person's answer. Of equals the oldest comes first.
         """
-        view, free, later = rounds.view, [], 0
-        for key, messages in reversed(rounds.sent.items()):
-            if key in rounds.logged and not rounds.logged[key].removed_by and any(each.may_go for each in messages):
-                free.append((sum(map(self._breakdown.removable, messages)), later, key))
-            later += sum(each.thinking_tokens for each in messages if (each.position or 0) < view.thinking_stays_from)
-        for tokens, thinking, key in nlargest(_LARGEST, reversed(free), key=itemgetter(0)):
+        sizes = {
+            key: sum(map(self._breakdown.removable, messages))
+            for key, messages in rounds.sent.items()
+            if key in rounds.logged and not rounds.logged[key].removed_by and any(each.may_go for each in messages)
+        }
+        found: list[tuple[int, int, str]] = []
+        with suppress(CtxsnipError):  # nothing can be snipped in a damaged log
+            for key in nlargest(_MOST_TRIED, sizes, key=sizes.__getitem__):
+                if len(found) == _LARGEST:
+                    break
+                tried = self.conversation.snip("", "", [rounds.logged[key].uuid], dry_run=True)
+                own = round(rounds.view.scale * sum(each.thinking_tokens for each in rounds.sent[key]))
+                later = max(0, tried.thinking_dropped - own)
+                if tried.tokens_freed > later:
+                    found.append((tried.tokens_freed - later, later, key))
+        for tokens, thinking, key in sorted(found, key=itemgetter(0), reverse=True):
             ((_, parts),) = rounds.read([key], model=True)
-            sizes = {"tokens": round(tokens * view.scale), "thinking": round(thinking * view.scale)}
-            yield {"key": key, "uuid": rounds.logged[key].uuid, **sizes, **heading(part for _, part, _ in parts)}
+            named = heading(part for _, part, _ in parts)
+            yield {"key": key, "uuid": rounds.logged[key].uuid, "tokens": tokens, "thinking": thinking, **named}
 
     def contents(self, keys: list[str], *, model: bool, whole: list[str]) -> Json:
         found, rounds = {}, self._rounds

@@ -42,8 +42,8 @@ export class Figures {
     $("besides").replaceChildren(...[...waiting, ...outline.besides.map(sentence), ...outline.stopped].map((text) => el("li", {}, text)));
     $("estimate").textContent = [
       totals.shadow ? "Shadow mode: nothing is changed, and “with” is an estimate." : "“Without” is an estimate.",
-      totals.priced ? "Costs are at list prices." : totals.requests ? "This model has no known price." : "",
       totals.compactions_avoided > 0 ? "It falls where the client would have compacted." : "",
+      totals.priced ? "Costs are at list prices." : totals.requests ? "This model has no known price." : "",
     ].join(" ");
     if (model !== this.model || !model) this.fill((this.model = model));
   }

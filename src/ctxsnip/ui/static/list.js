@@ -25,7 +25,7 @@ function item(row) {
       el("span", { class: "line" }, el("b", {}, row.project || row.client || row.key), el("time", {}, row.age)),
       el("span", { class: "prompt" }, row.prompt || row.key),
       el("span", { class: "line" },
-        el("span", {}, [row.client, tokens(row.context)].filter(Boolean).join(" · ")),
+        el("span", {}, [tokens(row.context), row.client].filter(Boolean).join(" · ")),
         el("span", { class: sign(row.gain) }, row.gain ? row.saving : "")),
     );
   }
