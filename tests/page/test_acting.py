@@ -105,6 +105,21 @@ def test_undo_works_in_the_models_view_and_asks_about_a_cut_that_was_not_pointed
     assert not removed(talk)
 
 
+def test_undo_asks_if_the_focus_is_only_on_a_round_that_the_cut_touched(page, served, client):
+    client.type("Find the bug.")
+    client.read("a", noise("a") + "\n<system-reminder>Indent with tabs.</system-reminder>")
+    client.read_each("b", "c")
+    client.snip("BEGIN-a", "BEGIN-b")
+    client.ask()
+    visit(page, served[1])
+    keys(page, "g j")
+    expect(page.locator(":focus")).to_contain_text("result cleared")
+    keys(page, "u")
+    expect(page.get_by_role("dialog")).to_contain_text("made by the model?")
+    keys(page, "Escape")
+    assert removed(client) == ["a", "b"]
+
+
 def test_a_key_that_follows_a_dismissed_question_at_once_is_not_lost(page, served, talk):
     visit(page, served[1])
     page.keyboard.down("Enter")

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from ctxsnip import Session
+from tests.harness import noise
 from tests.page.browser import keys, requests_shown, round, visit
 
 LINES = "BEGIN-long\n" + "\n".join(f"line {number}" for number in range(900))
@@ -86,3 +87,22 @@ def test_on_a_reload_and_on_back(page, served, reading):
     page.go_back()
     expect(page.locator("#matches")).to_have_text("1 match")
     assert place(text) == pytest.approx(before, abs=1)
+
+
+def test_when_the_window_is_put_to_half_its_width_and_back(page, served, client):
+    for number in range(12):
+        client.type(noise(f"p{number:02}", 900))
+        client.ask(f"Reply {number}.")
+    visit(page, served[1])
+    page.set_viewport_size({"width": 720, "height": 900})
+    expect(page.get_by_text("Reply 11.")).to_be_in_viewport()
+    client.type("Go on.")
+    client.ask("Latest words.")
+    expect(page.get_by_text("Latest words.")).to_be_in_viewport()
+
+    keys(page, "g" + " j" * 13)
+    reply = round(page, "Reply 6.")
+    expect(reply).to_be_focused()
+    for width in (1900, 720):
+        page.set_viewport_size({"width": width, "height": 900})
+        expect(reply).to_be_in_viewport(ratio=0.5)

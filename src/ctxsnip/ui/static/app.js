@@ -92,9 +92,10 @@ function unfold(node) {
 }
 
 function undo(node) {
-  const { cut } = node?.row ?? {};
+  const { cut, kind } = node?.row ?? {};
   if (!cut) open.steering.undoLatest();
-  else if (inForce(cut)) open.steering.undo(cut);
+  // A round shows only a small part of what its cut took, and an undo cannot be taken back.
+  else if (inForce(cut)) open.steering.undo(cut, kind === "round");
 }
 
 // `hashchange` may come only after the next key, which must not act on the conversation that was left.
@@ -170,6 +171,8 @@ $("rows").addEventListener("click", ({ target }) => {
   if (button) open.act(button.dataset.do, button.closest("#rows > *").row);
 });
 $("scrollback").addEventListener("scroll", () => open?.scrollback.scrolled());
+for (const kind of ["scroll", "focusin", "toggle"]) $("scrollback").addEventListener(kind, () => open?.scrollback.notePlace(), { capture: true });
+addEventListener("resize", () => open?.scrollback.resized());
 
 const CLICKS = {
   "view-all": () => open.view(false),

@@ -6,7 +6,7 @@ import { $, arrange, call, el, turns } from "./basics.js";
 import { draw, unfoldAgain, unfoldedIn } from "./cards.js";
 import { Rows } from "./rows.js";
 
-const STRIDE = 30, MOST = 180, NEAR = 900, END = "end";
+const STRIDE = 30, MOST = 180, NEAR = 900, LEAST_SHOWN = 48, END = "end";
 const box = $("scrollback"), feed = $("rows");
 
 export const focusedRow = () => document.activeElement.closest("#rows > *");
@@ -45,8 +45,13 @@ export class Scrollback {
 
   get state() {
     this.noteUnfolded();
-    const [node] = held(), place = !node ? this.firstPlace : this.following ? null : [node.row.key, distance(node)];
-    return { place, opened: [...this.opened], whole: [...this.whole], unfolded: [...this.unfolded] };
+    return { place: this.place, opened: [...this.opened], whole: [...this.whole], unfolded: [...this.unfolded] };
+  }
+
+  // A row's key with its distance from the top, or null for a reader who follows the end.
+  get place() {
+    const [node] = held();
+    return !node ? this.firstPlace : this.following ? null : [node.row.key, distance(node)];
   }
 
   get atEnd() {
@@ -140,6 +145,7 @@ export class Scrollback {
 
   // Add rows where the screen comes near the first or the last.
   async fill() {
+    this.notePlace();
     $("latest").hidden = this.atEnd;
     if (!box.clientHeight) return;
     const [above, below] = [box.scrollTop, belowScreen()], room = this.end - this.start + STRIDE <= MOST;
@@ -151,6 +157,18 @@ export class Scrollback {
 
   scrolled() {
     return this.inTurn(() => this.fill());
+  }
+
+  // By the time that a new size of window is reported, the text has wrapped afresh and moved.
+  notePlace() {
+    this.lastPlace = this.place;
+  }
+
+  resized() {
+    const [key, top] = this.lastPlace ?? [];
+    if (key) this.hold(key, Math.min(top, box.clientHeight - LEAST_SHOWN));
+    else box.scrollTop = box.scrollHeight;
+    return this.scrolled();
   }
 
   redraw() {

@@ -71,13 +71,15 @@ export class Steering {
     return this.steer(pinned ? "pin" : "unpin", [uuid], `${pinned ? "Pin" : "Unpin"} this round?`);
   }
 
-  undo(cut, unsure = false) {
+  // The user knows the snip that they made here last, without pointing at it.
+  undo(cut, guessed = false) {
+    const unsure = guessed && cut.uuid !== this.lastCut;
     return this.steer("undo", [cut.uuid], `Undo cut ${cut.id}, made by ${cut.by}?`, { unsure });
   }
 
   undoLatest() {
     const cut = this.conversation.outline.cuts.findLast(inForce);
-    return cut ? this.undo(cut, cut.uuid !== this.lastCut) : toast("There is no cut to undo.", { bad: true });
+    return cut ? this.undo(cut, true) : toast("There is no cut to undo.", { bad: true });
   }
 
   // A range is armed for exactly as long as its bar shows. Any other action ends it.
