@@ -109,6 +109,20 @@ def test_an_answer_that_the_code_prints_only_later_stays_but_once(steps, monkeyp
     assert answer in str(fake.last.messages[2 * len(steps) + 1])
 
 
+def test_answers_that_share_a_variable_and_are_printed_one_by_one_all_stay(monkeypatch):
+    answers = {"Which?": "Use the GREEN folder.", "When?": "By TUESDAY."}
+    monkeypatch.setattr("builtins.input", lambda question: answers[question.split()[0]] + " Thanks." * 100)
+    steps = ["said = [user_input('Which?'), user_input('When?')]\nprint(1)", "print(said[0])", "print(said[1])"]
+    fake = Chat([*map(code, steps), *reading(in_code), in_code("final_answer", answer="all")], window=WINDOW)
+    with serve(fake) as upstream:
+        agent = agent_at(upstream.url, CodeAgent)
+        agent.model.client = wrap(agent.model.client, store=":memory:", window=WINDOW)
+        assert agent.run(TASK) == "all"
+
+    assert REMOVED in fake.last.text
+    assert all(answer + " Thanks." * 100 in fake.last.text for answer in answers.values())
+
+
 def test_pages_are_cut_though_each_is_made_with_a_persons_answer(monkeypatch):
     monkeypatch.setattr("builtins.input", lambda _: "GREEN")
     pages = [code(f"text = read_page({number}).replace('RED', said)\nprint(text)") for number in range(PAGES)]

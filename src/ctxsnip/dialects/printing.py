@@ -6,6 +6,7 @@ The code is only parsed, never run.
 import ast
 import re
 from collections.abc import Callable, Iterator
+from itertools import count
 
 # Any other function, such as a tool, gives something else than it was given.
 _SHOWING = ("print", "str", "repr")
@@ -18,20 +19,22 @@ class Answers:
     """The answers that no step has printed yet. `asks` says whether a function of that name returns one."""
 
     def __init__(self, asks: Callable[[str], bool]) -> None:
-        self._asks = asks
-        # By each variable that may hold any, the calls that they came from.
-        self.unprinted: dict[str, set[ast.AST]] = {}
+        self._asks, self._numbers = asks, count()
+        # By each variable that may hold any, their numbers.
+        self.unprinted: dict[str, set[int]] = {}
 
     def follow(self, calls: str, *, failed: bool) -> bool:
         """Take the next step's written calls, and say whether it prints one. If it `failed`, not all of it ran."""
-        printed = set[ast.AST]()
+        printed = set[int]()
         for statement, always in _statements(calls):
             given = statement.iter if isinstance(statement, ast.For) else statement
-            held = {node for node in ast.walk(given) if (name := _called(node)) and self._asks(name)}
+            carried = [self.unprinted[name] for name in _carried(given) if self.unprinted.get(name)]
             if isinstance(statement, ast.Expr) and _called(statement.value) in (*_SHOWING, None):
-                printed |= self._in(given)
+                # It may show only a part of a variable, so one that holds several answers counts as often.
+                printed.update(map(min, carried))
                 continue
-            held |= self._in(given)
+            held = {next(self._numbers) for node in ast.walk(given) if (name := _called(node)) and self._asks(name)}
+            held.update(*carried)
             for each in _changed(statement):
                 replaced = always and not failed and isinstance(each.ctx, ast.Store)
                 stays = not replaced or isinstance(statement, ast.AugAssign)
@@ -39,9 +42,6 @@ class Answers:
         done = set() if failed else printed
         self.unprinted = {name: left for name, held in self.unprinted.items() if (left := held - done)}
         return bool(printed)
-
-    def _in(self, value: ast.AST) -> set[ast.AST]:
-        return {answer for name in _carried(value) for answer in self.unprinted.get(name, ())}
 
 
 def _statements(calls: str) -> list[tuple[_Statement, bool]]:
