@@ -420,7 +420,7 @@ def test_nothing_at_all_is_sent_without_a_yes(doctor, machine):
                 os.close(terminal)
 
         assert re.search(r"at most \d+ cents.*add --yes", doctor(*MESSAGES, status=3, **env).output, re.DOTALL)
-        assert at_a_terminal(b"\n").returncode == 3
+        assert at_a_terminal(b"\n").returncode == at_a_terminal(b"\x04").returncode == 3
         assert not (fake.requests or server.others or server.asked)
         agreed = at_a_terminal(b"y\n")
 

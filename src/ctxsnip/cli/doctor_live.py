@@ -20,7 +20,10 @@ def run(target: Target, options: Options, *, yes: bool, as_json: bool) -> int:
 
     def agrees(cost: str) -> bool:
         say(cost, err=True)
-        return yes or (sys.stdin.isatty() and click.confirm("Go ahead?", err=True))
+        try:
+            return yes or (sys.stdin.isatty() and click.confirm("Go ahead?", err=True))
+        except click.Abort:  # Ctrl-C or Ctrl-D is a no, and its status of 1 would mean a broken belief
+            return False
 
     found = check(target, options, agrees, discreet=as_json)
     if as_json:
