@@ -44,6 +44,21 @@ def test_after_an_undo_doctor_does_not_say_that_nothing_was_cut(cli, talk):
     cli("snip", cli.id_of("BEGIN-a"))
 
 
+def test_a_snip_that_can_take_nothing_says_so_and_logs_no_cut(cli):
+    with client_through(Library, cli.store, client="claude") as client:
+        client.type("Build it.")
+        for name in "abcdef":
+            client.run("Bash", noise(name), command=f"make {name}")
+        client.run("Bash", "TINY", command="rm old")
+        for _ in range(12):
+            client.finish()
+        client.ask()
+    cli("snip", "--budget", "500")
+    before = states(cli)
+    assert "Nothing was snipped" in cli("snip", cli.id_of("TINY"), status=1)
+    assert states(cli) == before == ["in force"]
+
+
 @pytest.mark.parametrize("kept", [0, 1])
 def test_after_a_compaction_undo_claims_nothing(cli, talk, kept):
     talk.explore("e")

@@ -30,7 +30,10 @@ def snip(made: Decision, wanted: Wanted) -> tuple[Decision, Snipped]:
     selection = snipping.select(made.situation, wanted, "user")
     change = selection.change("user", "the user asked for it")
     tokens = snipping.tokens_of(made.situation, change)
-    made = made.then(change if change.removed_uuids or change.cleared else None)
+    before, made = made, made.then(change if change.removed_uuids or change.cleared else None)
+    if made.edits and not ((done := made.edits[0].snip_metadata).removed_uuids or done.cleared):
+        why = "All of it has to stay, such as a result that holds the notice of an earlier cut."
+        return before, Snipped(None, f"Nothing was snipped.\n{why}", (why,))
     waits = _waits(made)
     lines = snipping.explain(made.situation, selection, change, tokens, when(waits=waits)).splitlines()
     lines += filter(None, (warning(edit.snip_metadata, cuts=True) for edit in made.edits))

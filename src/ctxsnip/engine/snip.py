@@ -150,7 +150,7 @@ def _range(situation: Situation, one: Message, other: Message, selection: Select
     for message in situation.branch.messages[low : high + 1]:
         name = short_id(message.uuid)
         if message.facts.typed and situation.is_visible(message) and name not in wanted.ids:
-            selection.kept["the user typed it"].append(name)
+            selection.kept["the user typed part of it" if message.facts.output else "the user typed it"].append(name)
         if message.facts.output and situation.is_visible(message) and not _in_visible_round(situation, message):
             _take_output(situation, message, selection)
     between = [each for each in situation.visible_rounds() if low <= each.start <= high and not each.is_in_words]
