@@ -212,3 +212,32 @@ def test_rounds_are_named_by_all_their_calls_and_nothing_overflows_a_narrow_colu
     pin = page.get_by_role("button", name="Bring back and pin").bounding_box()
     row = page.locator(".removed").bounding_box()
     assert pin["x"] + pin["width"] <= row["x"] + row["width"]
+
+
+def test_the_size_holds_the_last_replys_thinking_until_a_snip_drops_it(served, client):
+    def sizes():
+        api = Api(open_store(served[0]), Options())
+        (listed,) = api.call("conversations", {})["rows"]
+        return [listed["context"], api.call("outline", {"key": listed["key"]})["context"]]
+
+    client.head["model"] = "claude-opus-5-6"
+    client.type("Find the bug.")
+    client.read_each(*"abcdefgh")
+    client.ask(think(noise("thought", 30_000)), "Done.")
+    assert sizes() == [client.sent.usage.prompt + client.sent.usage.output] * 2
+    client.session.snip(ids=client.sent.tag_of("BEGIN-a"))
+    shown = sizes()
+    client.type("Go on.")
+    client.ask()
+    assert shown == pytest.approx([client.sent.usage.prompt] * 2, rel=0.1)
+
+
+def test_a_subagents_report_is_not_the_users_in_the_models_view(served, client):
+    client.type("Have it tested.")
+    client.ask("Started.")
+    client.type("<task-notification>All tests pass.</task-notification>")
+    client.ask()
+    api, key = Api(open_store(served[0]), Options()), client.session.name
+    names = api.call("search", {"key": key, "query": "All tests pass"})
+    everything, models = (api.call("rounds", {"key": key, "names": names, "model": each}) for each in (False, True))
+    assert [each["speaker"] for each in models.values()] == [each["speaker"] for each in everything.values()] != []

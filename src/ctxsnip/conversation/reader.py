@@ -123,8 +123,6 @@ class ModelView(Struct, frozen=True, kw_only=True):
     can_recall: bool
     given_up: frozenset[GivenUp]
     pending_tokens: int
-    # A cut drops the thinking that follows it, up to this position.
-    thinking_stays_from: int
 
 
 class Reader:
@@ -171,7 +169,8 @@ class Reader:
             for node in reversed(tree.path(tree.tip)):
                 if last and node.response is not last:
                     break
-                since, last = since + node.tokens, node.response
+                last = node.response
+                since += 0 if last and last.output else node.tokens
             edits, waiting = tree.chain(view.id, since=last.view if last else None), []
             if tree.head.manual_thinking and any(map(is_by_hand, edits)):
                 sent = self._state.current().view.id
@@ -306,7 +305,6 @@ class Reader:
                 can_recall=now.can_recall,
                 given_up=frozenset(view.refused),
                 pending_tokens=sum(snip.tokens for snip in now.pending),
-                thinking_stays_from=now.thinking_stays_from,
             )
 
 
@@ -353,7 +351,10 @@ def _seen(situation: Situation, piece: Piece) -> Seen:
         position=message.index,
         round_uuid=first.messages[0].uuid if first else "",
         typed=message.facts.typed,
-        plain_output=bool(message.facts.plain_output),
+        # With our tag at its end, a subagent's report no longer reads as a tool's.
+        plain_output=bool(
+            message.facts.plain_output or (message.facts.output and not message.facts.typed and not first)
+        ),
         thinking_tokens=piece.tokens - message.facts.tokens if piece.side == "assistant" else 0,
         lost_thinking=bool(message.facts.thinking and piece.patch),
         pinned=message.uuid in situation.view.pinned,

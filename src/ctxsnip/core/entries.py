@@ -114,6 +114,11 @@ class Response(Event, frozen=True, kw_only=True, tag="response"):
         return self.measured or self.estimate
 
     @property
+    def output(self) -> int:
+        """The reply's size with its thinking, which a message's own estimate leaves out; zero if not reported."""
+        return self.usage.output if self.usage else 0
+
+    @property
     def scale(self) -> float:
         return token_scale(self.prompt, self.estimate)
 
@@ -259,8 +264,8 @@ class HiddenRound(Event, frozen=True, kw_only=True, tag="hidden_round"):
 
 
 def context_size(last: Response | None, edits: Iterable[Edit], tokens: int) -> int:
-    """The last request's size, plus the estimated tokens that have come since, less what has been freed since."""
-    size = round(last.prompt + last.scale * tokens) if last else tokens
+    """The last request and its reply, plus the estimated tokens that have come since, less what has been freed."""
+    size = round(last.prompt + last.output + last.scale * tokens) if last else tokens
     return max(0, size - sum(edit.snip_metadata.tokens_freed for edit in edits))
 
 

@@ -92,9 +92,8 @@ def _listed(store: Store, log: Listing) -> Listed:
     last, later = ending(store, log) if header else (None, [])
     edits = [entry for entry in later if isinstance(entry, Edit)]
     sizes = [entry.tokens for entry in later if isinstance(entry, MessageEntry) and entry.message]
-    output = last.usage.output if last and last.usage else 0
     head = 0 if last else next((entry.head.tokens for entry in later if isinstance(entry, HeadChange)), 0)
-    size = context_size(last, edits, sum(sizes)) + output + head
+    size = context_size(last, edits, sum(sizes)) + head
     if last and (last.thinking or last.previous_thinking) and any(map(is_by_hand, edits)):
         # It may have to wait for the end of the turn, which the end of a log does not show.
         size = Reader.existing(store, log.key).standing().context_tokens
