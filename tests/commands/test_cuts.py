@@ -11,6 +11,7 @@ from ctxsnip.clients.network import PROXY_VARIABLES
 from ctxsnip.reports.status import outcome
 from ctxsnip.store.opening import open_store
 from tests.commands.test_orders import SUMMARY, repeat
+from tests.fakes import Clock
 from tests.harness import Library, client_through, noise
 from tests.harness.dialect import DIALECTS
 from tests.transcripts.builders import START, Claude, Codex, text, worked
@@ -209,3 +210,15 @@ def test_a_logged_message_that_is_not_in_its_format_is_named_and_status_goes_on(
     log.write_text(log.read_text().replace('"Hello."', "null"))
     assert "is not in the anthropic format" in cli("snip", "--auto", "--dry-run", status=1)
     assert "context" in cli("status")
+
+
+def test_on_exit_a_fork_does_not_count_its_originals_cut_as_its_own(cli):
+    with client_through(Library, cli.store, clock=(clock := Clock())) as client:
+        client.explore("a", "b")
+        client.snip("BEGIN-a")
+        client.finish()
+        clock.advance(5)
+        client.door.switch_to("fork")
+        client.ask()
+    original, fork = (outcome(open_store(cli.store), key) for key in ("talk", "fork"))
+    assert (original.cuts, original.earlier_cuts, fork.cuts, fork.earlier_cuts) == (1, 0, 0, 1)

@@ -98,6 +98,9 @@ class Outcome:
     def __init__(self, reader: Reader, window: int | None, since: float) -> None:
         standing = reader.standing()
         cuts, self.earlier_cuts = [], 0
+        # A fork's log holds copies of its original's cuts.
+        if standing.header and any(each.inherited for each in standing.responses):
+            since = max(since, seconds(standing.header.timestamp))
         for cut, state in cuts_in(standing, reader.records()) if standing.edits else ():
             if seconds(cut.boundary.timestamp) < since:
                 self.earlier_cuts += state == "in force"
