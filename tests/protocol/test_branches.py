@@ -267,3 +267,20 @@ def test_a_pin_holds_against_the_model_and_brings_a_round_back(client):
     client.session.pin(b)
     client.ask()
     assert client.visible == "abc"
+
+
+def test_recall_reaches_what_a_summary_of_the_later_part_replaced(client):
+    client.explore("a", "c")
+    client.snip("END-c")
+    client.finish()
+    at = len(client.history) - 1
+    client.read("b")
+    client.finish()
+    short = client.sent.tag_of("END-b")
+    client.history[at:] = [user("This session is being continued from a previous conversation. It read b.")]
+    client.type("Go on.")
+    assert noise("b") in client.recall(id=short)
+    assert noise("a") in client.sent.text and noise("c") not in client.sent.text
+    client.session.undo()
+    client.ask()
+    assert noise("c") in client.sent.text

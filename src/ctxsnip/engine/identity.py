@@ -193,7 +193,8 @@ def entry_for(branch: Branch, message: Message, stamp: str, continues: tuple[str
 
 def _replaced_history(tree: Tree, branch: Branch, message: Message) -> tuple[str, ...]:
     """Return where each stretch ends that this message is the summary of. The client may have kept some between."""
-    if not tree.nodes or (branch.rounds and branch.rounds[0].start < message.index):
+    # Claude Code's "Summarize from here" leaves the rounds before its summary.
+    if not tree.nodes or (not message.facts.summary and branch.rounds and branch.rounds[0].start < message.index):
         return ()
     # A summary in words that we do not know shows in that the history now starts with a later call.
     replays = message.facts.typed and any(
