@@ -9,6 +9,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
+import trustme
 
 from ctxsnip.clients.always_on.control import is_taken
 from ctxsnip.clients.always_on.record import Installed
@@ -279,6 +280,16 @@ def test_nothing_changes_if_the_proxy_cannot_start(machine, port):
     assert "Nothing was changed" in done.stderr
     assert "bad.pem" in done.stderr
     assert not files_of(machine)
+
+
+def test_a_proxy_that_cannot_start_on_another_port_names_its_cause_and_leaves_that_port_free(machine, port):
+    file, other = machine.write(machine.project / "own.pem", trustme.CA().cert_pem.bytes().decode()), free_port()
+    enable(machine, port, "--upstream=http://127.0.0.1:9", NODE_EXTRA_CA_CERTS=str(file))
+    file.write_text("not a certificate")
+
+    done = enable(machine, other, "--upstream=http://127.0.0.1:9", NODE_EXTRA_CA_CERTS=str(file), status=1)
+
+    assert "own.pem" in done.stderr and not is_taken(other) and proxy_pid(port)
 
 
 def test_the_hook_shows_each_of_the_proxys_warnings_once(claude, port):

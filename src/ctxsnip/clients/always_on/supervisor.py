@@ -72,6 +72,7 @@ class _Supervisor:
         self._proxy = proxy
 
     def _start(self, order: Order) -> bool:
+        is_new = order.port not in self._listeners
         if not self._listen(order.port):
             return False
         # Only the new proxy has this port, so an answer from it shows that it is ready.
@@ -81,6 +82,8 @@ class _Supervisor:
             proxy.kill()
             proxy.wait()
             self._alive.remove(proxy)
+            if is_new or not self._alive:  # or whoever asked would take us for another program on that port
+                self._listeners.pop(order.port).close()
             return False
         order.save(self._folder / RUNNING)
         self._replace(proxy)
