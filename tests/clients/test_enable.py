@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import trustme
 
+from ctxsnip.clients.always_on import control, supervisor
 from ctxsnip.clients.always_on.control import is_taken
 from ctxsnip.clients.always_on.record import Installed
 from ctxsnip.clients.doctor.machine import claude_settings
@@ -280,6 +281,23 @@ def test_nothing_changes_if_the_proxy_cannot_start(machine, port):
     assert "Nothing was changed" in done.stderr
     assert "bad.pem" in done.stderr
     assert not files_of(machine)
+
+
+def test_a_supervisor_that_gives_up_holds_nothing_by_the_time_it_answers(tmp_path, monkeypatch):
+    """`enable` acts on the answer at once. This runs in our process, to look at that very moment."""
+    port, held, unlink = free_port(), [], Path.unlink
+    control.Order(str(tmp_path / "no such copy"), [], {}, port).save(tmp_path / control.WANTED)
+
+    def look(path, **options):
+        if path.name == control.WANTED:
+            held.append({"lock": control.is_supervised(tmp_path), "port": is_taken(port)})
+        unlink(path, **options)
+
+    monkeypatch.setattr(Path, "unlink", look)
+    monkeypatch.setattr("sys.argv", ["supervisor", str(tmp_path)])
+
+    assert supervisor.main() == 1
+    assert held == [{"lock": False, "port": False}]
 
 
 def test_a_proxy_that_cannot_start_on_another_port_names_its_cause_and_leaves_that_port_free(machine, port):

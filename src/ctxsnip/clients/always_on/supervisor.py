@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from ctxsnip.clients.always_on import control, copies, off, sessions
@@ -32,14 +33,16 @@ class _Supervisor:
         # With those that are finishing their last requests.
         self._alive: list[subprocess.Popen[bytes]] = []
 
-    def run(self) -> int:
+    def run(self, unlock: Callable[[], None]) -> int:
         folder = self._folder
         while True:
             self._alive = [proxy for proxy in self._alive if proxy.poll() is None]
             if wanted := Order.load(folder / WANTED):
-                started = self._start(wanted)
+                gives_up = not (self._start(wanted) or self._alive)
+                if gives_up:
+                    unlock()  # before the answer, or whoever asked would leave the tidying up to us
                 (folder / WANTED).unlink(missing_ok=True)
-                if not (started or self._alive):
+                if gives_up:
                     return 1
             elif self._is_unwanted():
                 with control.switching(folder, wait=False) as alone:
@@ -123,8 +126,9 @@ class _Supervisor:
 
 def main() -> int:
     folder = Path(sys.argv[1])
-    with control.locked(folder / LOCK, wait=False) as alone:
-        return _Supervisor(folder).run() if alone else 0
+    with contextlib.ExitStack() as lock:
+        alone = lock.enter_context(control.locked(folder / LOCK, wait=False))
+        return _Supervisor(folder).run(lock.close) if alone else 0
 
 
 if __name__ == "__main__":
