@@ -92,8 +92,12 @@ def test_through_the_proxy_it_finishes_and_keeps_what_people_said(kind, act, tmp
         ],
         ["said = user_input('Which?')\nprint(1)", "if not said:\n    said = 'none'", "print(said)"],
         ["said = user_input('Which?')\nprint(1)", "read_page(wrong=1)\nprint(said)", "print(said)"],
+        ["said = user_input('Which?')", "ok = 'GREEN' in said\nprint(ok)", "tidy = said.strip()\nprint(tidy)"],
+        ["said = user_input('Which?')", "text = 'page'.replace('RED', said)\nprint(text)", "print(said)"],
+        ["said = user_input('Which?')", "both = [said, 'page']\nprint(both[1])", "print(said)"],
+        ["told = [user_input(each) for each in 'AB']\nprint(1)", "print(told[1][:2])", "said = told[0]\nprint(said)"],
     ],
-    ids=["renamed", "in a list", "with a default", "after an error"],
+    ids=["renamed", "in a list", "with a default", "after an error", "compared", "unused", "passed over", "in a loop"],
 )
 def test_an_answer_that_the_code_prints_only_later_stays_but_once(steps, monkeypatch):
     answer = "Use the GREEN folder."
