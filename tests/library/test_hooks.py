@@ -253,6 +253,20 @@ def test_a_call_that_is_run_after_forget_gets_a_result_and_starts_no_log(made, i
         assert not client.fake.rejections and not client.session.warnings
 
 
+@pytest.mark.parametrize("in_mid_reply", [False, True])
+def test_a_call_from_before_forget_puts_nothing_into_the_next_log(in_mid_reply, tmp_path):
+    with client_through(Library, tmp_path, auto=True) as client:
+        client.explore("a")
+        (asked,) = client.ask(lambda _: (in_mid_reply and client.session.forget(), call("recall", query="a secret"))[1])
+        assert in_mid_reply or client.session.forget()
+        client.history.clear()
+        client.type("Something else.")
+        client.ask()
+        assert "nothing was done" in str(client.session.execute(asked))
+        (log,) = tmp_path.glob("*.jsonl")
+        assert "a secret" not in log.read_text()
+
+
 def test_a_refusal_that_comes_after_forget_starts_no_log(tmp_path):
     with client_through(Library, tmp_path, auto=True) as client:
         client.explore("a", "b", "c")

@@ -54,6 +54,8 @@ def latest(state: State, tool: str, arguments: Any, call_id: str) -> OwnCall:
     tree = state.history.tree
     if made := tree.calls.get(call_id):
         return next(reversed(made.values()))
+    if call_id in state.forgotten_calls:
+        raise UnknownCall("ctxsnip has forgotten the conversation that made this call, so nothing was done. Go on.")
     return store(state, tool, as_object(arguments), call_id, tree.tip, tree.view_at_tip().id)
 
 

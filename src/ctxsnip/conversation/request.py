@@ -114,7 +114,9 @@ class Request:
         """
         state, entry = self._state, self.sent.entry
         parts = (part for message in reply.messages for part in state.dialect.any_parts(message))
-        hides = self._hiding and any(part.kind == "call" and part.name in self.sent.tools for part in parts)
+        ours = [part.call_id for part in parts if part.kind == "call" and part.name in self.sent.tools]
+        state.forgotten_calls.update(ours)
+        hides = self._hiding and ours
         goes_on = state.setup.headless and state.life is self._life
         if (hides or goes_on) and (again := sending.start(state, self._asked)):
             # Its thinking is still bound to what was really sent.
@@ -127,7 +129,7 @@ class Request:
         try:
             with state as history:
                 # After its end, a known id that it did not hold is that of an earlier response.
-                if not (self._finished and call_id in history.tree.calls):
+                if not (self._finished and (call_id in history.tree.calls or call_id in state.forgotten_calls)):
                     self._saw([Part("call", "", name, call_id, as_object(arguments))])
                 return calls.answer(state, self._calls.get(call_id) or calls.latest(state, tool, arguments, call_id))
         except Exception as error:

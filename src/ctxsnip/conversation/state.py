@@ -61,6 +61,8 @@ class State:
         self.shadow: Callable[[Outgoing, Reply, Counted, Tally, Tally], Tally] | None = None
         self._hinted: Mapping[str, ToolKind] = {}
         self._chosen: tuple[object, Options] | None = None
+        # The ids of calls to our tools that were made before a `forget`. Running one must not put it into the next log.
+        self.forgotten_calls: set[str] = set()
         self._begin_life(journal)
 
     def _begin_life(self, journal: Journal) -> None:
@@ -134,6 +136,7 @@ class State:
             # Its own goes last, so that it can be found again if the store fails in between.
             for key in reversed(dict.fromkeys([self.key, *keys])):
                 store.delete(key)
+            self.forgotten_calls.update(self.history.tree.calls)
             self._begin_life(Journal(store, self.key, replicated=self.setup.replicated))
             return keys
 
