@@ -7,9 +7,11 @@ from contextlib import closing
 
 import pytest
 
+from ctxsnip import Options, Session
 from ctxsnip.clients.network import PROXY_VARIABLES
 from ctxsnip.reports.status import outcome
 from ctxsnip.store.opening import open_store
+from ctxsnip.ui.api import Api
 from tests.commands.test_orders import SUMMARY, repeat
 from tests.fakes import Clock
 from tests.harness import Library, client_through, noise
@@ -45,7 +47,8 @@ def test_after_an_undo_doctor_does_not_say_that_nothing_was_cut(cli, talk):
     cli("snip", cli.id_of("BEGIN-a"))
 
 
-def test_a_snip_that_can_take_nothing_says_so_and_logs_no_cut(cli):
+@pytest.mark.parametrize("by_hand", [True, False])
+def test_a_snip_that_can_take_nothing_logs_no_cut(cli, by_hand):
     with client_through(Library, cli.store, client="claude") as client:
         client.type("Build it.")
         for name in "abcdef":
@@ -54,9 +57,14 @@ def test_a_snip_that_can_take_nothing_says_so_and_logs_no_cut(cli):
         for _ in range(12):
             client.finish()
         client.ask()
-    cli("snip", "--budget", "500")
-    before = states(cli)
-    assert "Nothing was snipped" in cli("snip", cli.id_of("TINY"), status=1)
+        cli("snip", "--budget", "500")
+        before = states(cli)
+        if by_hand:
+            assert "Nothing was snipped" in cli("snip", cli.id_of("TINY"), status=1)
+        else:
+            client.type("Tidy up.")
+            client.snip("TINY", force=True)
+            client.ask()
     assert states(cli) == before == ["in force"]
 
 
@@ -222,3 +230,14 @@ def test_on_exit_a_fork_does_not_count_its_originals_cut_as_its_own(cli):
         client.ask()
     original, fork = (outcome(open_store(cli.store), key) for key in ("talk", "fork"))
     assert (original.cuts, original.earlier_cuts, fork.cuts, fork.earlier_cuts) == (1, 0, 0, 1)
+
+
+def test_reasoning_that_is_never_sent_back_is_no_part_of_the_contexts_size(cli):
+    session = Session("talk", store=cli.store, dialect="chat")
+    reply = {"role": "assistant", "content": noise("reply", 100_000)}
+    usage = {"prompt_tokens": 900, "completion_tokens": 90_000}
+    body = {"model": "gpt-5", "messages": [{"role": "user", "content": noise("task")}]}
+    session.send(lambda **_: {"choices": [{"message": reply, "finish_reason": "stop"}], "usage": usage}, body)
+    api = Api(open_store(cli.store), Options())
+    (listed,) = api.call("conversations", {})["rows"]
+    assert 20_000 < listed["context"] == api.call("outline", {"key": "talk"})["context"] < 60_000

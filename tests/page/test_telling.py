@@ -232,12 +232,15 @@ def test_the_size_holds_the_last_replys_thinking_until_a_snip_drops_it(served, c
     assert shown == pytest.approx([client.sent.usage.prompt] * 2, rel=0.1)
 
 
-def test_a_subagents_report_is_not_the_users_in_the_models_view(served, client):
+@pytest.mark.parametrize("after_a_result", [False, True])
+def test_a_subagents_report_is_not_the_users_in_the_models_view(served, client, after_a_result):
     client.type("Have it tested.")
-    client.ask("Started.")
+    client.read("a") if after_a_result else client.ask("Started.")
     client.type("<task-notification>All tests pass.</task-notification>")
     client.ask()
     api, key = Api(open_store(served[0]), Options()), client.session.name
     names = api.call("search", {"key": key, "query": "All tests pass"})
     everything, models = (api.call("rounds", {"key": key, "names": names, "model": each}) for each in (False, True))
     assert [each["speaker"] for each in models.values()] == [each["speaker"] for each in everything.values()] != []
+    kinds = [[part["kind"] for each in view.values() for part in each["parts"]] for view in (everything, models)]
+    assert kinds[0] == kinds[1]

@@ -353,7 +353,7 @@ def _seen(situation: Situation, piece: Piece) -> Seen:
         typed=message.facts.typed,
         # With our tag at its end, a subagent's report no longer reads as a tool's.
         plain_output=bool(
-            message.facts.plain_output or (message.facts.output and not message.facts.typed and not first)
+            message.facts.plain_output or (message.facts.output and not (message.facts.typed or message.facts.results))
         ),
         thinking_tokens=piece.tokens - message.facts.tokens if piece.side == "assistant" else 0,
         lost_thinking=bool(message.facts.thinking and piece.patch),

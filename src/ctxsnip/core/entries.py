@@ -115,8 +115,11 @@ class Response(Event, frozen=True, kw_only=True, tag="response"):
 
     @property
     def output(self) -> int:
-        """The reply's size with its thinking, which a message's own estimate leaves out; zero if not reported."""
-        return self.usage.output if self.usage else 0
+        """The reported size of a reply with signed thinking, which a message's own estimate leaves out; else zero.
+
+        Other reasoning is reported as output too, but is not sent back or is part of the estimate.
+        """
+        return self.usage.output if self.usage and self.thinking else 0
 
     @property
     def scale(self) -> float:

@@ -110,10 +110,11 @@ def merged(changes: Sequence[Change]) -> Change:
 
 def seal(situation: Situation, change: Change, preserved: Segment | None = None) -> tuple[Edit, Situation]:
     """Complete and measure a change. Return its edit, and the situation once that applies."""
-    cuts = bool(change.removed_uuids or change.cleared or change.notes)
+    cuts = _cuts(change)
     if cuts:
         change = _regrouped(situation, change)
         change = _shedding(situation, _by_author(situation, _voiced(situation, change)))
+        cuts = _cuts(change)  # all of it may have had to stay
     elif change.undoes or change.pinned_uuids:
         change = _restoring(situation, change)
     if cuts or change.undoes:
@@ -139,6 +140,10 @@ def seal(situation: Situation, change: Change, preserved: Segment | None = None)
     dropped = round(max(0, lost) * situation.scale)
     edit = replace(edit, snip_metadata=replace(change, tokens_freed=freed, thinking_dropped=dropped))
     return edit, after
+
+
+def _cuts(change: Change) -> bool:
+    return bool(change.removed_uuids or change.cleared or change.notes)
 
 
 def _view_after(situation: Situation, edit: Edit) -> View:

@@ -74,16 +74,20 @@ def opening(store: Store, key: str) -> tuple[Header | None, str]:
 
 
 def ending(store: Store, log: Listing) -> tuple[Response | None, list[Entry]]:
-    """Return a log's last response, and what follows it."""
+    """Return a log's last response, and what follows it. That includes its reply, unless it has the size of that."""
     size = _TAIL
     while True:
+        last: Response | None = None
         later: list[Entry] = []
         for entry in readable(reversed(store.tail(log.key, size))):
+            if last and (last.output or entry.uuid not in last.message_uuids):
+                return last, later
             if isinstance(entry, Response):
-                return entry, later
-            later.append(entry)
-        if size >= log.size:
-            return None, later
+                last = entry
+            else:
+                later.append(entry)
+        if size >= log.size or (last and last.output):
+            return last, later
         size *= 4
 
 
