@@ -97,6 +97,16 @@ def test_another_projects_key_is_held_back_even_after_the_way_back(machine):
     assert "settings.local.json" in answers[0]
 
 
+@sees_processes
+def test_a_project_that_empties_the_base_url_keeps_its_key_from_the_users_gateway(machine):
+    other = machine.write(machine.home / "other/.claude/settings.json", naming("")).parents[1]
+    with serve(fake := Anthropic()) as server:
+        machine.write(machine.home / ".claude/settings.json", naming(server.url))
+        play(machine, "claude", ("ask", "ours"), ("cd", other), ("ask", "theirs"))
+
+    assert keys(fake) == ["ours"]
+
+
 def test_a_folder_that_names_no_base_url_changes_nothing(machine):
     with serve(fake := Anthropic()) as server:
         machine.write(machine.project / ".claude/settings.json", naming(server.url))
@@ -124,6 +134,16 @@ def test_opencode_holds_back_the_key_of_a_project_with_another_url(machine):
 
     assert answers == ["400", "200", "200", "200"]
     assert keys(fake) == ["ours", "second", "renewed"]
+
+
+@pytest.mark.parametrize("order", [("project", "other"), ("other", "project")])
+def test_opencode_judges_one_key_apart_in_each_project(machine, order):
+    with serve(fake := Chat()) as server:
+        urls = {"project": server.url, "other": ELSEWHERE}
+        answers = play_opencode(machine, urls, "serve", steps=[(each, "same") for each in order])
+
+    assert dict(zip(order, answers, strict=True)) == {"project": "200", "other": "400"}
+    assert keys(fake) == ["same"]
 
 
 def test_opencode_resumes_a_session_with_the_url_of_its_own_folder(machine):

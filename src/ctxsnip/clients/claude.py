@@ -37,6 +37,8 @@ _HOUSEKEEPING = (
 _DETACHED = ("agents", "attach", "respawn", "--bg", "--background", "--tmux")
 # A session that `/background` or the left arrow hands to the daemon keeps our address, and so does the daemon.
 _NO_BACKGROUND = "CLAUDE_CODE_DISABLE_AGENT_VIEW"
+# The source of a base URL that nothing sets. One that is set empty differs: it takes back what was set before.
+_UNSET = "the default"
 _ELSEWHERE = ("--cloud", "--environment", "--desktop", "--remote-control", "remote-control")
 
 
@@ -97,7 +99,7 @@ def _moved(start: Start, settings: Settings) -> "Callable[[Sender], str] | None"
         pid = processes.connected(*sender.ports) if sender.is_claude_code else ""
         folder = Path((pid and processes.folder(pid)) or start.folder)
         url, source = _this_runs_url(Settings(replace(files, folder=folder)), start.env, BASE_URL)
-        return source if url and url not in (first or ANTHROPIC, start.upstream) else ""
+        return source if source != _UNSET and (url or ANTHROPIC) not in (first or ANTHROPIC, start.upstream) else ""
 
     return moved
 
@@ -140,9 +142,11 @@ def _given_url(settings: Settings, env: Env, variable: str, ignored: str | None 
     layers = [layer for layer in settings.setting(variable) if layer.env[variable] != ignored]
     if is_on(env.get("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST")):
         layers = [layer for layer in layers if layer.kind == "environment"]
-    if not layers or not layers[-1].env[variable].strip():
-        return None, "the default"
+    if not layers:
+        return None, _UNSET
     source = f"{variable} in {layers[-1].name}"
+    if not layers[-1].env[variable].strip():
+        return None, source
     url = network.checked(layers[-1].env[variable], source)
     return network.behind(url, env), "`ctxsnip enable`" if url in stood_for(env) else source
 

@@ -42,7 +42,8 @@ def launch(start: Start, config: ProxyConfig, say: Callable[[str], None], again:
     # With no handler, a library's log lines would be printed over the client's screen.
     logging.getLogger().addHandler(logging.NullHandler())
     logging.captureWarnings(True)
-    checking = replace(configured(config, plan), check_caller=KeyCheck(plan.moved) if plan.moved else None)
+    check = KeyCheck(plan.moved, plan.place_of) if plan.moved else None
+    checking = replace(configured(config, plan), check_caller=check)
     with running(checking) as proxy, tempfile.TemporaryDirectory(prefix="ctxsnip-") as private:
         command = plan.command(proxy.url, Path(private))
         if plan.interactive and config.plugin_secret:

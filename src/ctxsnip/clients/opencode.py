@@ -92,9 +92,18 @@ def plan(start: Start) -> Plan:
     windows = {model: limit for _, model, limit in limits}
     attended = sys.stdout.isatty() and not flags.given(start.args, *_UNATTENDED)
     interactive = Interactive(partial(_with_plugin, start), ["--session"]) if attended else None
-    moved = _moved(project, configured, paths)
+    place_of = partial(_place_of, project, paths)
+    moved = _moved(project, configured, place_of)
     return Plan(
-        "opencode", command, start.upstream, routes, source, windows=windows, interactive=interactive, moved=moved
+        "opencode",
+        command,
+        start.upstream,
+        routes,
+        source,
+        windows=windows,
+        interactive=interactive,
+        moved=moved,
+        place_of=place_of,
     )
 
 
@@ -102,13 +111,20 @@ def _bases(config: Json, models: Mapping[str, list[Json]], start: Start) -> dict
     return {name: _base_url(name, [*map(_api, listed)], config, start) for name, listed in models.items()}
 
 
-def _moved(start: Start, before: Mapping[str, str | None], paths: Mapping[str, str]) -> "Callable[[Sender], str]":
+def _place_of(start: Start, paths: Mapping[str, str], sender: "Sender") -> tuple[str, Path]:
+    """Return a request's provider, and its session's folder."""
+    name = next((name for name, path in paths.items() if sender.path.startswith(f"{path}/")), "")
+    return name, _folder_of(sender.session, start.env) or start.folder
+
+
+def _moved(
+    start: Start, before: Mapping[str, str | None], place_of: "Callable[[Sender], tuple[str, Path]]"
+) -> "Callable[[Sender], str]":
     """Each session has the configuration of its own folder, and OpenCode may read that again."""
     used: set[str] = set()
 
     def moved(sender: "Sender") -> str:
-        name = next((name for name, path in paths.items() if sender.path.startswith(f"{path}/")), "")
-        folder = _folder_of(sender.session, start.env) or start.folder
+        name, folder = place_of(sender)
         # Asking takes seconds, so a provider's first key in the folder of the start is taken on trust.
         is_usual = name not in used and folder.resolve() == start.folder.resolve()
         if before.get(name) and not is_usual:

@@ -57,6 +57,8 @@ class Plan:
     interactive: Interactive | None = None
     # Names the setting that has given a sender another base URL since the start. Empty if none has.
     moved: "Callable[[Sender], str] | None" = None
+    # Senders of one key for which this differs are judged apart.
+    place_of: "Callable[[Sender], object]" = lambda _: None
     # The name of the cloud that serves the model, if one does. The other three are as in `ProxyConfig`.
     cloud: str = ""
     signer: "Signer | None" = None

@@ -160,7 +160,12 @@ class Routes:
         if not self._config.check_caller:
             return
         key = "\n".join(request.headers.get(name, "") for name in _CREDENTIALS)
-        if (caller := hash((request.headers.get("x-claude-code-session-id"), key))) not in self._checked:
+        # A session of Claude Code has one provider. Another client's path says which it uses now.
+        whose = request.headers.get("x-claude-code-session-id") or (
+            identify(request.headers).conversation,
+            request.path,
+        )
+        if (caller := hash((whose, key))) not in self._checked:
             theirs, ours = (request.get_extra_info(end, ("", 0))[1] for end in ("peername", "sockname"))
             session = identify(request.headers).conversation
             sender = Sender(request.path, key, (theirs, ours), is_claude_code(request.headers), session)
