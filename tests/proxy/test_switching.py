@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tests.fakes import call
 from tests.harness import ANTHROPIC, CHAT, client_through, noise
 from tests.proxy.test_plugin import WithPlugin, ask
 
@@ -48,6 +49,32 @@ def test_a_pause_follows_the_session_and_so_does_its_end(sides):
     switch_to(first)
     first.finish()
     assert "paused" not in command(first, "status")
+
+
+def test_a_pause_follows_the_session_back_when_the_other_providers_turn_is_undone(sides):
+    first, second = sides
+    first.read("a")
+    first.finish()
+    switch_to(second)
+    second.finish()
+    command(second, "pause")
+
+    first.door.restart()
+    first.history.pop()
+    first.type("Try again.")
+    first.finish()
+    assert "paused" in command(first, "status")
+
+
+def test_a_pause_given_before_the_new_providers_first_reply_holds_from_its_next_request(sides):
+    first, second = sides
+    first.read("a")
+    first.finish()
+    switch_to(second)
+    (made,) = second.ask(lambda _: command(first, "pause") and call("Read", file_path="b"))
+    second.answer(second.result(made, noise("b")))
+    second.ask()
+    assert "paused" in command(second, "status")
 
 
 def test_a_pinned_file_follows_the_session_and_so_does_its_end(sides):

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from ctxsnip.conversation.journal import Journal
 from ctxsnip.conversation.state import State
+from ctxsnip.core.branch import Branch
 from ctxsnip.core.facts import Head
 from ctxsnip.core.tree import Tree
 from ctxsnip.dialects.registry import DIALECTS
@@ -14,13 +15,12 @@ from ctxsnip.store.base import first_key, keys_for
 
 
 def take_over_orders(state: State, head: Head) -> None:
-    """Take the pause and the pinned files from the log that was answered last, since commands go to that one."""
-    rounds = state.history.branch.rounds
-    if state.setup.client != "opencode" or not rounds or rounds[-1].response:
+    """Take the pause and the pinned files from the log that has the latest order."""
+    if state.setup.client != "opencode" or not _may_have_switched(state.history.branch):
         return
     own, store = state.history.tree, state.history.journal.store
     keys = (key for key in keys_for(first_key(state.key, state.dialect.name), DIALECTS) if key != state.key)
-    last = max([own, *(Journal.opened(store, key).tree for key in keys)], key=_answered_at)
+    last = max([own, *(Journal.opened(store, key).tree for key in keys)], key=_ordered_at)
 
     def plan(made: Decision, _: object) -> Decision:
         now = made.situation
@@ -36,5 +36,14 @@ def take_over_orders(state: State, head: Head) -> None:
         state.decide(lambda: state.situation(head), plan)
 
 
-def _answered_at(tree: Tree) -> str:
-    return tree.responses[-1].timestamp if tree.responses else ""
+def _may_have_switched(branch: Branch) -> bool:
+    """A switch comes with a prompt. An order given before its first reply still goes to the other log."""
+    if not branch.rounds:
+        return False
+    prompted = any(message.facts.typed for message in branch.messages[branch.rounds[-1].start - 1 :])
+    return prompted or not branch.rounds[-1].response
+
+
+def _ordered_at(tree: Tree) -> str:
+    changes = ((edit.timestamp, edit.snip_metadata) for edit in tree.edits.values())
+    return max((at for at, change in changes if change.paused is not None or change.pinned_files), default="")
