@@ -63,6 +63,19 @@ def test_it_is_accepted_at_once_and_recalls_what_the_compaction_replaced(origina
     assert noise("b") in original.recall(query="BEGIN-b")
 
 
+@dialects(ANTHROPIC)
+def test_it_recalls_what_a_summary_of_only_the_later_part_replaced(original):
+    start = len(original.history)
+    original.type("Next.")
+    original.read("c")
+    original.finish()
+    original.history[start:] = [user(SUMMARY), user("Go on.")]
+    fork(original)
+
+    assert noise("c") in original.recall(query="BEGIN-c")
+    assert noise("a") not in original.sent.text and noise("a") in original.recall(query="BEGIN-a")
+
+
 @both
 def test_it_gets_nothing_that_the_original_has_done_since(original, compact):
     compact(original)

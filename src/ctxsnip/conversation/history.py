@@ -144,12 +144,13 @@ class History:
                 name = authors.summarised_in(self.dialect.any_parts(as_value(summary[0])))
             original = name and key_for(name)
         entries = _inheritance(self.journal, described, (parent, original), timestamp(now))
-        if summary and original and not entries and not self.tree.nodes:
-            entries = self._summarised(original, summary[1], described, timestamp(now))
+        inherited = (entry.digest for entry in entries if isinstance(entry, MessageEntry))
+        if summary and original and not self.tree.nodes and summary[1].digest not in inherited:
+            entries = self._summarised(original, summary[1], described, timestamp(now)) or entries
         self.record(entries)
 
     def _summarised(self, original: str, summary: Facts, described: Described, stamp: str) -> list[Entry]:
-        """A fork made just after a compaction shares no history with the original's log, so it takes what came before.
+        """A fork made just after a compaction shares no summary with the original's log, so it takes what came before.
 
         Its summary then replaces that, as it would have in the original.
         """
