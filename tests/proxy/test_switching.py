@@ -12,7 +12,7 @@ from tests.proxy.test_plugin import WithPlugin, ask
 
 @pytest.fixture
 def sides(tmp_path, monkeypatch):
-    """The same session at each provider. Its clock moves with every look, so no two responses have one time."""
+    """One session at each provider, after a turn at the first. The clock moves with every look, so no times tie."""
     ticks = itertools.count(time.time(), 0.002)
     monkeypatch.setattr(time, "time", lambda: next(ticks))
     with (
@@ -22,6 +22,8 @@ def sides(tmp_path, monkeypatch):
         for each in (first, second):
             each.door.name, each.door.extra_headers = None, {"x-opencode-session-id": "ses_1"}
             each.type("Find the bug.")
+        first.read("a.py")
+        first.finish()
         yield first, second
 
 
@@ -37,8 +39,6 @@ def switch_to(side):
 
 def test_a_pause_follows_the_session_and_so_does_its_end(sides):
     first, second = sides
-    first.read("a")
-    first.finish()
     command(first, "pause")
 
     switch_to(second)
@@ -53,8 +53,6 @@ def test_a_pause_follows_the_session_and_so_does_its_end(sides):
 
 def test_a_pause_follows_the_session_back_when_the_other_providers_turn_is_undone(sides):
     first, second = sides
-    first.read("a")
-    first.finish()
     switch_to(second)
     second.finish()
     command(second, "pause")
@@ -68,8 +66,6 @@ def test_a_pause_follows_the_session_back_when_the_other_providers_turn_is_undon
 
 def test_a_pause_given_before_the_new_providers_first_reply_holds_from_its_next_request(sides):
     first, second = sides
-    first.read("a")
-    first.finish()
     switch_to(second)
     (made,) = second.ask(lambda _: command(first, "pause") and call("Read", file_path="b"))
     second.answer(second.result(made, noise("b")))
@@ -79,8 +75,6 @@ def test_a_pause_given_before_the_new_providers_first_reply_holds_from_its_next_
 
 def test_a_pinned_file_follows_the_session_and_so_does_its_end(sides):
     first, second = sides
-    first.read("a.py")
-    first.finish()
     command(first, "pin a.py")
 
     switch_to(second)

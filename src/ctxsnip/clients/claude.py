@@ -14,7 +14,7 @@ from ctxsnip.clients import claude_cloud, claude_settings, claude_window, flags,
 from ctxsnip.clients.always_on import processes
 from ctxsnip.clients.always_on.record import Installed, folder_of, stood_for
 from ctxsnip.clients.claude_settings import BASE_URL, Layer, Settings, is_on
-from ctxsnip.clients.plan import Command, Env, Interactive, Plan, Start, Untouched
+from ctxsnip.clients.plan import UNSET, Command, Env, Interactive, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
 
@@ -37,8 +37,6 @@ _HOUSEKEEPING = (
 _DETACHED = ("agents", "attach", "respawn", "--bg", "--background", "--tmux")
 # A session that `/background` or the left arrow hands to the daemon keeps our address, and so does the daemon.
 _NO_BACKGROUND = "CLAUDE_CODE_DISABLE_AGENT_VIEW"
-# The source of a base URL that nothing sets. One that is set empty differs: it takes back what was set before.
-_UNSET = "the default"
 _ELSEWHERE = ("--cloud", "--environment", "--desktop", "--remote-control", "remote-control")
 
 
@@ -99,7 +97,8 @@ def _moved(start: Start, settings: Settings) -> "Callable[[Sender], str] | None"
         pid = processes.connected(*sender.ports) if sender.is_claude_code else ""
         folder = Path((pid and processes.folder(pid)) or start.folder)
         url, source = _this_runs_url(Settings(replace(files, folder=folder)), start.env, BASE_URL)
-        return source if source != _UNSET and (url or ANTHROPIC) not in (first or ANTHROPIC, start.upstream) else ""
+        # One that is set empty is not unset: it takes back what was set before.
+        return source if source != UNSET and (url or ANTHROPIC) not in (first or ANTHROPIC, start.upstream) else ""
 
     return moved
 
@@ -143,7 +142,7 @@ def _given_url(settings: Settings, env: Env, variable: str, ignored: str | None 
     if is_on(env.get("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST")):
         layers = [layer for layer in layers if layer.kind == "environment"]
     if not layers:
-        return None, _UNSET
+        return None, UNSET
     source = f"{variable} in {layers[-1].name}"
     if not layers[-1].env[variable].strip():
         return None, source

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from ctxsnip.clients import flags, network, plugins
 from ctxsnip.clients.always_on.toml_text import inline
-from ctxsnip.clients.plan import Command, Env, Interactive, Plan, Start, Untouched
+from ctxsnip.clients.plan import UNSET, Command, Env, Interactive, Plan, Start, Untouched
 from ctxsnip.core.codec import Json
 from ctxsnip.core.errors import CtxsnipError
 from ctxsnip.core.windows import ByModel, Chosen
@@ -167,7 +167,7 @@ def _base_url(provider: str, layers: Layers, env: Env) -> tuple[str | None, str]
     else:
         url, where = _look_up(layers, *base_key(provider))
         source = f"{'.'.join(base_key(provider))} in {where}"
-    return (network.behind(network.checked(url, source), env), source) if url else (None, "the default")
+    return (network.behind(network.checked(url, source), env), source) if url else (None, UNSET)
 
 
 def _look_up(layers: Layers, *path: str) -> tuple[Any, str]:

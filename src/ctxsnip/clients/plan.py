@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from ctxsnip.proxy.config import Sender
     from ctxsnip.proxy.signing import Signer
 
+# The source of a base URL that nothing sets.
+UNSET = "the default"
+
 Env = Mapping[str, str]
 
 
@@ -50,7 +53,7 @@ class Plan:
     command: Callable[[str, Path], Command]
     upstream: str | None = None
     routes: Mapping[str, str] = field(default_factory=dict)
-    source: str = "the default"  # of the base URL, in words
+    source: str = UNSET  # of the base URL, in words
     has_tools: bool = True
     network: Env = field(default_factory=dict)  # how the client's settings say to reach the outside, and AWS
     windows: ByModel = field(default_factory=dict)

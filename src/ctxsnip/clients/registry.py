@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ctxsnip.clients import claude, codex, network, opencode
-from ctxsnip.clients.plan import Command, Plan, Start
+from ctxsnip.clients.plan import UNSET, Command, Plan, Start
 from ctxsnip.core.windows import Fixed
 from ctxsnip.proxy.config import ProxyConfig
 
@@ -54,5 +54,5 @@ def _any_program(start: Start) -> Plan:
         env = {variable: url + path for variable, path in paths.items()}
         return Command(start.args, {**env, "CTXSNIP_MCP_URL": f"{url}/mcp", **network.direct_to_loopback(start.env)})
 
-    source = "--upstream" if start.upstream else " or ".join(sorted(sources)) or "the default"
+    source = "--upstream" if start.upstream else " or ".join(sorted(sources)) or UNSET
     return Plan(Path(start.program).name, command, start.upstream, routes, source, has_tools=False)

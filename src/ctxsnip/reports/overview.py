@@ -80,13 +80,15 @@ def ending(store: Store, log: Listing) -> tuple[Response | None, list[Entry]]:
         last: Response | None = None
         later: list[Entry] = []
         for entry in readable(reversed(store.tail(log.key, size))):
-            if last and (last.output or entry.uuid not in last.message_uuids):
+            if last and entry.uuid not in last.message_uuids:
                 return last, later
-            if isinstance(entry, Response):
-                last = entry
-            else:
+            if not isinstance(entry, Response):
                 later.append(entry)
-        if size >= log.size or (last and last.output):
+            elif entry.output:
+                return entry, later
+            else:
+                last = entry
+        if size >= log.size:
             return last, later
         size *= 4
 
